@@ -1,0 +1,21 @@
+// What this process may use of the machine.
+
+#ifndef MOTLEY_BASE_MACHINE_H_
+#define MOTLEY_BASE_MACHINE_H_
+
+#include <cstdint>
+
+namespace motley {
+
+struct Machine {
+  // Physical cores within the affinity mask and the cgroup's CPU quota.
+  int cores = 1;
+  // RAM and swap, within the cgroup's limit.
+  int64_t memory_bytes = 0;
+};
+
+Machine ThisMachine();
+
+}  // namespace motley
+
+#endif  // MOTLEY_BASE_MACHINE_H_

@@ -1,0 +1,6 @@
+add_subdirectory(planner)
+add_subdirectory(scheduler)
+add_subdirectory(supervisor)
+add_subdirectory(engine)
+add_subdirectory(chat)
+add_subdirectory(api)

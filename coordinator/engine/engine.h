@@ -1,0 +1,77 @@
+#ifndef MOTLEY_COORDINATOR_ENGINE_ENGINE_H_
+#define MOTLEY_COORDINATOR_ENGINE_ENGINE_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "coordinator/planner/plan_options.h"
+#include "coordinator/scheduler/scheduler_load.h"
+#include "coordinator/scheduler/token_request.h"
+#include "coordinator/supervisor/worker_status.h"
+#include "model/gguf/gguf_file.h"
+
+namespace motley {
+
+// What stays the same for an engine's life.
+struct EngineInfo {
+  std::string architecture;
+  int layers = 0;
+  int width = 0;
+  int vocabulary = 0;
+  int trained_context = 0;
+  int64_t parameters = 0;
+  int64_t weight_bytes = 0;
+
+  int slots = 0;            // Requests that run at once.
+  int cache_tokens = 0;     // Shared by all of them.
+  int request_context = 0;  // The most one request holds, prompt and answer.
+};
+
+enum class EngineState : uint8_t {
+  kLoading,  // At first, and again after a worker has died.
+  kReady,
+  kFailed,  // For good.
+};
+
+struct EngineStatus {
+  EngineState state = EngineState::kLoading;
+  absl::Status failure;  // Why, in kFailed.
+  SchedulerLoad load;
+  std::vector<WorkerStatus> workers;  // In pipeline order; only in kReady.
+};
+
+// Turns token requests into tokens, on worker processes that it owns. Any
+// thread may call. If a worker dies, the requests that were running end with
+// Unavailable, which names it, and the workers are started again.
+class Engine {
+ public:
+  // Ends all requests with Unavailable, and stops the workers.
+  virtual ~Engine() = default;
+
+  virtual const EngineInfo& info() const = 0;
+  virtual EngineStatus status() const = 0;
+
+  // Queues a request, also while the workers load. On an error the sink is
+  // never called: InvalidArgument for a bad token, setting or length, which
+  // the message names; ResourceExhausted for a full queue; Unavailable once the
+  // engine has failed.
+  virtual absl::StatusOr<RequestId> Submit(TokenRequest request,
+                                           std::shared_ptr<TokenSink> sink) = 0;
+
+  // Ends a request with Cancelled, unless it has already ended.
+  virtual void Cancel(RequestId id) = 0;
+};
+
+// Checks the model, makes a plan, logs it with its notices, and returns while
+// the workers load. `file` is not used afterwards. Errors that the file causes
+// name it.
+absl::StatusOr<std::unique_ptr<Engine>> StartEngine(const GgufFile& file,
+                                                    const PlanOptions& options);
+
+}  // namespace motley
+
+#endif  // MOTLEY_COORDINATOR_ENGINE_ENGINE_H_

@@ -1,0 +1,33 @@
+#ifndef MOTLEY_COORDINATOR_PLANNER_PLAN_OPTIONS_H_
+#define MOTLEY_COORDINATOR_PLANNER_PLAN_OPTIONS_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace motley {
+
+// What the user asked of a plan. The planner checks the values, and chooses
+// whatever is unset.
+struct PlanOptions {
+  // --devices: one worker each, in pipeline order.
+  std::vector<std::string> devices;
+  // -ts: each device's share of the layers.
+  std::vector<double> layer_shares;
+  // -c: tokens of cache in all. 0 is the length that the model was trained on.
+  std::optional<int> context_tokens;
+  // -np: requests at once, each with an equal part of the cache. Unset, four
+  // requests share all of it.
+  std::optional<int> parallel;
+  // -t: threads of each CPU worker.
+  std::optional<int> threads;
+  // -b: the most tokens in flight. -ub: the most tokens in one step.
+  int batch_tokens = 2048;
+  int step_tokens = 512;
+  // --kernels: "auto", "avx2", "portable" or "reference".
+  std::string kernels = "auto";
+};
+
+}  // namespace motley
+
+#endif  // MOTLEY_COORDINATOR_PLANNER_PLAN_OPTIONS_H_

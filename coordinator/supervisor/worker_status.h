@@ -1,0 +1,28 @@
+#ifndef MOTLEY_COORDINATOR_SUPERVISOR_WORKER_STATUS_H_
+#define MOTLEY_COORDINATOR_SUPERVISOR_WORKER_STATUS_H_
+
+#include <cstdint>
+#include <string>
+
+namespace motley {
+
+// What a worker is, and its last report, which is at most a second old.
+struct WorkerStatus {
+  std::string device;   // "cpu"
+  std::string kernels;  // "avx2"
+  int pid = 0;
+  int threads = 0;
+  int first_layer = 0;
+  int layer_count = 0;
+  int64_t weight_bytes = 0;
+  int64_t cache_bytes = 0;
+  int64_t scratch_bytes = 0;
+
+  int64_t steps = 0;
+  int64_t rows = 0;
+  double busy_fraction = 0;  // Of the time between its last two reports.
+};
+
+}  // namespace motley
+
+#endif  // MOTLEY_COORDINATOR_SUPERVISOR_WORKER_STATUS_H_

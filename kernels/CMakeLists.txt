@@ -1,0 +1,3 @@
+add_subdirectory(quant)
+add_subdirectory(reference)
+add_subdirectory(cpu)

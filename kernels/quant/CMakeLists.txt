@@ -1,0 +1,1 @@
+motley_library(quant SOURCES tensor_type.cc)

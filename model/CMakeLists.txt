@@ -1,0 +1,4 @@
+add_subdirectory(gguf)
+add_subdirectory(architectures)
+add_subdirectory(tokenizer)
+add_subdirectory(hub)

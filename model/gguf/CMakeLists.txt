@@ -1,0 +1,3 @@
+motley_library(gguf
+  SOURCES gguf_file.cc metadata.cc parser.cc
+  DEPS motley_base motley_quant)

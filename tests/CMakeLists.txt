@@ -1,0 +1,5 @@
+# One test program a folder. The tests in e2e/ run under pytest.
+foreach(folder IN ITEMS base kernels model tokenizer hub transport worker
+                        coordinator chat api cli)
+  add_subdirectory(${folder})
+endforeach()
