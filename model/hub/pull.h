@@ -1,0 +1,31 @@
+// Downloads models from Hugging Face into the store.
+
+#ifndef MOTLEY_MODEL_HUB_PULL_H_
+#define MOTLEY_MODEL_HUB_PULL_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "model/hub/progress.h"
+
+namespace motley {
+
+struct PullOptions {
+  // OWNER/NAME[:QUANT], bare or after hf.co/ or https://huggingface.co/.
+  std::string model;
+  Reporter reporter;
+};
+
+// Returns the path of the model's GGUF file, or of its first part. A repository
+// that has only safetensors is converted. A model that is already in the store
+// needs no network. The process may be killed at any moment: the next call
+// resumes. Reads HF_ENDPOINT, HF_TOKEN and the usual proxy and CA variables.
+absl::StatusOr<std::string> PullModel(const PullOptions& options);
+
+// The same for the model that is used when the user names none: a default that
+// is already in the store, or else the best one that the hub hands over.
+absl::StatusOr<std::string> PullDefaultModel(const Reporter& reporter);
+
+}  // namespace motley
+
+#endif  // MOTLEY_MODEL_HUB_PULL_H_
