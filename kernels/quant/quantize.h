@@ -1,0 +1,22 @@
+// Encodes weights in the tensor types. The inverse of Dequantize().
+
+#ifndef MOTLEY_KERNELS_QUANT_QUANTIZE_H_
+#define MOTLEY_KERNELS_QUANT_QUANTIZE_H_
+
+#include <cstddef>
+#include <span>
+
+#include "kernels/quant/tensor_type.h"
+
+namespace motley {
+
+// Writes BytesOf(type, weights.size()) bytes to `out`, which need not be
+// aligned. `weights` must be a whole number of blocks, and finite if the type
+// is quantised. Scales are searched for the least squared error. Each block
+// depends on its own weights alone, so threads may split a tensor anywhere
+// between blocks.
+void Quantize(TensorType type, std::span<const float> weights, std::byte* out);
+
+}  // namespace motley
+
+#endif  // MOTLEY_KERNELS_QUANT_QUANTIZE_H_
