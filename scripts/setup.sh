@@ -1,0 +1,152 @@
+# shellcheck shell=bash
+# The set-up that run.sh, test.sh, scripts/lint.sh and .ci/run share. Source it.
+# Each step is silent when it has nothing to do, and exits if it fails.
+
+ROOT=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
+BUILD_DIR=$ROOT/build
+
+say() { printf '%s\n' "$*" >&2; }
+
+fail() {
+  printf '%s\n' "$@" >&2
+  exit 1
+}
+
+# Packages are written NAME, or NAME|OTHER|... if one of the others will do
+# where it is already installed.
+build_packages() {
+  local boost='libboost-dev|libboost1.81-dev'
+  if grep -qs '^12\.' /etc/debian_version; then
+    boost='libboost1.81-dev|libboost-dev'
+  fi
+  printf '%s\n' g++ cmake ninja-build ccache 'pkg-config|pkgconf' ca-certificates \
+    libabsl-dev "$boost" libcli11-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' \
+    libedit-dev libgoogle-glog-dev libgrpc++-dev libpcre2-dev libprotobuf-dev \
+    libssl-dev libutf8proc-dev nlohmann-json3-dev protobuf-compiler \
+    protobuf-compiler-grpc
+}
+
+python_packages() {
+  python3 -c 'import ensurepip, venv' 2>/dev/null || echo python3-venv
+}
+
+# Prints those of the named packages that are not installed.
+missing_packages() {
+  local installed choices
+  installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p')
+  for choices; do
+    grep -qxF -e "${choices//|/$'\n'}" <<<"$installed" || echo "${choices%%|*}"
+  done
+}
+
+# Succeeds if sudo works. It may ask for a password only where someone can type
+# one; standard input has been set aside by then, so standard error tells.
+can_sudo() {
+  command -v sudo >/dev/null || return
+  sudo -n true 2>/dev/null || { [[ -t 2 ]] && sudo true; }
+}
+
+# Installs those of the packages on standard input that are missing.
+install_packages() {
+  local wanted missing apt remedy
+  mapfile -t wanted
+  # Without apt, CMake says what it cannot find.
+  command -v apt-get >/dev/null && command -v dpkg-query >/dev/null || return 0
+  mapfile -t missing < <(missing_packages "${wanted[@]}")
+  ((${#missing[@]} > 0)) || return 0
+
+  remedy=("Run this as root, then try again:" ""
+    "  apt-get update && apt-get install --no-install-recommends ${missing[*]}")
+  apt=(env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300)
+  say "Installing ${missing[*]}"
+  if (($(id -u) != 0)); then
+    can_sudo || fail "That needs root, and sudo is missing or did not let us in." "${remedy[@]}"
+    apt=(sudo "${apt[@]}")
+  fi
+  # One unreachable source fails the update, but need not fail the install.
+  "${apt[@]}" update || true
+  "${apt[@]}" install -y --no-install-recommends --no-remove "${missing[@]}" ||
+    fail "apt-get could not install them." "${remedy[@]}"
+}
+
+# Prints how many compilers to run at once: one a core, as far as memory allows.
+job_count() {
+  local kib_per_job=$((1536 * 1024)) kib limit jobs cores
+  kib=$(awk '$1 == "MemAvailable:" { print $2 }' /proc/meminfo)
+  # In a container /proc/meminfo describes the host.
+  limit=$(cat /sys/fs/cgroup/memory.max 2>/dev/null) || true
+  if [[ $limit =~ ^[0-9]+$ ]] && ((limit / 1024 < kib)); then kib=$((limit / 1024)); fi
+  jobs=$((kib / kib_per_job))
+  cores=$(nproc)
+  echo $((jobs < 1 ? 1 : jobs < cores ? jobs : cores))
+}
+
+# Prints the value of a variable in the CMake cache, if there is one.
+cached() { sed -n "s/^$1:[A-Z]*=//p" "$BUILD_DIR/CMakeCache.txt" 2>/dev/null || true; }
+
+# configure [OPTION=VALUE...]. Other options keep the values that they have.
+configure() {
+  if [[ -f $BUILD_DIR/CMakeCache.txt ]] &&
+    ! [[ $(cached CMAKE_HOME_DIRECTORY) -ef $ROOT && $(cached CMAKE_GENERATOR) == Ninja ]]; then
+    say "$BUILD_DIR was configured in another place or without Ninja; starting afresh."
+    rm -rf -- "$BUILD_DIR/CMakeCache.txt" "$BUILD_DIR/CMakeFiles" "$BUILD_DIR/build.ninja"
+  fi
+  local option current=true
+  [[ -f $BUILD_DIR/build.ninja && -f $BUILD_DIR/CMakeCache.txt ]] || current=false
+  for option; do
+    [[ $(cached "${option%%=*}") == "${option#*=}" ]] || current=false
+  done
+  if $current; then return; fi
+  cmake -S "$ROOT" -B "$BUILD_DIR" -G Ninja --log-level=WARNING "${@/#/-D}" ||
+    fail "CMake failed. By Debian's names, motley needs these packages:" "" \
+      "  $(build_packages | cut -d '|' -f 1 | paste -sd ' ')"
+}
+
+# build [OPTION=VALUE...]
+build() {
+  configure "$@"
+  if [[ $(ninja -C "$BUILD_DIR" -n 2>&1) == *'no work to do'* ]]; then return; fi
+  say "Building motley. The first time takes several minutes."
+  ninja -C "$BUILD_DIR" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}" ||
+    fail "The build failed. If the compiler ran out of memory, set CMAKE_BUILD_PARALLEL_LEVEL=1."
+}
+
+# Makes $BUILD_DIR/venv hold the packages in tests/requirements.txt.
+make_venv() {
+  local venv=$BUILD_DIR/venv requirements=$ROOT/tests/requirements.txt wanted
+  # A virtual environment survives neither a move nor a new Python.
+  wanted=$(echo "$venv" && python3 --version && cat "$requirements") ||
+    fail "The tests need Python 3.10 or later, with its venv module."
+  if [[ -f $venv/made-from && $(<"$venv/made-from") == "$wanted" ]]; then return; fi
+  say "Installing Python packages in $venv"
+  python3 -m venv --clear "$venv" || fail "Python could not make $venv."
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -r "$requirements" ||
+    fail "pip could not install the packages in $requirements."
+  echo "$wanted" >"$venv/made-from"
+}
+
+# Runs a step of the set-up, leaving standard input and output to the program
+# that follows. Of two scripts started together, the second waits.
+set_up() {
+  mkdir -p -- "$BUILD_DIR"
+  {
+    flock -n 9 || { say "Waiting for another set-up of $BUILD_DIR" && flock 9; }
+    "$@" 9>&-
+  } </dev/null >&2 9<"$BUILD_DIR"
+}
+
+prepare_program() {
+  build_packages | install_packages
+  build
+}
+
+# prepare_tests [OPTION=VALUE...]
+prepare_tests() {
+  {
+    build_packages
+    python_packages
+    printf '%s\n' libbenchmark-dev libgmock-dev libgtest-dev
+  } | install_packages
+  make_venv
+  build MOTLEY_TESTS=ON "$@"
+}

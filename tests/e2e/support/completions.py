@@ -1,0 +1,47 @@
+"""Asks /completion for tokens together with all of their log-probabilities."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from support import tiny_vocabulary
+from support.programs import Server
+from support.random_tensors import Array
+
+
+def random_prompt(length: int, seed: int = 0) -> list[int]:
+    rng = np.random.default_rng(seed)
+    return [int(token) for token in rng.integers(tiny_vocabulary.SIZE, size=length)]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Completion:
+    tokens: list[int]
+    logprobs: Array  # [tokens, vocabulary]: what each token was chosen from.
+    cached: int  # Prompt tokens that were not computed.
+
+
+def complete(server: Server, prompt: list[int], count: int, **settings: Any) -> Completion:
+    """Generates `count` tokens of a tiny model; greedily and from a cold cache by default."""
+    defaults = {"temperature": 0, "cache_prompt": False, "ignore_eos": True}
+    reply = server.post(
+        "/completion",
+        prompt=prompt,
+        n_predict=count,
+        n_probs=tiny_vocabulary.SIZE,
+        **defaults | settings,
+    )
+    steps = reply["completion_probabilities"]
+    assert len(steps) == count, f"{len(steps)} tokens came back instead of {count}"
+    logprobs = np.full((count, tiny_vocabulary.SIZE), np.nan)
+    for row, step in zip(logprobs, steps, strict=True):
+        for candidate in step["top_logprobs"]:
+            row[candidate["id"]] = candidate["logprob"]
+    assert np.isfinite(logprobs).all(), "some tokens have no log-probability"
+    return Completion([step["id"] for step in steps], logprobs, reply["timings"]["cache_n"])
+
+
+def assert_identical(got: Completion, want: Completion) -> None:
+    assert got.tokens == want.tokens, f"{got.tokens} != {want.tokens}"
+    np.testing.assert_array_equal(got.logprobs, want.logprobs)

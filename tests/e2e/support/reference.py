@@ -1,0 +1,150 @@
+"""The forward pass of every architecture in NumPy, in double precision.
+
+It shares nothing with the C++ code: no cache, no pages, no tiles, and weights unpacked by the
+gguf package. Activations are [tokens, ...].
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from support.random_tensors import Array
+from support.tiny_models import TinyModel
+
+
+def _sigmoid(x: Array) -> Array:
+    return np.asarray(np.exp(-np.logaddexp(0, -x)))
+
+
+def _silu(x: Array) -> Array:
+    return np.asarray(x * _sigmoid(x))
+
+
+def _log_softmax(x: Array) -> Array:
+    shifted = x - x.max(axis=-1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
+
+
+def _rms_norm(x: Array, weight: Array, epsilon: float) -> Array:
+    return np.asarray(weight * x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + epsilon))
+
+
+def _swiglu(h: Array, gate: Array, up: Array, down: Array) -> Array:
+    return np.asarray((_silu(h @ gate.T) * (h @ up.T)) @ down.T)
+
+
+class _Block:
+    def __init__(self, model: TinyModel, layer: int):
+        self.spec = model.spec
+        self.layer = layer
+        self.rope_freqs = model.weights.get("rope_freqs.weight", 1.0)
+        prefix = f"blk.{layer}."
+        self.w = {
+            name.removeprefix(prefix).removesuffix(".weight"): values
+            for name, values in model.weights.items()
+            if name.startswith(prefix)
+        }
+
+    def forward(self, x: Array) -> Array:
+        s = self.spec
+        mixer = self.attention if s.has_attention(self.layer) else self.delta_net
+        x = x + mixer(self.norm(x, "attn_norm"))
+        h = self.norm(x, "post_attention_norm" if s.hybrid else "ffn_norm")
+        return np.asarray(x + (self.experts(h) if s.moe else self.dense(h)))
+
+    def norm(self, x: Array, name: str) -> Array:
+        return _rms_norm(x, self.w[name], self.spec.epsilon)
+
+    def project(self, x: Array, name: str) -> Array:
+        return np.asarray(x @ self.w[name].T + self.w.get(f"{name}.bias", 0))
+
+    def rotate(self, x: Array) -> Array:
+        s = self.spec
+        pairs = np.arange(s.rotated // 2)
+        speeds = s.rope_base ** (-2 * pairs / s.rotated) / self.rope_freqs
+        angles = np.arange(len(x))[:, None, None] * speeds
+        a, b = (
+            (2 * pairs, 2 * pairs + 1) if s.architecture == "llama" else (pairs, pairs + len(pairs))
+        )
+        out = x.copy()
+        out[..., a] = x[..., a] * np.cos(angles) - x[..., b] * np.sin(angles)
+        out[..., b] = x[..., a] * np.sin(angles) + x[..., b] * np.cos(angles)
+        return out
+
+    def attention(self, h: Array) -> Array:
+        s, tokens = self.spec, len(h)
+        q = self.project(h, "attn_q").reshape(tokens, s.heads, -1)
+        k = self.project(h, "attn_k").reshape(tokens, s.kv_heads, -1)
+        v = self.project(h, "attn_v").reshape(tokens, s.kv_heads, -1)
+        q, gate = q[..., : s.head_size], q[..., s.head_size :]
+        if "attn_q_norm" in self.w:
+            q, k = self.norm(q, "attn_q_norm"), self.norm(k, "attn_k_norm")
+        q, k = self.rotate(q), self.rotate(k)
+
+        future = np.triu(np.full((tokens, tokens), -np.inf), 1)
+        out = np.empty_like(q)
+        for n in range(s.heads):
+            m = n // (s.heads // s.kv_heads)
+            scores = q[:, n] @ k[:, m].T / np.sqrt(s.head_size) + future
+            out[:, n] = np.exp(_log_softmax(scores)) @ v[:, m]
+        if s.hybrid:
+            out *= _sigmoid(gate)
+        return self.project(out.reshape(tokens, -1), "attn_output")
+
+    def delta_net(self, h: Array) -> Array:
+        s, tokens = self.spec, len(h)
+        keys, size = s.delta_key_heads, s.delta_size
+        u = np.pad(self.project(h, "attn_qkv"), ((3, 0), (0, 0)))
+        mixed = _silu(np.sum([self.w["ssm_conv1d"][:, j] * u[j : j + tokens] for j in range(4)], 0))
+        q, k, v = np.split(mixed.reshape(tokens, -1, size), [keys, 2 * keys], axis=1)
+        key_head = np.arange(s.delta_value_heads) % keys
+        q, k = (
+            (x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), s.epsilon))[:, key_head]
+            for x in (q, k)
+        )
+        beta = _sigmoid(self.project(h, "ssm_beta"))
+        rate = np.logaddexp(0, self.project(h, "ssm_alpha") + self.w["ssm_dt.bias"])
+        decay = np.exp(self.w["ssm_a"] * rate)
+
+        state = np.zeros((s.delta_value_heads, size, size))  # [head, value, key]
+        out = np.empty_like(v)
+        for t in range(tokens):
+            state *= decay[t, :, None, None]
+            surprise = beta[t, :, None] * (v[t] - np.einsum("nvk,nk->nv", state, k[t]))
+            state += np.einsum("nv,nk->nvk", surprise, k[t])
+            out[t] = np.einsum("nvk,nk->nv", state, q[t]) / np.sqrt(size)
+        gated = self.norm(out, "ssm_norm").reshape(tokens, -1) * _silu(self.project(h, "attn_gate"))
+        return self.project(gated, "ssm_out")
+
+    def dense(self, h: Array, suffix: str = "") -> Array:
+        return _swiglu(h, *(self.w[f"ffn_{part}{suffix}"] for part in ("gate", "up", "down")))
+
+    def experts(self, h: Array) -> Array:
+        s = self.spec
+        shares = np.exp(_log_softmax(self.project(h, "ffn_gate_inp")))
+        shares *= shares >= np.sort(shares)[:, [-s.experts_used]]
+        shares /= shares.sum(axis=-1, keepdims=True)
+        if s.fused_experts:
+            gates, ups = np.split(self.w["ffn_gate_up_exps"], 2, axis=1)
+        else:
+            gates, ups = self.w["ffn_gate_exps"], self.w["ffn_up_exps"]
+
+        out = np.zeros_like(h)
+        for e, down in enumerate(self.w["ffn_down_exps"]):
+            rows = shares[:, e] > 0
+            out[rows] += shares[rows, e, None] * _swiglu(h[rows], gates[e], ups[e], down)
+        if s.hybrid:
+            out += _sigmoid(self.project(h, "ffn_gate_inp_shexp"))[:, None] * self.dense(
+                h, "_shexp"
+            )
+        return out
+
+
+def logprobs(model: TinyModel, tokens: Sequence[int]) -> Array:
+    """Returns [tokens, vocabulary]: row p is the prediction for the token after tokens[p]."""
+    embedding = model.weights["token_embd.weight"]
+    x = embedding[list(tokens)].astype(np.float64)
+    for layer in range(model.spec.layers):
+        x = _Block(model, layer).forward(x)
+    h = _rms_norm(x, model.weights["output_norm.weight"], model.spec.epsilon)
+    return _log_softmax(h @ model.weights.get("output.weight", embedding).T)
