@@ -4,6 +4,7 @@
 #define MOTLEY_MODEL_HUB_CONVERT_H_
 
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "model/hub/progress.h"
@@ -24,8 +25,14 @@ struct ConvertOptions {
 
 // Returns the path of the new file, which appears only once it is whole. Uses
 // every core, and little memory whatever the model's size. The process may be
-// killed at any moment without leaving anything behind.
+// killed at any moment without leaving half a model behind.
 absl::StatusOr<std::string> ConvertModel(const ConvertOptions& options);
+
+// The values that ConvertOptions::type can take.
+std::vector<std::string> ConversionTypes();
+
+// Finds the faults that ConvertModel() would, short of reading the weights.
+absl::Status CheckConvertible(const std::string& directory);
 
 }  // namespace motley
 

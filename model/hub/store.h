@@ -1,12 +1,17 @@
-// The folder where pulled models are kept.
+// The folder where pulled models are kept. docs/models.md has its layout.
 
 #ifndef MOTLEY_MODEL_HUB_STORE_H_
 #define MOTLEY_MODEL_HUB_STORE_H_
 
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "base/file_descriptor.h"
+#include "model/hub/names.h"
+#include "model/hub/progress.h"
 
 namespace motley {
 
@@ -15,6 +20,42 @@ namespace motley {
 // store. NotFound says what is missing and how to get it.
 absl::StatusOr<std::string> FindModel(absl::string_view model);
 
+namespace hub {
+
+// The place in the store for the models of one repository, a folder for each
+// quant. A model is there once its manifest is, so readers need no lock.
+class Shelf {
+ public:
+  // Creates nothing. Fails if the environment does not say where the store is.
+  static absl::StatusOr<Shelf> For(const ModelName& name);
+
+  // The path of the model's first file. An empty `quant` means the best default
+  // of those present. NotFound if it is absent or has lost a file.
+  absl::StatusOr<std::string> Find(const std::string& quant) const;
+
+  // Waits until no other process writes here, and keeps them out while the
+  // result lives. Hold it for what follows.
+  absl::StatusOr<FileDescriptor> Lock(const Reporter& reporter) const;
+
+  // Return the path of a folder, which they create if need be.
+  absl::StatusOr<std::string> ModelFolder(const std::string& quant) const;
+  absl::StatusOr<std::string> CheckpointFolder() const;
+
+  // Makes `files`, which are whole and in ModelFolder(quant), a model.
+  absl::Status Publish(const std::string& quant,
+                       const std::vector<std::string>& files) const;
+
+ private:
+  Shelf(std::string repository, std::string folder)
+      : repository_(std::move(repository)), folder_(std::move(folder)) {}
+
+  absl::StatusOr<std::string> FindExactly(const std::string& quant) const;
+
+  std::string repository_;
+  std::string folder_;
+};
+
+}  // namespace hub
 }  // namespace motley
 
 #endif  // MOTLEY_MODEL_HUB_STORE_H_

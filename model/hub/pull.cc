@@ -1,0 +1,249 @@
+#include "model/hub/pull.h"
+
+#include <filesystem>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "base/status.h"
+#include "model/gguf/parser.h"
+#include "model/hub/checkpoint_config.h"
+#include "model/hub/convert.h"
+#include "model/hub/names.h"
+#include "model/hub/repository.h"
+#include "model/hub/safetensors.h"
+#include "model/hub/store.h"
+
+namespace motley {
+namespace hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kDefaultModels[] = {
+    "Qwen/Qwen3.5-0.8B", "Qwen/Qwen3-0.6B",
+    "HuggingFaceTB/SmolLM2-135M-Instruct"};
+
+// What conversion reads besides config.json and the weights.
+constexpr const char* kCheckpointFiles[] = {
+    "chat_template.jinja",     "chat_template.json", "generation_config.json",
+    "special_tokens_map.json", "tokenizer.json",     "tokenizer.model",
+    "tokenizer_config.json",   kShardIndex};
+
+// A file's name does not tell which types it mixes, but its header does.
+absl::Status CheckTypes(absl::string_view start) {
+  const absl::Status status = ParseGguf(start).status();
+  return absl::IsUnimplemented(status) ? status : absl::OkStatus();
+}
+
+// Failing to tidy up costs only space.
+void Remove(const fs::path& path) {
+  std::error_code ignored;
+  fs::remove_all(path, ignored);
+}
+
+// Fills a locked shelf from its repository.
+class Puller {
+ public:
+  Puller(ModelName name, Repository& repository, const Shelf& shelf,
+         const Reporter& reporter)
+      : name_(std::move(name)),
+        repository_(repository),
+        shelf_(shelf),
+        reporter_(reporter),
+        choices_(GgufChoices(repository.Paths())) {
+    for (const std::string& path : repository.Paths()) {
+      if (path == BaseName(path)) top_level_.push_back(path);
+    }
+  }
+
+  absl::StatusOr<std::string> Pull() {
+    return name_.quant.empty() ? PullBest() : PullNamed();
+  }
+
+ private:
+  absl::StatusOr<std::string> PullNamed() {
+    for (const GgufChoice& choice : choices_) {
+      if (choice.quant != name_.quant) continue;
+      return PullGguf(choice, [&](absl::string_view start) {
+        if (const absl::Status status = CheckTypes(start); !status.ok()) {
+          reporter_.notice(
+              absl::StrCat("motley cannot run this model: ", status.message()));
+        }
+        return absl::OkStatus();
+      });
+    }
+    if (absl::c_linear_search(ConvertibleQuants(), name_.quant)) {
+      return PullAndConvert(name_.quant);
+    }
+    return absl::NotFoundError(absl::StrFormat(
+        "%s has no %s. %s", name_.repository, name_.quant, WhatExists()));
+  }
+
+  absl::StatusOr<std::string> PullBest() {
+    for (const GgufChoice& choice : choices_) {
+      if (!MayRun(choice.quant)) continue;
+      absl::StatusOr<std::string> path = PullGguf(choice, CheckTypes);
+      if (!absl::IsUnimplemented(path.status())) return path;
+      reporter_.notice("Passing over " + choice.quant +
+                       ", whose header shows that motley cannot run it.");
+      ASSIGN_OR_RETURN(const std::string folder,
+                       shelf_.ModelFolder(choice.quant));
+      Remove(folder);
+    }
+    if (!ConvertibleQuants().empty()) return PullAndConvert("Q8_0");
+    return absl::NotFoundError(
+        absl::StrFormat("%s has no model that motley can run. %s",
+                        name_.repository, WhatExists()));
+  }
+
+  absl::StatusOr<std::string> PullGguf(const GgufChoice& choice,
+                                       const Repository::Inspector& inspect) {
+    ASSIGN_OR_RETURN(const std::string folder,
+                     shelf_.ModelFolder(choice.quant));
+    RETURN_IF_ERROR(repository_.Download(choice.paths, folder, inspect));
+    std::vector<std::string> files;
+    files.reserve(choice.paths.size());
+    for (const std::string& path : choice.paths)
+      files.emplace_back(BaseName(path));
+    RETURN_IF_ERROR(shelf_.Publish(choice.quant, files));
+    return shelf_.Find(choice.quant);
+  }
+
+  // The checkpoint stays after a failure, for the next try.
+  absl::StatusOr<std::string> PullAndConvert(const std::string& quant) {
+    ASSIGN_OR_RETURN(const std::string checkpoint, shelf_.CheckpointFolder());
+    RETURN_IF_ERROR(DownloadCheckpoint(checkpoint));
+    ASSIGN_OR_RETURN(const std::string folder, shelf_.ModelFolder(quant));
+    const std::string model(BaseName(name_.repository));
+    const std::string file = absl::StrCat(model, "-", quant, ".gguf");
+    RETURN_IF_ERROR(ConvertModel({.directory = checkpoint,
+                                  .output = absl::StrCat(folder, "/", file),
+                                  .type = quant,
+                                  .name = model,
+                                  .reporter = reporter_})
+                        .status());
+    RETURN_IF_ERROR(shelf_.Publish(quant, {file}));
+    Remove(checkpoint);
+    return shelf_.Find(quant);
+  }
+
+  // Small files first, since they can rule the large ones out.
+  absl::Status DownloadCheckpoint(const std::string& folder) {
+    RemoveStaleFiles(folder);
+    RETURN_IF_ERROR(repository_.Download({"config.json"}, folder));
+    RETURN_IF_ERROR(ReadConfig(folder).status());
+    std::vector<std::string> files;
+    for (const char* name : kCheckpointFiles) {
+      if (absl::c_linear_search(top_level_, name)) files.emplace_back(name);
+    }
+    RETURN_IF_ERROR(repository_.Download(files, folder));
+    RETURN_IF_ERROR(CheckConvertible(folder));
+    ASSIGN_OR_RETURN(files, WeightFiles(folder, top_level_));
+    return repository_.Download(files, folder);
+  }
+
+  // The repository may have dropped a file since an earlier try.
+  void RemoveStaleFiles(const std::string& folder) const {
+    std::error_code error;
+    for (fs::directory_iterator entry(folder, error), end; entry != end;
+         entry.increment(error)) {
+      const fs::path& path = entry->path();
+      const std::string name =
+          path.extension() == ".partial" ? path.stem() : path.filename();
+      if (!absl::c_linear_search(top_level_, name)) Remove(path);
+    }
+  }
+
+  // Empty unless the repository holds a checkpoint.
+  std::vector<std::string> ConvertibleQuants() const {
+    if (!absl::c_linear_search(top_level_, "config.json") ||
+        absl::c_none_of(top_level_, [](const std::string& name) {
+          return name.ends_with(".safetensors");
+        })) {
+      return {};
+    }
+    std::vector<std::string> quants = ConversionTypes();
+    for (std::string& quant : quants) absl::AsciiStrToUpper(&quant);
+    return quants;
+  }
+
+  std::string WhatExists() const {
+    std::vector<std::string> quants;
+    quants.reserve(choices_.size());
+    for (const GgufChoice& choice : choices_) quants.push_back(choice.quant);
+    for (const std::string& quant : ConvertibleQuants()) {
+      if (!absl::c_linear_search(quants, quant)) quants.push_back(quant);
+    }
+    if (quants.empty()) {
+      return "Choose a repository with a whole GGUF model, or with config.json "
+             "and safetensors.";
+    }
+    return absl::StrCat("It offers ", absl::StrJoin(quants, ", "), ".");
+  }
+
+  const ModelName name_;
+  Repository& repository_;
+  const Shelf& shelf_;
+  const Reporter& reporter_;
+  const std::vector<GgufChoice> choices_;
+  std::vector<std::string> top_level_;  // The files that are in no folder.
+};
+
+absl::StatusOr<std::string> FindPulled(absl::string_view model) {
+  ASSIGN_OR_RETURN(const ModelName name, ParseModelName(model));
+  ASSIGN_OR_RETURN(const Shelf shelf, Shelf::For(name));
+  return shelf.Find(name.quant);
+}
+
+// Why a pull failed, if the fault lies with the model and another may do
+// better.
+const char* RefusalOf(const absl::Status& status) {
+  if (absl::IsPermissionDenied(status)) return "access was refused";
+  if (absl::IsNotFound(status)) return "it was not found";
+  if (absl::IsUnimplemented(status)) return "it cannot be converted";
+  return nullptr;
+}
+
+}  // namespace
+}  // namespace hub
+
+absl::StatusOr<std::string> PullModel(const PullOptions& options) {
+  ASSIGN_OR_RETURN(const auto name, hub::ParseModelName(options.model));
+  ASSIGN_OR_RETURN(const auto shelf, hub::Shelf::For(name));
+  absl::StatusOr<std::string> path = shelf.Find(name.quant);
+  if (!absl::IsNotFound(path.status())) return path;
+
+  ASSIGN_OR_RETURN(auto repository,
+                   hub::Repository::Open(name.repository, options.reporter));
+  ASSIGN_OR_RETURN(const FileDescriptor lock, shelf.Lock(options.reporter));
+  path = shelf.Find(name.quant);  // Another pull may have just finished.
+  if (!absl::IsNotFound(path.status())) return path;
+  return hub::Puller(name, repository, shelf, options.reporter).Pull();
+}
+
+absl::StatusOr<std::string> PullDefaultModel(const Reporter& reporter) {
+  absl::StatusOr<std::string> path;
+  for (const char* model : hub::kDefaultModels) {
+    path = hub::FindPulled(model);
+    if (path.ok()) return path;
+  }
+  const char* refused = nullptr;
+  for (const char* model : hub::kDefaultModels) {
+    if (refused != nullptr) {
+      reporter.notice(absl::StrFormat("%s is not available (%s). Trying %s.",
+                                      refused, hub::RefusalOf(path.status()),
+                                      model));
+    }
+    path = PullModel({.model = model, .reporter = reporter});
+    if (hub::RefusalOf(path.status()) == nullptr) break;
+    refused = model;
+  }
+  return path;
+}
+
+}  // namespace motley
