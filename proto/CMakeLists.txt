@@ -28,3 +28,5 @@ endfunction()
 
 motley_proto(internal_proto FILES motley/internal/plan.proto
                             SERVICES motley/internal/worker.proto)
+motley_proto(public_proto SERVICES grpc/health/v1/health.proto
+                                   motley/v1/inference.proto)

@@ -1,0 +1,2 @@
+motley_test(api SOURCES http_routes_test.cc text_filters_test.cc
+                DEPS motley_api)

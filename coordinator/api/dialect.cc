@@ -1,0 +1,298 @@
+#include "coordinator/api/dialect.h"
+
+#include <algorithm>
+#include <limits>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "coordinator/api/text_filters.h"
+
+namespace motley {
+namespace {
+
+absl::Status RefuseUnsupported(const Json& body) {
+  // Each field, and the value with which it does nothing.
+  const std::pair<const char*, Json> fields[] = {
+      {"n", 1},
+      {"n_cmpl", 1},
+      {"grammar", ""},
+      {"json_schema", nullptr},
+      {"lora", Json::array()},
+      {"post_sampling_probs", false},
+      {"mirostat", 0},
+      {"typical_p", 1},
+      {"dry_multiplier", 0},
+      {"xtc_probability", 0},
+      {"dynatemp_range", 0},
+  };
+  for (const auto& [key, neutral] : fields) {
+    const Json* value = FindField(body, key);
+    if (value != nullptr && *value != neutral) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("`", key, "` is not supported. Leave it out, or send ",
+                       DumpJson(neutral), "."));
+    }
+  }
+  const Json* format = FindField(body, "response_format");
+  if (format != nullptr && !format->empty()) {
+    const Json* type = FindField(*format, "type");
+    if (type == nullptr || *type != "text") {
+      return absl::InvalidArgumentError(
+          "A `response_format` other than text is not supported. Leave it out, "
+          "and describe the format in the prompt.");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// `target` is a token id, or a text whose tokens all get the bias. A bias of
+// false is a ban.
+absl::Status AddBias(const Json& target, const Json& value,
+                     const Tokenizer& tokenizer, std::vector<LogitBias>& out) {
+  float bias = -std::numeric_limits<float>::infinity();
+  if (value != false) RETURN_IF_ERROR(ReadValue(value, "logit_bias", bias));
+  if (target.is_string()) {
+    for (const int32_t token :
+         tokenizer.Encode(PromptText::Markup(target.get<std::string>()))) {
+      out.push_back({token, bias});
+    }
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const int32_t token,
+                   ReadToken(target, "logit_bias", tokenizer));
+  out.push_back({token, bias});
+  return absl::OkStatus();
+}
+
+// OpenAI writes {"15": 2}, and llama-server also [[15, 2]].
+absl::Status ReadBiases(const Json& biases, const Tokenizer& tokenizer,
+                        std::vector<LogitBias>& out) {
+  constexpr char kWanted[] = "an object, or a list of [token, bias] pairs";
+  if (!biases.is_structured()) return WrongValue("logit_bias", kWanted, biases);
+  for (auto entry = biases.begin(); entry != biases.end(); ++entry) {
+    if (biases.is_object()) {
+      int64_t id = 0;
+      const Json target =
+          absl::SimpleAtoi(entry.key(), &id) ? Json(id) : Json(entry.key());
+      RETURN_IF_ERROR(AddBias(target, *entry, tokenizer, out));
+    } else if (entry->is_array() && entry->size() == 2) {
+      RETURN_IF_ERROR(AddBias(entry->front(), entry->back(), tokenizer, out));
+    } else {
+      return WrongValue("logit_bias[]", "a [token, bias] pair", *entry);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadSampler(const Call& call, SamplerSettings& out) {
+  const Json& body = call.body;
+  if (const Json* biases = FindField(body, "logit_bias")) {
+    RETURN_IF_ERROR(
+        ReadBiases(*biases, call.service.tokenizer(), out.logit_biases));
+  }
+  RETURN_IF_ERROR(ReadField(body, "repeat_last_n", out.penalty_window));
+  RETURN_IF_ERROR(ReadField(body, "repeat_penalty", out.repeat_penalty));
+  RETURN_IF_ERROR(ReadField(body, "frequency_penalty", out.frequency_penalty));
+  RETURN_IF_ERROR(ReadField(body, "presence_penalty", out.presence_penalty));
+  RETURN_IF_ERROR(ReadField(body, "top_k", out.top_k));
+  RETURN_IF_ERROR(ReadField(body, "top_p", out.top_p));
+  RETURN_IF_ERROR(ReadField(body, "min_p", out.min_p));
+  RETURN_IF_ERROR(ReadField(body, "temperature", out.temperature));
+  RETURN_IF_ERROR(ReadField(body, "n_probs", out.top_logprobs));
+  int64_t seed = -1;
+  RETURN_IF_ERROR(ReadField(body, "seed", seed));
+
+  // llama-server gives negative values these meanings. It keeps a seed in 32
+  // bits, and so reports -1 as 4294967295.
+  if (out.penalty_window == -1) out.penalty_window = kMaxPenaltyWindow;
+  out.top_k = std::max(out.top_k, 0);
+  out.temperature = std::max(out.temperature, 0.0F);
+  out.top_logprobs = std::max(out.top_logprobs, 0);
+  out.logprobs = out.top_logprobs > 0;
+  if (seed != -1 && seed != std::numeric_limits<uint32_t>::max()) {
+    out.seed = seed;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadStops(const Json& stops, std::vector<std::string>& out) {
+  if (stops.is_string()) return ReadValue(stops, "stop", out.emplace_back());
+  if (!stops.is_array()) {
+    return WrongValue("stop", "a string or a list of strings", stops);
+  }
+  for (const Json& stop : stops) {
+    if (stop.is_null()) continue;
+    RETURN_IF_ERROR(ReadValue(stop, "stop[]", out.emplace_back()));
+  }
+  return absl::OkStatus();
+}
+
+Json LogprobJson(int32_t token, float logprob, const Tokenizer& tokenizer) {
+  const absl::string_view piece = tokenizer.Piece(token);
+  Json json;
+  json["id"] = token;
+  json["token"] = ToValidUtf8(piece);
+  json["bytes"] = BytesJson(piece);
+  // JSON has no infinity.
+  json["logprob"] = std::max(logprob, std::numeric_limits<float>::lowest());
+  return json;
+}
+
+void AddRate(const std::string& name, int tokens, int timed_tokens,
+             absl::Duration time, Json& out) {
+  const double ms = absl::ToDoubleMilliseconds(time);
+  const bool measured = timed_tokens > 0 && ms > 0;
+  out[name + "_n"] = tokens;
+  out[name + "_ms"] = ms;
+  out[name + "_per_token_ms"] = measured ? ms / timed_tokens : 0;
+  out[name + "_per_second"] = measured ? 1e3 * timed_tokens / ms : 0;
+}
+
+absl::Status AnswerWhole(const Call& call, Generation& generation,
+                         AnswerFormat& format) {
+  std::vector<Delta> all;
+  ASSIGN_OR_RETURN(const Finish finish,
+                   generation.Follow([&](absl::Span<const Delta> deltas) {
+                     all.insert(all.end(), deltas.begin(), deltas.end());
+                     return !call.responder.Abandoned();
+                   }));
+  call.Reply(format.Whole(all, finish));
+  return absl::OkStatus();
+}
+
+void AnswerAsStream(HttpResponder& responder, Generation& generation,
+                    AnswerFormat& format) {
+  responder.BeginStream("text/event-stream");
+  responder.Stream(format.Opening());
+  const absl::StatusOr<Finish> finish =
+      generation.Follow([&](absl::Span<const Delta> deltas) {
+        for (const Delta& delta : deltas) responder.Stream(format.Next(delta));
+        return !responder.Abandoned();
+      });
+  responder.Stream(finish.ok()
+                       ? format.Closing(*finish)
+                       : EventOf(ErrorJson(HttpStatusOf(finish.status()),
+                                           finish.status().message())));
+}
+
+}  // namespace
+
+void Call::Reply(const Json& reply) const { SendJson(200, reply, responder); }
+
+int HttpStatusOf(const absl::Status& error) {
+  switch (error.code()) {
+    // Agents repeat a request that gets a 5xx, which cannot help with these.
+    case absl::StatusCode::kInvalidArgument:
+    case absl::StatusCode::kFailedPrecondition:
+    case absl::StatusCode::kOutOfRange:
+      return 400;
+    case absl::StatusCode::kResourceExhausted:
+    case absl::StatusCode::kUnavailable:
+      return 503;
+    default:
+      return 500;
+  }
+}
+
+Json ErrorJson(int http_status, absl::string_view message) {
+  const char* type =
+      http_status < 500 ? "invalid_request_error" : "server_error";
+  if (http_status == 404) type = "not_found_error";
+  if (http_status == 503) type = "unavailable_error";
+  Json json;
+  json["error"] = {
+      {"code", http_status}, {"message", std::string(message)}, {"type", type}};
+  return json;
+}
+
+void SendJson(int http_status, const Json& body, HttpResponder& responder) {
+  responder.Send(http_status, "application/json; charset=utf-8",
+                 DumpJson(body));
+}
+
+std::string EventOf(const Json& data) {
+  return absl::StrCat("data: ", DumpJson(data), "\n\n");
+}
+
+absl::Status Answer(const Call& call, const Request& request,
+                    AnswerFormat& format) {
+  bool stream = false;
+  RETURN_IF_ERROR(ReadField(call.body, "stream", stream));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Generation> generation,
+                   call.service.Start(request));
+  if (!stream) return AnswerWhole(call, *generation, format);
+  AnswerAsStream(call.responder, *generation, format);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int32_t> ReadToken(const Json& value, absl::string_view name,
+                                  const Tokenizer& tokenizer) {
+  int token = 0;
+  if (!ReadValue(value, name, token).ok() || token < 0 ||
+      token >= tokenizer.size()) {
+    return WrongValue(
+        name, absl::StrCat("a token id from 0 to ", tokenizer.size() - 1),
+        value);
+  }
+  return token;
+}
+
+absl::StatusOr<Request> ReadRequestOptions(const Call& call) {
+  const Json& body = call.body;
+  RETURN_IF_ERROR(RefuseUnsupported(body));
+  Request request = call.service.NewRequest();
+  RETURN_IF_ERROR(ReadSampler(call, request.sampler));
+  int max_tokens = -1;
+  for (const char* key : {"max_tokens", "max_completion_tokens", "n_predict"}) {
+    RETURN_IF_ERROR(ReadField(body, key, max_tokens));
+  }
+  if (max_tokens >= 0) request.max_tokens = max_tokens;
+  if (const Json* stops = FindField(body, "stop")) {
+    RETURN_IF_ERROR(ReadStops(*stops, request.stops));
+  }
+  RETURN_IF_ERROR(ReadField(body, "ignore_eos", request.ignore_eos));
+  RETURN_IF_ERROR(ReadField(body, "cache_prompt", request.cache_prompt));
+  return request;
+}
+
+std::string TextOf(absl::Span<const Delta> deltas) {
+  std::string text;
+  for (const Delta& delta : deltas) text += delta.text;
+  return text;
+}
+
+Json LogprobsJson(absl::Span<const Delta> deltas, const Tokenizer& tokenizer) {
+  Json list = Json::array();
+  for (const Delta& delta : deltas) {
+    if (!delta.token) continue;
+    Json entry =
+        LogprobJson(delta.token->token, delta.token->logprob, tokenizer);
+    Json& top = entry["top_logprobs"] = Json::array();
+    for (const TokenLogprob& candidate : delta.token->top) {
+      top.push_back(LogprobJson(candidate.token, candidate.logprob, tokenizer));
+    }
+    list.push_back(std::move(entry));
+  }
+  return list;
+}
+
+Json BytesJson(absl::string_view bytes) {
+  return std::vector<uint8_t>(bytes.begin(), bytes.end());
+}
+
+Json TimingsJson(const Finish& finish) {
+  Json json;
+  json["cache_n"] = finish.cached_tokens;
+  const int computed = finish.prompt_tokens - finish.cached_tokens;
+  AddRate("prompt", computed, computed, finish.prompt_time, json);
+  // The first token comes out of the prompt's last step.
+  AddRate("predicted", finish.generated_tokens, finish.generated_tokens - 1,
+          finish.generation_time, json);
+  return json;
+}
+
+}  // namespace motley

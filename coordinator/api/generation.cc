@@ -1,0 +1,151 @@
+#include "coordinator/api/generation.h"
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/base/thread_annotations.h"
+#include "absl/memory/memory.h"
+#include "absl/strings/str_format.h"
+#include "absl/synchronization/mutex.h"
+#include "base/status.h"
+#include "coordinator/api/text_filters.h"
+
+namespace motley {
+namespace {
+
+constexpr absl::Duration kReaderInterval = absl::Milliseconds(100);
+
+absl::Status CheckStops(absl::Span<const std::string> stops) {
+  if (stops.size() > kMaxStopStrings) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("The request has %d stop strings. Send at most %d.",
+                        stops.size(), kMaxStopStrings));
+  }
+  for (const std::string& stop : stops) {
+    if (stop.size() > kMaxStopBytes) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("A stop string has %d bytes. Shorten it to %d.",
+                          stop.size(), kMaxStopBytes));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+// Turns tokens into deltas on the engine's thread, and keeps them for the
+// reader's.
+class Generation::Sink final : public TokenSink {
+ public:
+  struct Unread {
+    std::vector<Delta> deltas;
+    std::optional<absl::StatusOr<Finish>> end;
+  };
+
+  Sink(const Tokenizer& tokenizer, const std::vector<std::string>& stops)
+      : tokenizer_(tokenizer), stops_(stops), stop_filter_(stops) {}
+
+  bool OnToken(const SampledToken& sampled) override {
+    Delta delta = {.token = sampled};
+    const absl::string_view piece = tokenizer_.Piece(sampled.token);
+    if (absl::c_linear_search(tokenizer_.end_tokens(), sampled.token)) {
+      saw_end_token_ = true;
+    } else if (!tokenizer_.IsControl(sampled.token)) {
+      delta.text = stop_filter_.Push(utf8_filter_.Push(piece));
+      stop_ = stop_filter_.match();
+    } else if (!piece.empty() && absl::c_linear_search(stops_, piece)) {
+      // A control token is no part of the text, but a client may stop at one.
+      stop_ = std::string(piece);
+    }
+    const absl::MutexLock lock(&mutex_);
+    unread_.deltas.push_back(std::move(delta));
+    return !saw_end_token_ && !stop_;
+  }
+
+  void OnEnd(const TokenOutcome& outcome) override {
+    const absl::MutexLock lock(&mutex_);
+    if (outcome.cause == EndCause::kError) {
+      unread_.end = outcome.error;
+      return;
+    }
+    std::string rest = stop_filter_.Push(utf8_filter_.Flush());
+    rest += stop_filter_.Flush();
+    if (!rest.empty()) unread_.deltas.push_back({.text = std::move(rest)});
+    unread_.end = Finish{.reason = ReasonFor(outcome.cause),
+                         .stop = stop_.value_or(""),
+                         .prompt_tokens = outcome.prompt_tokens,
+                         .cached_tokens = outcome.cached_tokens,
+                         .generated_tokens = outcome.generated_tokens,
+                         .prompt_time = outcome.prompt_time,
+                         .generation_time = outcome.generation_time};
+  }
+
+  // Returns as soon as there is something, and with nothing after `timeout`.
+  Unread Take(absl::Duration timeout) {
+    const absl::MutexLock lock(&mutex_);
+    mutex_.AwaitWithTimeout(absl::Condition(this, &Sink::HasUnread), timeout);
+    return std::exchange(unread_, {});
+  }
+
+ private:
+  bool HasUnread() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return !unread_.deltas.empty() || unread_.end.has_value();
+  }
+
+  FinishReason ReasonFor(EndCause cause) const {
+    if (stop_) return FinishReason::kStopString;
+    if (saw_end_token_) return FinishReason::kEndToken;
+    return cause == EndCause::kContextFull ? FinishReason::kContextFull
+                                           : FinishReason::kMaxTokens;
+  }
+
+  const Tokenizer& tokenizer_;
+  const std::vector<std::string> stops_;
+  Utf8Filter utf8_filter_;
+  StopFilter stop_filter_;
+  std::optional<std::string> stop_;
+  bool saw_end_token_ = false;
+
+  absl::Mutex mutex_;
+  Unread unread_ ABSL_GUARDED_BY(mutex_);
+};
+
+absl::StatusOr<std::unique_ptr<Generation>> Generation::Start(
+    Engine& engine, const Tokenizer& tokenizer, const Request& request) {
+  RETURN_IF_ERROR(CheckStops(request.stops));
+  TokenRequest tokens = {.prompt = request.prompt,
+                         .sampler = request.sampler,
+                         .max_tokens = request.max_tokens,
+                         .cache_prompt = request.cache_prompt};
+  if (request.ignore_eos) {
+    for (const int32_t token : tokenizer.end_tokens()) {
+      tokens.sampler.logit_biases.push_back(
+          {token, -std::numeric_limits<float>::infinity()});
+    }
+  }
+  auto sink = std::make_shared<Sink>(tokenizer, request.stops);
+  ASSIGN_OR_RETURN(const RequestId id, engine.Submit(std::move(tokens), sink));
+  return absl::WrapUnique(new Generation(engine, id, std::move(sink)));
+}
+
+Generation::Generation(Engine& engine, RequestId id, std::shared_ptr<Sink> sink)
+    : engine_(engine), id_(id), sink_(std::move(sink)) {}
+
+Generation::~Generation() { engine_.Cancel(id_); }
+
+absl::StatusOr<Finish> Generation::Follow(
+    absl::FunctionRef<bool(absl::Span<const Delta>)> reader) {
+  while (true) {
+    Sink::Unread unread = sink_->Take(kReaderInterval);
+    if (!reader(unread.deltas)) {
+      return absl::CancelledError("The answer was broken off.");
+    }
+    if (unread.end) return *std::move(unread.end);
+  }
+}
+
+}  // namespace motley

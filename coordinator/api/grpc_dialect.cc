@@ -1,0 +1,199 @@
+#include "coordinator/api/grpc_dialect.h"
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "coordinator/api/conversation.h"
+#include "coordinator/api/json.h"
+#include "coordinator/api/text_filters.h"
+
+namespace motley::grpc_dialect {
+namespace {
+
+void ReadSampling(const v1::Sampling& in, SamplerSettings& out) {
+  for (const auto& entry : in.logit_bias()) {
+    out.logit_biases.push_back({entry.first, entry.second});
+  }
+  if (in.has_penalty_window()) out.penalty_window = in.penalty_window();
+  if (in.has_repeat_penalty()) out.repeat_penalty = in.repeat_penalty();
+  if (in.has_frequency_penalty()) {
+    out.frequency_penalty = in.frequency_penalty();
+  }
+  if (in.has_presence_penalty()) out.presence_penalty = in.presence_penalty();
+  if (in.has_top_k()) out.top_k = in.top_k();
+  if (in.has_top_p()) out.top_p = in.top_p();
+  if (in.has_min_p()) out.min_p = in.min_p();
+  if (in.has_temperature()) out.temperature = in.temperature();
+  if (in.has_seed()) out.seed = in.seed();
+}
+
+Request ReadOptions(const Service& service,
+                    const v1::GenerationOptions& options) {
+  Request request = service.NewRequest();
+  ReadSampling(options.sampling(), request.sampler);
+  request.sampler.logprobs = options.has_top_logprobs();
+  request.sampler.top_logprobs = options.top_logprobs();
+  if (options.has_max_tokens()) request.max_tokens = options.max_tokens();
+  request.stops.assign(options.stop().begin(), options.stop().end());
+  request.ignore_eos = options.ignore_eos();
+  if (options.has_cache_prompt()) request.cache_prompt = options.cache_prompt();
+  return request;
+}
+
+v1::Finish::Reason ReasonOf(FinishReason reason) {
+  switch (reason) {
+    case FinishReason::kEndToken:
+      return v1::Finish::REASON_END_TOKEN;
+    case FinishReason::kStopString:
+      return v1::Finish::REASON_STOP_STRING;
+    case FinishReason::kMaxTokens:
+      return v1::Finish::REASON_MAX_TOKENS;
+    case FinishReason::kContextFull:
+      return v1::Finish::REASON_CONTEXT_FULL;
+  }
+  return v1::Finish::REASON_UNSPECIFIED;
+}
+
+v1::ModelStatus::State StateOf(EngineState state) {
+  switch (state) {
+    case EngineState::kLoading:
+      return v1::ModelStatus::STATE_LOADING;
+    case EngineState::kReady:
+      return v1::ModelStatus::STATE_READY;
+    case EngineState::kFailed:
+      return v1::ModelStatus::STATE_FAILED;
+  }
+  return v1::ModelStatus::STATE_UNSPECIFIED;
+}
+
+void WriteLoad(const SchedulerLoad& load, v1::Load& out) {
+  out.set_running_requests(load.running_requests);
+  out.set_waiting_requests(load.waiting_requests);
+  out.set_cache_tokens_in_use(load.cache_tokens_in_use);
+  out.set_prompt_tokens(load.prompt_tokens);
+  out.set_generated_tokens(load.generated_tokens);
+}
+
+void WriteWorker(const WorkerStatus& worker, v1::Worker& out) {
+  out.set_device(worker.device);
+  out.set_kernels(worker.kernels);
+  out.set_pid(worker.pid);
+  out.set_threads(worker.threads);
+  out.set_first_layer(worker.first_layer);
+  out.set_layer_count(worker.layer_count);
+  out.set_weight_bytes(worker.weight_bytes);
+  out.set_cache_bytes(worker.cache_bytes);
+  out.set_scratch_bytes(worker.scratch_bytes);
+  out.set_steps(worker.steps);
+  out.set_rows(worker.rows);
+  out.set_busy_fraction(worker.busy_fraction);
+}
+
+}  // namespace
+
+absl::StatusOr<Request> ReadRequest(const Service& service,
+                                    const v1::GenerateRequest& message) {
+  Request request = ReadOptions(service, message.options());
+  if (message.has_tokens()) {
+    const auto& ids = message.tokens().ids();
+    request.prompt.assign(ids.begin(), ids.end());
+  } else if (message.prompt_case() == v1::GenerateRequest::kText) {
+    request.prompt = service.EncodePrompt(PromptText::Markup(message.text()));
+  } else {
+    return absl::InvalidArgumentError(
+        "The request has no prompt. Set `text` or `tokens`.");
+  }
+  return request;
+}
+
+absl::StatusOr<Request> ReadRequest(const Service& service,
+                                    const v1::ChatRequest& message) {
+  Json chat;
+  if (!message.template_variables_json().empty()) {
+    ASSIGN_OR_RETURN(chat["chat_template_kwargs"],
+                     ParseJsonObject(message.template_variables_json(),
+                                     "`template_variables_json`"));
+  }
+  for (const v1::Message& turn : message.messages()) {
+    chat["messages"].push_back(
+        {{"role", turn.role()}, {"content", turn.content()}});
+  }
+  ASSIGN_OR_RETURN(const Json variables, ReadConversation(chat));
+  ASSIGN_OR_RETURN(const PromptText prompt, service.RenderChat(variables));
+  Request request = ReadOptions(service, message.options());
+  request.prompt = service.EncodePrompt(prompt);
+  return request;
+}
+
+v1::Delta ToProto(const Delta& delta, const Request& request,
+                  const Tokenizer& tokenizer) {
+  v1::Delta out;
+  out.set_text(delta.text);
+  if (!delta.token) return out;
+  v1::GeneratedToken& token = *out.add_tokens();
+  token.set_id(delta.token->token);
+  if (request.sampler.logprobs) token.set_logprob(delta.token->logprob);
+  for (const TokenLogprob& top : delta.token->top) {
+    v1::Candidate& candidate = *token.add_top();
+    candidate.set_id(top.token);
+    candidate.set_logprob(top.logprob);
+    candidate.set_piece(std::string(tokenizer.Piece(top.token)));
+  }
+  return out;
+}
+
+v1::Finish ToProto(const Finish& finish, const Request& request) {
+  v1::Finish out;
+  out.set_reason(ReasonOf(finish.reason));
+  out.set_stop_string(finish.stop);
+  out.set_seed(request.sampler.seed);
+  v1::Usage& usage = *out.mutable_usage();
+  usage.set_prompt_tokens(finish.prompt_tokens);
+  usage.set_cached_tokens(finish.cached_tokens);
+  usage.set_generated_tokens(finish.generated_tokens);
+  usage.set_prompt_seconds(absl::ToDoubleSeconds(finish.prompt_time));
+  usage.set_generation_seconds(absl::ToDoubleSeconds(finish.generation_time));
+  return out;
+}
+
+v1::TokenizeResponse Tokenize(const Service& service,
+                              const v1::TokenizeRequest& message) {
+  const PromptText text = message.literal()
+                              ? PromptText::Literal(message.text())
+                              : PromptText::Markup(message.text());
+  const std::vector<int32_t> ids = message.add_bos()
+                                       ? service.EncodePrompt(text)
+                                       : service.tokenizer().Encode(text);
+  v1::TokenizeResponse response;
+  response.mutable_ids()->Add(ids.begin(), ids.end());
+  return response;
+}
+
+v1::GetStatusResponse GetStatus(const Service& service) {
+  const EngineInfo& info = service.engine().info();
+  const EngineStatus status = service.engine().status();
+  v1::GetStatusResponse response;
+  response.set_version(MOTLEY_VERSION);
+  v1::ModelStatus& model = *response.add_models();
+  // A file's name may be any bytes, but a proto string must be UTF-8.
+  model.set_name(ToValidUtf8(service.name()));
+  model.set_path(ToValidUtf8(service.path()));
+  model.set_state(StateOf(status.state));
+  model.set_failure(ToValidUtf8(status.failure.message()));
+  model.set_architecture(info.architecture);
+  model.set_layers(info.layers);
+  model.set_parameters(info.parameters);
+  model.set_weight_bytes(info.weight_bytes);
+  model.set_slots(info.slots);
+  model.set_cache_tokens(info.cache_tokens);
+  model.set_context_tokens(info.request_context);
+  WriteLoad(status.load, *model.mutable_load());
+  for (const WorkerStatus& worker : status.workers) {
+    WriteWorker(worker, *model.add_workers());
+  }
+  return response;
+}
+
+}  // namespace motley::grpc_dialect

@@ -1,0 +1,51 @@
+// What an HTTP server and the code behind its routes know of each other.
+
+#ifndef MOTLEY_COORDINATOR_API_HTTP_H_
+#define MOTLEY_COORDINATOR_API_HTTP_H_
+
+#include <string>
+
+#include "absl/strings/string_view.h"
+
+namespace motley {
+
+struct HttpRequest {
+  std::string method;
+  std::string path;  // Without the query.
+  std::string body;
+};
+
+// Takes one reply: Send(), or BeginStream() and any number of Stream(). A call
+// may wait for a slow client, and does nothing once the client is gone.
+class HttpResponder {
+ public:
+  virtual ~HttpResponder() = default;
+
+  virtual void Send(int status, absl::string_view content_type,
+                    absl::string_view body) = 0;
+
+  // Begins a reply with status 200, which ends when the handler returns.
+  virtual void BeginStream(absl::string_view content_type) = 0;
+  virtual void Stream(absl::string_view bytes) = 0;
+
+  // Whether the client has hung up or the server is stopping. Never waits.
+  virtual bool Abandoned() = 0;
+};
+
+// Called on many threads at once, one for each connection.
+class HttpHandler {
+ public:
+  virtual ~HttpHandler() = default;
+
+  // Must reply, or return soon after `responder` is abandoned.
+  virtual void Handle(const HttpRequest& request,
+                      HttpResponder& responder) const = 0;
+
+  // Words an error that the server found by itself, such as too large a body.
+  virtual void Refuse(int status, absl::string_view message,
+                      HttpResponder& responder) const = 0;
+};
+
+}  // namespace motley
+
+#endif  // MOTLEY_COORDINATOR_API_HTTP_H_

@@ -1,0 +1,19 @@
+// llama-server's own routes. docs/api.md lists their fields.
+
+#ifndef MOTLEY_COORDINATOR_API_LLAMA_DIALECT_H_
+#define MOTLEY_COORDINATOR_API_LLAMA_DIALECT_H_
+
+#include "absl/status/status.h"
+#include "coordinator/api/dialect.h"
+
+namespace motley::llama_dialect {
+
+absl::Status Health(const Call& call);
+absl::Status Completion(const Call& call);
+absl::Status Tokenize(const Call& call);
+absl::Status Detokenize(const Call& call);
+absl::Status ApplyTemplate(const Call& call);
+
+}  // namespace motley::llama_dialect
+
+#endif  // MOTLEY_COORDINATOR_API_LLAMA_DIALECT_H_

@@ -1,0 +1,61 @@
+// The one request and the one stream of events, of which gRPC and every HTTP
+// dialect are translations.
+
+#ifndef MOTLEY_COORDINATOR_API_REQUEST_H_
+#define MOTLEY_COORDINATOR_API_REQUEST_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "base/units.h"
+#include "transport/sampling.h"
+
+namespace motley {
+
+// Of an HTTP body or a gRPC message.
+inline constexpr int64_t kMaxRequestBytes = 64 * kMiB;
+inline constexpr int kMaxStopStrings = 256;
+inline constexpr int kMaxStopBytes = 4096;
+
+// Start from Service::NewRequest(), which fills in the defaults and a seed.
+struct Request {
+  std::vector<int32_t> prompt;
+  SamplerSettings sampler;
+  // Unset, the answer goes on until it ends or the context is full.
+  std::optional<int> max_tokens;
+  std::vector<std::string> stops;  // UTF-8.
+  bool ignore_eos = false;         // Bans the tokens that end an answer.
+  bool cache_prompt = true;
+};
+
+// The next part of an answer. There is one for each token, also for a token
+// that ends the answer, and a last one without a token if text was held back.
+struct Delta {
+  std::string text;  // Whole characters. It can lag behind the tokens.
+  std::optional<SampledToken> token;
+};
+
+enum class FinishReason : uint8_t {
+  kEndToken,
+  kStopString,
+  kMaxTokens,
+  kContextFull,
+};
+
+// How an answer that did not fail ended.
+struct Finish {
+  FinishReason reason = FinishReason::kEndToken;
+  std::string stop;  // Which one, for kStopString.
+  int prompt_tokens = 0;
+  int cached_tokens = 0;  // The part of the prompt that was not computed.
+  int generated_tokens = 0;
+  absl::Duration prompt_time;      // From leaving the queue to the first token.
+  absl::Duration generation_time;  // From the first token to the last.
+};
+
+}  // namespace motley
+
+#endif  // MOTLEY_COORDINATOR_API_REQUEST_H_

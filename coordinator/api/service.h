@@ -1,0 +1,68 @@
+#ifndef MOTLEY_COORDINATOR_API_SERVICE_H_
+#define MOTLEY_COORDINATOR_API_SERVICE_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "coordinator/api/generation.h"
+#include "coordinator/api/request.h"
+#include "coordinator/chat/chat_template.h"
+#include "coordinator/engine/engine.h"
+#include "model/tokenizer/prompt_text.h"
+#include "model/tokenizer/tokenizer.h"
+#include "nlohmann/json_fwd.hpp"
+
+namespace motley {
+
+// A model as every protocol sees it: text and conversations in, answers out.
+// Any thread may call.
+class Service {
+ public:
+  struct Parts {
+    std::string name;  // What the API calls the model.
+    std::string path;
+    SamplerSettings defaults;
+    std::unique_ptr<Tokenizer> tokenizer;
+    // Without one, only conversations fail, and they give this reason.
+    absl::StatusOr<std::unique_ptr<ChatTemplate>> chat_template =
+        absl::NotFoundError("There is none.");
+    // Last, so that it goes first: its requests use the tokenizer.
+    std::unique_ptr<Engine> engine;
+  };
+
+  explicit Service(Parts parts);
+
+  const std::string& name() const { return parts_.name; }
+  const std::string& path() const { return parts_.path; }
+  absl::Time start_time() const { return start_time_; }
+  const Tokenizer& tokenizer() const { return *parts_.tokenizer; }
+  const Engine& engine() const { return *parts_.engine; }
+
+  // Lays out a conversation. The argument is that of ChatTemplate::Render().
+  absl::StatusOr<PromptText> RenderChat(
+      const nlohmann::ordered_json& variables) const;
+
+  // Tokenizes the beginning of a prompt. It gets BOS if the model wants that
+  // and the text does not already begin with it.
+  std::vector<int32_t> EncodePrompt(const PromptText& text) const;
+
+  // A request with the server's defaults, a random seed and no prompt.
+  Request NewRequest() const;
+
+  // See Generation::Start(). The result must not outlive the service.
+  absl::StatusOr<std::unique_ptr<Generation>> Start(
+      const Request& request) const;
+
+ private:
+  const Parts parts_;
+  const absl::Time start_time_ = absl::Now();
+};
+
+}  // namespace motley
+
+#endif  // MOTLEY_COORDINATOR_API_SERVICE_H_
