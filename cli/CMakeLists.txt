@@ -1,0 +1,17 @@
+# What can be tested without a model.
+motley_library(cli
+  SOURCES command_line.cc llama_flags.cc server_records.cc
+  DEPS motley_base)
+target_include_directories(motley_cli SYSTEM PRIVATE "${CLI11_INCLUDE_DIR}")
+# It runs once, and takes far longer to optimise than to run.
+set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(motley
+  client.cc connect.cc console.cc convert.cc line_editor.cc main.cc
+  progress_display.cc pull.cc run.cc serve.cc server.cc status.cc tokenize.cc)
+target_link_libraries(motley PRIVATE
+  motley_api motley_chat motley_cli motley_engine motley_gguf motley_hub
+  motley_tokenizer PkgConfig::libedit)
+if(TARGET motley-worker-cpu)
+  add_dependencies(motley motley-worker-cpu)
+endif()

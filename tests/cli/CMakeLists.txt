@@ -1,0 +1,1 @@
+motley_test(cli SOURCES command_line_test.cc DEPS motley_cli)

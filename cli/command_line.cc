@@ -1,0 +1,291 @@
+#include "cli/command_line.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "CLI/CLI.hpp"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "base/status.h"
+#include "cli/llama_flags.h"
+
+namespace motley {
+namespace {
+
+constexpr char kModelHelp[] =
+    "A GGUF file, or OWNER/NAME[:QUANT] on Hugging Face";
+constexpr char kServerHelp[] =
+    "The gRPC address of a server, in place of a local one";
+
+// Adds a flag with one value, shown as `value_name`. If it is repeated the last
+// one counts, as it does for llama-server.
+template <typename T>
+CLI::Option* AddFlag(CLI::App& app, const char* names, const char* value_name,
+                     T& value, const char* help) {
+  return app.add_option(names, value, help)
+      ->option_text(value_name)
+      ->take_last();
+}
+
+// The flags that shape a plan, which `serve` and `run` share.
+class PlanFlags {
+ public:
+  void AddTo(CLI::App& app) {
+    options_ = {
+        AddFlag(app, "-c,--ctx-size", "N", plan_.context_tokens,
+                "Tokens of cache in all; 0 is the trained length"),
+        AddFlag(app, "--parallel", "N", plan_.parallel,
+                "(-np) Requests at once, each with its part of the cache"),
+        AddFlag(app, "-t,--threads", "N", plan_.threads,
+                "Threads of each CPU worker; -1 is automatic"),
+        AddFlag(app, "-b,--batch-size", "N", plan_.batch_tokens,
+                "The most tokens in flight (2048)"),
+        AddFlag(app, "--ubatch-size", "N", plan_.step_tokens,
+                "(-ub) The most tokens in one step (512)"),
+        AddFlag(app, "--devices", "LIST", devices_,
+                "(-dev) One worker each, such as cpu,cpu"),
+        AddFlag(app, "--tensor-split", "LIST", shares_,
+                "(-ts) Their shares of the layers, such as 4,1"),
+        AddFlag(app, "--kernels", "NAME", plan_.kernels,
+                "auto, avx2, portable or reference"),
+    };
+    for (CLI::Option* option : options_) option->group("Plan");
+  }
+
+  bool given() const {
+    return std::ranges::any_of(
+        options_, [](const CLI::Option* option) { return !option->empty(); });
+  }
+
+  absl::StatusOr<PlanOptions> Finish() const {
+    PlanOptions plan = plan_;
+    if (plan.threads == -1 || plan.threads == 0) plan.threads.reset();
+    if (plan.parallel == -1) plan.parallel.reset();
+    for (const absl::string_view device :
+         absl::StrSplit(devices_, ',', absl::SkipWhitespace())) {
+      plan.devices.emplace_back(absl::StripAsciiWhitespace(device));
+    }
+    if (!shares_.empty()) {
+      ASSIGN_OR_RETURN(plan.layer_shares, ParseShares(shares_));
+    }
+    return plan;
+  }
+
+ private:
+  PlanOptions plan_;
+  std::string devices_;
+  std::string shares_;
+  std::vector<CLI::Option*> options_;
+};
+
+void AddSamplingFlags(CLI::App& app, const char* group, SamplingFlags& flags) {
+  for (CLI::Option* option : {
+           AddFlag(app, "--temp,--temperature", "X", flags.temperature,
+                   "0 takes the likeliest token (0.8)"),
+           AddFlag(app, "--top-k", "N", flags.top_k,
+                   "Keep this many tokens; 0 keeps all (40)"),
+           AddFlag(app, "--top-p", "X", flags.top_p,
+                   "Keep tokens up to this total probability (0.95)")
+               ->check(CLI::Range(0.0, 1.0)),
+           AddFlag(app, "--min-p", "X", flags.min_p,
+                   "Drop tokens below this part of the likeliest (0.05)")
+               ->check(CLI::Range(0.0, 1.0)),
+       }) {
+    option->group(group);
+  }
+}
+
+// To llama-server, a negative value turns either of these off.
+void ClampSampling(SamplingFlags& flags) {
+  if (flags.temperature.value_or(0) < 0) flags.temperature = 0;
+  if (flags.top_k.value_or(0) < 0) flags.top_k = 0;
+}
+
+class Parser {
+ public:
+  Parser() {
+    app_.set_version_flag("--version", "motley " MOTLEY_VERSION,
+                          "Print the version and exit");
+    app_.require_subcommand(0, 1);
+    app_.get_formatter()->column_width(27);
+    AddRun();
+    AddServe();
+    AddStatus();
+    AddPull();
+    AddConvert();
+    AddTokenize();
+    // Last, or the subcommands would inherit it.
+    app_.footer("`motley SUBCOMMAND --help` lists a subcommand's flags.");
+  }
+
+  absl::StatusOr<Command> Parse(std::vector<std::string> arguments) {
+    std::ranges::reverse(arguments);  // CLI11 takes them from the back.
+    try {
+      app_.parse(arguments);
+    } catch (const CLI::CallForVersion& version) {
+      return PrintCommand{absl::StrCat(version.what(), "\n")};
+    } catch (const CLI::CallForHelp&) {
+      return PrintCommand{app_.help()};
+    } catch (const CLI::ExtrasError&) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "Not understood: ", absl::StrJoin(app_.remaining(true), " ")));
+    } catch (const CLI::ParseError& error) {
+      return absl::InvalidArgumentError(error.what());
+    }
+    if (app_.got_subcommand("run")) return FinishRun();
+    if (app_.got_subcommand("serve")) return FinishServe();
+    if (app_.got_subcommand("status")) return status_;
+    if (app_.got_subcommand("pull")) return pull_;
+    if (app_.got_subcommand("convert")) return convert_;
+    if (app_.got_subcommand("tokenize")) return tokenize_;
+    return PrintCommand{app_.help()};
+  }
+
+ private:
+  void AddRun() {
+    CLI::App& app =
+        *app_.add_subcommand("run", "Chat with a model in the terminal");
+    app.add_option("MODEL", run_first_word_, kModelHelp)->type_name("");
+    app.add_option("PROMPT", run_second_word_, "Answer this, and exit")
+        ->type_name("");
+    AddFlag(app, "-m,--model", "MODEL", run_.model, "The same as MODEL");
+    AddFlag(app, "-p,--prompt", "TEXT", run_.prompt, "The same as PROMPT");
+    AddFlag(app, "--system", "TEXT", run_.system, "A system message");
+    AddFlag(app, "-n,--max-tokens", "N", run_.max_tokens,
+            "The most tokens in an answer");
+    AddFlag(app, "--server", "ADDR", run_.server, kServerHelp);
+    AddSamplingFlags(app, "Sampling", run_.sampling);
+    AddFlag(app, "--seed", "N", run_.seed, "Makes answers repeatable")
+        ->group("Sampling");
+    run_plan_.AddTo(app);
+    app.footer(
+        "Without MODEL, it uses a running server, or else a small default "
+        "model.\nPiped input is taken as PROMPT.");
+  }
+
+  void AddServe() {
+    CLI::App& app =
+        *app_.add_subcommand("serve", "Serve a model over HTTP and gRPC");
+    app.add_option("MODEL", serve_word_, kModelHelp)->type_name("");
+    AddFlag(app, "-m,--model", "MODEL", serve_.model, "The same as MODEL");
+    AddFlag(app, "-a,--alias", "NAME", serve_.alias,
+            "The model's name in the API");
+    AddFlag(app, "--host", "HOST", serve_.host,
+            "The address to listen on (127.0.0.1)");
+    const CLI::Range ports(0, 65535);
+    AddFlag(app, "--port", "N", serve_.port, "For HTTP; 0 is a free one (8080)")
+        ->check(ports);
+    AddFlag(app, "--grpc-port", "N", serve_.grpc_port, "For gRPC (a free one)")
+        ->check(ports);
+    serve_plan_.AddTo(app);
+    AddSamplingFlags(app, "Defaults for requests", serve_.sampling);
+    app.footer(
+        "llama-server's flags for placing a model, such as -ngl, are dropped "
+        "with a notice.");
+  }
+
+  void AddStatus() {
+    CLI::App& app = *app_.add_subcommand(
+        "status", "Show a server's model, workers and load");
+    AddFlag(app, "--server", "ADDR", status_.server, kServerHelp);
+    app.add_flag("--json", status_.json, "Print JSON");
+  }
+
+  void AddPull() {
+    CLI::App& app = *app_.add_subcommand(
+        "pull", "Download a model from Hugging Face, and print its path");
+    app.add_option("MODEL", pull_.model,
+                   "OWNER/NAME[:QUANT]; the default model if left out")
+        ->type_name("");
+  }
+
+  void AddConvert() {
+    CLI::App& app = *app_.add_subcommand(
+        "convert", "Turn a safetensors checkpoint into a GGUF file");
+    app.add_option("DIRECTORY", convert_.directory,
+                   "Holds config.json, the tokenizer and the weights")
+        ->type_name("")
+        ->required();
+    AddFlag(app, "-o,--output", "FILE", convert_.output,
+            "Where to write (DIRECTORY/NAME-TYPE.gguf)");
+    AddFlag(app, "--type", "TYPE", convert_.type,
+            "f32, f16, bf16, q8_0 or q4_k_m (q8_0)");
+    AddFlag(app, "--name", "NAME", convert_.name,
+            "The model's name (that of DIRECTORY)");
+  }
+
+  void AddTokenize() {
+    CLI::App& app = *app_.add_subcommand(
+        "tokenize", "Print the token ids of standard input, without BOS");
+    app.add_option("MODEL,-m,--model", tokenize_.model, kModelHelp)
+        ->type_name("")
+        ->required();
+    app.add_flag("--no-special", tokenize_.no_special,
+                 "Treat the spelling of a control token as text");
+  }
+
+  absl::StatusOr<Command> FinishRun() {
+    // Each bare word fills the first of MODEL and PROMPT that is still open.
+    for (const auto& word : {run_first_word_, run_second_word_}) {
+      if (!word) continue;
+      if (run_.model.empty()) {
+        run_.model = *word;
+      } else if (!run_.prompt) {
+        run_.prompt = word;
+      } else {
+        return absl::InvalidArgumentError(
+            "There is more than one prompt. Put its words in quotes.");
+      }
+    }
+    if (run_plan_.given()) {
+      ASSIGN_OR_RETURN(run_.plan, run_plan_.Finish());
+    }
+    ClampSampling(run_.sampling);
+    return run_;
+  }
+
+  absl::StatusOr<Command> FinishServe() {
+    if (serve_.model.empty() == serve_word_.empty()) {
+      return absl::InvalidArgumentError(
+          "Name one model, as in `motley serve model.gguf`.");
+    }
+    if (serve_.model.empty()) serve_.model = serve_word_;
+    ASSIGN_OR_RETURN(serve_.plan, serve_plan_.Finish());
+    ClampSampling(serve_.sampling);
+    return serve_;
+  }
+
+  RunCommand run_;
+  std::optional<std::string> run_first_word_;
+  std::optional<std::string> run_second_word_;
+  PlanFlags run_plan_;
+  ServeCommand serve_;
+  std::string serve_word_;
+  PlanFlags serve_plan_;
+  StatusCommand status_;
+  PullCommand pull_;
+  ConvertCommand convert_;
+  TokenizeCommand tokenize_;
+  CLI::App app_{"Runs a large language model on the hardware that you have.",
+                "motley"};
+};
+
+}  // namespace
+
+absl::StatusOr<CommandLine> ParseCommandLine(
+    std::vector<std::string> arguments) {
+  CommandLine line;
+  if (!arguments.empty() &&
+      (arguments[0] == "serve" || arguments[0] == "run")) {
+    ASSIGN_OR_RETURN(TranslatedFlags flags, TranslateLlamaFlags(arguments));
+    arguments = std::move(flags.arguments);
+    line.notices = std::move(flags.notices);
+  }
+  ASSIGN_OR_RETURN(line.command, Parser().Parse(std::move(arguments)));
+  return line;
+}
+
+}  // namespace motley

@@ -1,0 +1,87 @@
+// The subcommands of `motley`: what each is told, and the function that runs
+// it. Each has a source file of its own name. Results go to standard output,
+// and everything else to standard error.
+
+#ifndef MOTLEY_CLI_COMMANDS_H_
+#define MOTLEY_CLI_COMMANDS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "absl/status/status.h"
+#include "coordinator/planner/plan_options.h"
+
+namespace motley {
+
+// Only those that the user gave.
+struct SamplingFlags {
+  std::optional<float> temperature;
+  std::optional<int> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+};
+
+struct ServeCommand {
+  std::string model;
+  std::string alias;
+  std::string host = "127.0.0.1";
+  int port = 8080;
+  int grpc_port = 0;
+  PlanOptions plan;
+  SamplingFlags sampling;
+};
+
+struct RunCommand {
+  std::string model;
+  std::optional<std::string> prompt;
+  std::optional<std::string> system;
+  std::string server;
+  std::optional<PlanOptions> plan;  // Set if any of its flags was given.
+  SamplingFlags sampling;
+  int max_tokens = -1;  // Negative for no limit.
+  int64_t seed = -1;    // -1 for a random one.
+};
+
+struct StatusCommand {
+  std::string server;
+  bool json = false;
+};
+
+struct TokenizeCommand {
+  std::string model;
+  bool no_special = false;
+};
+
+struct PullCommand {
+  std::string model;
+};
+
+struct ConvertCommand {
+  std::string directory;
+  std::string output;
+  std::string type = "q8_0";
+  std::string name;
+};
+
+// --help and --version.
+struct PrintCommand {
+  std::string text;
+};
+
+using Command =
+    std::variant<PrintCommand, ServeCommand, RunCommand, StatusCommand,
+                 TokenizeCommand, PullCommand, ConvertCommand>;
+
+absl::Status Execute(const ServeCommand& command);
+absl::Status Execute(const RunCommand& command);
+absl::Status Execute(const StatusCommand& command);
+absl::Status Execute(const TokenizeCommand& command);
+absl::Status Execute(const PullCommand& command);
+absl::Status Execute(const ConvertCommand& command);
+absl::Status Execute(const PrintCommand& command);
+
+}  // namespace motley
+
+#endif  // MOTLEY_CLI_COMMANDS_H_

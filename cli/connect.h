@@ -1,0 +1,27 @@
+#ifndef MOTLEY_CLI_CONNECT_H_
+#define MOTLEY_CLI_CONNECT_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "cli/client.h"
+#include "cli/commands.h"
+#include "cli/server.h"
+
+namespace motley {
+
+// The server that a `motley run` talks to.
+struct Connection {
+  std::unique_ptr<Server> own_server;  // Null if it is another process's.
+  Client client;
+  std::string model_name;
+};
+
+// Takes the server that the command names, or a local one that has its model,
+// or else starts one, pulling the model if need be. Returns once it is ready.
+absl::StatusOr<Connection> Connect(const RunCommand& command);
+
+}  // namespace motley
+
+#endif  // MOTLEY_CLI_CONNECT_H_

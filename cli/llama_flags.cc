@@ -1,0 +1,172 @@
+#include "cli/llama_flags.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstdlib>
+#include <iterator>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+
+namespace motley {
+namespace {
+
+enum class Action : uint8_t {
+  kRename,         // To `text`.
+  kAccept,         // It asks for what motley always does.
+  kDrop,           // With `text` as the reason.
+  kDropWithValue,  // Likewise.
+  kDropWithMode,   // Likewise, and "on", "off" or "auto" may follow.
+  kRefuse,
+};
+
+struct Rule {
+  absl::string_view spellings;
+  Action action;
+  absl::string_view text;
+};
+
+constexpr Rule kRules[] = {
+    {"-np", Action::kRename, "--parallel"},
+    {"-ub", Action::kRename, "--ubatch-size"},
+    {"-ts", Action::kRename, "--tensor-split"},
+    {"-dev --device", Action::kRename, "--devices"},
+    {"-sys --system-prompt", Action::kRename, "--system"},
+    {"--jinja -cb --cont-batching --mmap --no-webui --no-warmup",
+     Action::kAccept},
+    {"-ngl --gpu-layers --n-gpu-layers -sm --split-mode -mg --main-gpu -ot "
+     "--override-tensor -ncmoe --n-cpu-moe -fit --fit -fitt --fit-target",
+     Action::kDropWithValue, "every layer runs on the CPU"},
+    {"-cmoe --cpu-moe -kvo --kv-offload -nkvo --no-kv-offload --op-offload "
+     "--no-op-offload --no-host",
+     Action::kDrop, "every layer runs on the CPU"},
+    {"--numa", Action::kDropWithValue, "the workers place their own memory"},
+    {"--mlock --no-mmap --repack -nr --no-repack -dio --direct-io",
+     Action::kDrop, "the workers place their own memory"},
+    {"-fa --flash-attn", Action::kDropWithMode, "attention is always tiled"},
+    {"-tb --threads-batch", Action::kDropWithValue,
+     "-t sets the threads for prompts too"},
+    {"--threads-http", Action::kDropWithValue,
+     "each connection has its own thread"},
+    {"-C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll",
+     Action::kDropWithValue, "use taskset or nice to place the threads"},
+    {"-ctk --cache-type-k -ctv --cache-type-v", Action::kDropWithValue,
+     "the cache has one type"},
+    {"--memory-f32", Action::kDrop, "the cache has one type"},
+    {"--spec-type --spec-draft-n-max --draft-max", Action::kDropWithValue,
+     "motley does not draft"},
+    {"--api-key --api-key-file --ssl-key-file --ssl-cert-file",
+     Action::kRefuse},
+};
+
+// Whatever follows one of these is its value, even if it looks like a flag.
+constexpr absl::string_view kTakesText =
+    "-p --prompt -sys --system-prompt --system -m --model -a --alias";
+
+bool IsAmong(absl::string_view word, absl::string_view words) {
+  const std::vector<absl::string_view> list = absl::StrSplit(words, ' ');
+  return absl::c_linear_search(list, word);
+}
+
+// Null if motley's own parser is to judge `flag`.
+const Rule* FindRule(absl::string_view flag) {
+  const Rule* rule = std::ranges::find_if(
+      kRules, [&](const Rule& each) { return IsAmong(flag, each.spellings); });
+  return rule == std::end(kRules) ? nullptr : rule;
+}
+
+// Such as "-ctx", which would otherwise be read as -c with the value "tx".
+bool IsLongWithOneDash(absl::string_view flag) {
+  return flag.size() > 2 && flag[0] == '-' && absl::ascii_isalpha(flag[1]) &&
+         absl::ascii_isalpha(flag[2]);
+}
+
+// Whether `next` belongs to a dropped flag. It may be a negative number.
+bool IsValue(Action action, absl::string_view next) {
+  if (action == Action::kDropWithMode) {
+    return IsAmong(next, "on off auto true false enabled disabled 1 0 -1");
+  }
+  double number = 0;
+  return action == Action::kDropWithValue &&
+         (!absl::StartsWith(next, "-") || absl::SimpleAtod(next, &number));
+}
+
+absl::Status Unprotected(absl::string_view setting) {
+  return absl::InvalidArgumentError(absl::StrCat(
+      setting,
+      " is not supported, and the server would run without that protection. "
+      "Remove it, and put a proxy with keys and TLS in front if others need "
+      "access."));
+}
+
+}  // namespace
+
+absl::StatusOr<TranslatedFlags> TranslateLlamaFlags(
+    absl::Span<const std::string> arguments) {
+  TranslatedFlags result;
+  std::vector<std::string>& out = result.arguments;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::string& argument = arguments[i];
+    if (argument == "--") {
+      out.insert(out.end(), arguments.begin() + i, arguments.end());
+      break;
+    }
+    const std::string flag = argument.substr(0, argument.find('='));
+    const bool value_may_follow = flag == argument && i + 1 < arguments.size();
+    const Rule* rule = FindRule(flag);
+    if (rule == nullptr) {
+      if (IsLongWithOneDash(flag)) {
+        return absl::InvalidArgumentError(
+            absl::StrCat("The flag ", flag, " is not known."));
+      }
+      out.push_back(argument);
+    } else if (rule->action == Action::kRename) {
+      out.push_back(absl::StrCat(rule->text, argument.substr(flag.size())));
+    } else if (rule->action == Action::kRefuse) {
+      return Unprotected(flag);
+    } else if (rule->action != Action::kAccept) {
+      if (value_may_follow && IsValue(rule->action, arguments[i + 1])) ++i;
+      result.notices.push_back(
+          absl::StrCat("Ignoring ", flag, ": ", rule->text, "."));
+    }
+    if (value_may_follow && IsAmong(flag, kTakesText)) {
+      out.push_back(arguments[++i]);
+    }
+  }
+  return result;
+}
+
+absl::Status CheckLlamaEnvironment() {
+  for (const char* name :
+       {"LLAMA_API_KEY", "LLAMA_ARG_API_KEY_FILE", "LLAMA_ARG_SSL_KEY_FILE",
+        "LLAMA_ARG_SSL_CERT_FILE"}) {
+    const char* value = std::getenv(name);
+    if (value != nullptr && *value != '\0') {
+      return Unprotected(absl::StrCat("The environment variable ", name));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<double>> ParseShares(absl::string_view text) {
+  std::vector<double> shares;
+  bool valid = true;
+  for (const absl::string_view part :
+       absl::StrSplit(text, absl::ByAnyChar(",/"), absl::SkipWhitespace())) {
+    double& share = shares.emplace_back();
+    valid &=
+        absl::SimpleAtod(part, &share) && std::isfinite(share) && share >= 0;
+  }
+  if (valid && !shares.empty()) return shares;
+  return absl::InvalidArgumentError(absl::StrCat(
+      "-ts takes a share of the layers for each device, such as 4,1 or 14/22 "
+      "or 0.5,0.5, but got \"",
+      text, "\"."));
+}
+
+}  // namespace motley

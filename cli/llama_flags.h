@@ -1,0 +1,34 @@
+// Lets a llama-server command line work unchanged.
+
+#ifndef MOTLEY_CLI_LLAMA_FLAGS_H_
+#define MOTLEY_CLI_LLAMA_FLAGS_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "absl/types/span.h"
+
+namespace motley {
+
+struct TranslatedFlags {
+  std::vector<std::string> arguments;
+  std::vector<std::string> notices;  // One line for each flag that was dropped.
+};
+
+// Gives flags such as -np, which a usual parser reads as -n -p, their long
+// names. Drops those that cannot change an answer and do not apply here.
+// Refuses those that promise a protection that motley does not give.
+absl::StatusOr<TranslatedFlags> TranslateLlamaFlags(
+    absl::Span<const std::string> arguments);
+
+// Refuses the environment variables that stand for such protections.
+absl::Status CheckLlamaEnvironment();
+
+// Reads the value of -ts: "4,1", "14/22" or "0.5,0.5".
+absl::StatusOr<std::vector<double>> ParseShares(absl::string_view text);
+
+}  // namespace motley
+
+#endif  // MOTLEY_CLI_LLAMA_FLAGS_H_

@@ -1,0 +1,162 @@
+#include <unistd.h>
+
+#include <csignal>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "base/status.h"
+#include "cli/commands.h"
+#include "cli/connect.h"
+#include "cli/console.h"
+#include "cli/line_editor.h"
+#include "coordinator/api/text_filters.h"
+
+namespace motley {
+namespace {
+
+absl::Status AddMessage(const char* role, const std::string& text,
+                        v1::ChatRequest& chat) {
+  if (ToValidUtf8(text) != text) {
+    return absl::InvalidArgumentError(
+        "The text is not UTF-8. Convert it first, for example with iconv.");
+  }
+  v1::Message& message = *chat.add_messages();
+  message.set_role(role);
+  message.set_content(text);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::ChatRequest> NewChat(const RunCommand& command) {
+  v1::ChatRequest chat;
+  if (command.system) {
+    RETURN_IF_ERROR(AddMessage("system", *command.system, chat));
+  }
+  v1::GenerationOptions& options = *chat.mutable_options();
+  if (command.max_tokens >= 0) options.set_max_tokens(command.max_tokens);
+  v1::Sampling& sampling = *options.mutable_sampling();
+  const SamplingFlags& flags = command.sampling;
+  if (flags.temperature) sampling.set_temperature(*flags.temperature);
+  if (flags.top_k) sampling.set_top_k(*flags.top_k);
+  if (flags.top_p) sampling.set_top_p(*flags.top_p);
+  if (flags.min_p) sampling.set_min_p(*flags.min_p);
+  if (command.seed != -1) sampling.set_seed(command.seed);
+  return chat;
+}
+
+// A model must not be able to send commands to the terminal.
+std::string WithoutControls(absl::string_view text) {
+  std::string safe;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char byte = text[i];
+    if (byte == '\xC2' && i + 1 < text.size() &&
+        static_cast<unsigned char>(text[i + 1]) < 0xA0) {
+      ++i;  // U+0080 to U+009F.
+    } else if (byte == '\n' || byte == '\t' || !absl::ascii_iscntrl(byte)) {
+      safe += byte;
+    }
+  }
+  return safe;
+}
+
+std::string Summary(const v1::Finish& finish) {
+  const v1::Usage& usage = finish.usage();
+  const auto rate = [](int tokens, double seconds) {
+    return tokens > 0 && seconds > 0
+               ? absl::StrFormat(", %.1f tokens/s", tokens / seconds)
+               : "";
+  };
+  // The first token comes out of the prompt's last step.
+  return absl::StrFormat(
+      "[answer: %d tokens%s; prompt: %d tokens%s%s]", usage.generated_tokens(),
+      rate(usage.generated_tokens() - 1, usage.generation_seconds()),
+      usage.prompt_tokens(),
+      rate(usage.prompt_tokens() - usage.cached_tokens(),
+           usage.prompt_seconds()),
+      finish.reason() == v1::Finish::REASON_CONTEXT_FULL
+          ? "; the context is full"
+          : "");
+}
+
+// Prints the answer to `chat`, and adds it there. A signal that CatchSignals()
+// takes ends it with Cancelled.
+absl::Status Answer(const Client& client, v1::ChatRequest& chat) {
+  const bool on_terminal = isatty(STDOUT_FILENO) != 0;
+  std::string answer;
+  const absl::StatusOr<v1::Finish> finish = client.Chat(
+      chat,
+      [&](absl::string_view text) {
+        absl::StrAppend(&answer, text);
+        return on_terminal ? Print(WithoutControls(text)) : Print(text);
+      },
+      TakeSignal);
+  // After Ctrl-C the line holds at least the terminal's "^C".
+  if (absl::IsCancelled(finish.status()) ||
+      (!answer.empty() && answer.back() != '\n')) {
+    RETURN_IF_ERROR(Print("\n"));
+  }
+  RETURN_IF_ERROR(finish.status());
+  Tell(Summary(*finish));
+  return AddMessage("assistant", answer, chat);
+}
+
+absl::StatusOr<std::string> ReadPipedPrompt() {
+  ASSIGN_OR_RETURN(const std::string input, ReadStandardInput());
+  const absl::string_view text = absl::StripTrailingAsciiWhitespace(
+      absl::StripPrefix(input, "\xEF\xBB\xBF"));
+  return absl::StrReplaceAll(text, {{"\r\n", "\n"}});
+}
+
+absl::Status AnswerOnce(const RunCommand& command, v1::ChatRequest chat) {
+  ASSIGN_OR_RETURN(const std::string prompt,
+                   command.prompt ? *command.prompt : ReadPipedPrompt());
+  if (prompt.empty()) {
+    return absl::InvalidArgumentError(
+        "There is no question. Pass one with -p or on standard input, or run "
+        "this in a terminal to chat.");
+  }
+  RETURN_IF_ERROR(AddMessage("user", prompt, chat));
+  ASSIGN_OR_RETURN(const Connection connection, Connect(command));
+  return Answer(connection.client, chat);
+}
+
+absl::Status Converse(const RunCommand& command, const v1::ChatRequest& start) {
+  ASSIGN_OR_RETURN(const Connection connection, Connect(command));
+  Tell(absl::StrFormat(
+      "Chatting with %s.\nCtrl-C stops an answer, /clear starts over, and "
+      "Ctrl-D or /exit leaves.",
+      connection.model_name));
+  CatchSignals({SIGINT});
+  LineEditor editor;
+  v1::ChatRequest chat = start;
+  while (const std::optional<std::string> message = editor.ReadMessage()) {
+    if (*message == "/exit") break;
+    if (*message == "/clear") chat = start;
+    if (*message == "/clear" || message->empty()) continue;
+    // A turn that fails or is stopped leaves no trace in the conversation.
+    v1::ChatRequest longer = chat;
+    absl::Status status = AddMessage("user", *message, longer);
+    if (status.ok()) status = Answer(connection.client, longer);
+    if (status.ok()) {
+      chat = std::move(longer);
+    } else {
+      Tell(absl::IsCancelled(status) ? "[stopped]" : status.message());
+    }
+    Tell("");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Execute(const RunCommand& command) {
+  ASSIGN_OR_RETURN(const v1::ChatRequest chat, NewChat(command));
+  return command.prompt || isatty(STDIN_FILENO) == 0 ? AnswerOnce(command, chat)
+                                                     : Converse(command, chat);
+}
+
+}  // namespace motley

@@ -1,0 +1,118 @@
+#include "cli/server.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#include "absl/memory/memory.h"
+#include "base/status.h"
+#include "coordinator/api/listener.h"
+#include "coordinator/engine/engine.h"
+#include "glog/logging.h"
+#include "model/gguf/gguf_file.h"
+#include "model/hub/store.h"
+
+namespace motley {
+namespace {
+
+// The usual soft limit of 1024 is below what the ports may hold open.
+void RaiseDescriptorLimit() {
+  rlimit limit = {};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::clamp<rlim_t>(8 * kMaxHttpConnections, limit.rlim_cur,
+                                      limit.rlim_max);
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+SamplerSettings DefaultsFrom(const SamplingFlags& flags) {
+  SamplerSettings sampler;
+  sampler.temperature = flags.temperature.value_or(sampler.temperature);
+  sampler.top_k = flags.top_k.value_or(sampler.top_k);
+  sampler.top_p = flags.top_p.value_or(sampler.top_p);
+  sampler.min_p = flags.min_p.value_or(sampler.min_p);
+  return sampler;
+}
+
+// The alias, or else the file's name or the OWNER/NAME that was typed.
+std::string NameOf(const ServeCommand& options, const std::string& path) {
+  if (!options.alias.empty()) return options.alias;
+  return path == options.model ? std::filesystem::path(path).filename().string()
+                               : options.model;
+}
+
+absl::StatusOr<std::unique_ptr<Service>> LoadService(
+    const ServeCommand& options) {
+  ASSIGN_OR_RETURN(const std::string path, FindModel(options.model));
+  ASSIGN_OR_RETURN(const GgufFile file, GgufFile::Open(path));
+  std::error_code ignored;
+  Service::Parts parts = {
+      .name = NameOf(options, path),
+      .path = std::filesystem::absolute(path, ignored).string(),
+      .defaults = DefaultsFrom(options.sampling)};
+  // First, so that the workers load while the vocabulary does.
+  ASSIGN_OR_RETURN(parts.engine, StartEngine(file, options.plan));
+
+  absl::StatusOr<std::unique_ptr<Tokenizer>> tokenizer =
+      Tokenizer::Load(file.metadata());
+  RETURN_IF_ERROR(WithContext(tokenizer.status(), path));
+  parts.tokenizer = *std::move(tokenizer);
+  // Otherwise the model could emit a token that has no text.
+  if (parts.tokenizer->size() < parts.engine->info().vocabulary) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        path, ": The weights are for ", parts.engine->info().vocabulary,
+        " tokens, but the vocabulary has ", parts.tokenizer->size(),
+        ". The file is damaged; download or convert it again."));
+  }
+
+  parts.chat_template = ChatTemplate::Load(file.metadata(), *parts.tokenizer);
+  LOG_IF(WARNING, !parts.chat_template.ok())
+      << path << ": Chat requests will fail, and only plain prompts work: "
+      << parts.chat_template.status().message();
+  return std::make_unique<Service>(std::move(parts));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(
+    const ServeCommand& options, bool shared) {
+  RaiseDescriptorLimit();
+  auto server = absl::WrapUnique(new Server);
+  ASSIGN_OR_RETURN(Listener listener,
+                   Listen({options.host, options.port}, "--port"));
+  const Endpoint http = listener.endpoint;
+  ASSIGN_OR_RETURN(server->grpc_,
+                   GrpcServer::Start({http.host, options.grpc_port}));
+  const Endpoint& grpc = server->grpc_->endpoint();
+
+  ASSIGN_OR_RETURN(server->service_, LoadService(options));
+  server->grpc_->Attach(*server->service_);
+
+  // Before HTTP answers, so that a server that is healthy can also be found.
+  server->record_ = {.grpc_address = grpc.Local().ToString(),
+                     .http_address = http.Local().ToString(),
+                     .shared = shared};
+  absl::StatusOr<PublishedRecord> published =
+      PublishedRecord::Create(server->record_);
+  if (published.ok()) {
+    server->published_.emplace(*std::move(published));
+  } else {
+    LOG(WARNING) << "Other commands will need --server to find this one: "
+                 << published.status().message();
+  }
+
+  server->routes_ = std::make_unique<HttpRoutes>(*server->service_);
+  ASSIGN_OR_RETURN(server->http_,
+                   HttpServer::Start(std::move(listener), *server->routes_));
+  LOG(INFO) << "Listening on http://" << http.ToString() << ", and for gRPC on "
+            << grpc.ToString();
+  LOG_IF(WARNING, !http.IsLoopback())
+      << "Anyone who can reach " << http.host
+      << " can use the model: there is no key and no TLS.";
+  return server;
+}
+
+}  // namespace motley

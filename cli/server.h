@@ -1,0 +1,42 @@
+#ifndef MOTLEY_CLI_SERVER_H_
+#define MOTLEY_CLI_SERVER_H_
+
+#include <memory>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "cli/commands.h"
+#include "cli/server_records.h"
+#include "coordinator/api/grpc_server.h"
+#include "coordinator/api/http_routes.h"
+#include "coordinator/api/http_server.h"
+#include "coordinator/api/service.h"
+
+namespace motley {
+
+// A whole coordinator in this process: a model, its workers, both ports and the
+// record by which other commands find it. Destroying it stops them all.
+class Server {
+ public:
+  // Returns while the workers load. `shared` is as in ServerRecord.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(
+      const ServeCommand& options, bool shared);
+
+  const ServerRecord& record() const { return record_; }
+  const Service& service() const { return *service_; }
+
+ private:
+  Server() = default;
+
+  // Each uses those before it.
+  std::unique_ptr<Service> service_;
+  std::unique_ptr<HttpRoutes> routes_;
+  std::unique_ptr<HttpServer> http_;
+  std::unique_ptr<GrpcServer> grpc_;
+  ServerRecord record_;
+  std::optional<PublishedRecord> published_;
+};
+
+}  // namespace motley
+
+#endif  // MOTLEY_CLI_SERVER_H_

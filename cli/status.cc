@@ -1,0 +1,169 @@
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "base/status.h"
+#include "base/units.h"
+#include "cli/client.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/server_records.h"
+#include "coordinator/api/json.h"
+
+namespace motley {
+namespace {
+
+struct Report {
+  ServerRecord record;  // Without an HTTP address if --server named it.
+  v1::GetStatusResponse status;
+};
+
+const char* NameOf(v1::ModelStatus::State state) {
+  switch (state) {
+    case v1::ModelStatus::STATE_LOADING:
+      return "loading";
+    case v1::ModelStatus::STATE_READY:
+      return "ready";
+    case v1::ModelStatus::STATE_FAILED:
+      return "failed";
+    default:
+      return "unknown";
+  }
+}
+
+std::string WorkersText(const v1::ModelStatus& model) {
+  if (model.workers().empty()) return "";
+  constexpr char kRow[] = "%-6s %-9s %7s %7s %7s %10s %10s %10s %5s\n";
+  std::string text =
+      "\n" + absl::StrFormat(kRow, "device", "kernels", "pid", "threads",
+                             "layers", "weights", "cache", "scratch", "busy");
+  for (const v1::Worker& worker : model.workers()) {
+    const int last_layer = worker.first_layer() + worker.layer_count() - 1;
+    absl::StrAppendFormat(
+        &text, kRow, worker.device(), worker.kernels(),
+        absl::StrCat(worker.pid()), absl::StrCat(worker.threads()),
+        absl::StrCat(worker.first_layer(), "-", last_layer),
+        FormatBytes(worker.weight_bytes()), FormatBytes(worker.cache_bytes()),
+        FormatBytes(worker.scratch_bytes()),
+        absl::StrFormat("%.0f%%", 100 * worker.busy_fraction()));
+  }
+  return text;
+}
+
+std::string ModelText(const v1::ModelStatus& model) {
+  const v1::Load& load = model.load();
+  return absl::StrFormat(
+      "Model     %s (%s%s)\n"
+      "          %s, %d layers, %.1fM parameters, %s\n"
+      "File      %s\n"
+      "Requests  %d of %d running, %d waiting\n"
+      "Cache     %d of %d tokens in use, at most %d a request\n"
+      "Tokens    %d read and %d generated since the start\n%s",
+      model.name(), NameOf(model.state()),
+      model.failure().empty() ? "" : ": " + model.failure(),
+      model.architecture(), model.layers(), model.parameters() / 1e6,
+      FormatBytes(model.weight_bytes()), model.path(), load.running_requests(),
+      model.slots(), load.waiting_requests(), load.cache_tokens_in_use(),
+      model.cache_tokens(), model.context_tokens(), load.prompt_tokens(),
+      load.generated_tokens(), WorkersText(model));
+}
+
+std::string ReportText(const Report& report) {
+  const std::string& http = report.record.http_address;
+  std::string text = absl::StrFormat(
+      "Server    motley %s, %sgRPC on %s\n", report.status.version(),
+      http.empty() ? "" : absl::StrCat("http://", http, ", "),
+      report.record.grpc_address);
+  for (const v1::ModelStatus& model : report.status.models()) {
+    text += ModelText(model);
+  }
+  return text;
+}
+
+// The names are those of inference.proto. Protobuf's own JSON would turn the
+// 64-bit counts into strings.
+Json ModelJson(const v1::ModelStatus& model) {
+  const v1::Load& load = model.load();
+  Json json = {{"name", model.name()},
+               {"path", model.path()},
+               {"state", NameOf(model.state())},
+               {"failure", model.failure()},
+               {"architecture", model.architecture()},
+               {"layers", model.layers()},
+               {"parameters", model.parameters()},
+               {"weight_bytes", model.weight_bytes()},
+               {"slots", model.slots()},
+               {"cache_tokens", model.cache_tokens()},
+               {"context_tokens", model.context_tokens()},
+               {"load",
+                {{"running_requests", load.running_requests()},
+                 {"waiting_requests", load.waiting_requests()},
+                 {"cache_tokens_in_use", load.cache_tokens_in_use()},
+                 {"prompt_tokens", load.prompt_tokens()},
+                 {"generated_tokens", load.generated_tokens()}}},
+               {"workers", Json::array()}};
+  for (const v1::Worker& worker : model.workers()) {
+    json["workers"].push_back({{"device", worker.device()},
+                               {"kernels", worker.kernels()},
+                               {"pid", worker.pid()},
+                               {"threads", worker.threads()},
+                               {"first_layer", worker.first_layer()},
+                               {"layer_count", worker.layer_count()},
+                               {"weight_bytes", worker.weight_bytes()},
+                               {"cache_bytes", worker.cache_bytes()},
+                               {"scratch_bytes", worker.scratch_bytes()},
+                               {"steps", worker.steps()},
+                               {"rows", worker.rows()},
+                               {"busy_fraction", worker.busy_fraction()}});
+  }
+  return json;
+}
+
+Json ReportJson(const Report& report) {
+  const std::string& http = report.record.http_address;
+  Json json = {{"grpc_address", report.record.grpc_address},
+               {"http_address", http.empty() ? Json() : Json(http)},
+               {"version", report.status.version()}};
+  for (const v1::ModelStatus& model : report.status.models()) {
+    json["models"].push_back(ModelJson(model));
+  }
+  return json;
+}
+
+}  // namespace
+
+absl::Status Execute(const StatusCommand& command) {
+  std::vector<ServerRecord> records = {{.grpc_address = command.server}};
+  if (command.server.empty()) {
+    ASSIGN_OR_RETURN(records, FindLocalServers());
+  }
+  if (records.empty()) {
+    return absl::NotFoundError(
+        "You have no server running here. Start one with `motley serve MODEL`, "
+        "or pass --server ADDR.");
+  }
+
+  // One server that does not answer should not hide the others.
+  absl::Status failure;
+  Json json;
+  std::vector<std::string> texts;
+  for (ServerRecord& record : records) {
+    const Client client(record.grpc_address);
+    record.grpc_address = client.address();
+    absl::StatusOr<v1::GetStatusResponse> status = client.GetStatus();
+    failure.Update(status.status());
+    if (!status.ok()) continue;
+    const Report report = {std::move(record), *std::move(status)};
+    json["servers"].push_back(ReportJson(report));
+    texts.push_back(ReportText(report));
+  }
+  if (texts.empty()) return failure;
+  RETURN_IF_ERROR(
+      Print(command.json ? DumpJson(json) + "\n" : absl::StrJoin(texts, "\n")));
+  return failure;
+}
+
+}  // namespace motley

@@ -1,0 +1,167 @@
+#include "cli/command_line.h"
+
+#include <iterator>
+#include <optional>
+#include <random>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "cli/llama_flags.h"
+#include "tests/support/status_matchers.h"
+
+namespace motley {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+std::vector<std::string> Words(absl::string_view line) {
+  return absl::StrSplit(line, ' ', absl::SkipEmpty());
+}
+
+template <typename T>
+T Parse(absl::string_view line) {
+  const absl::StatusOr<CommandLine> parsed = ParseCommandLine(Words(line));
+  EXPECT_OK(parsed);
+  return parsed.ok() ? std::get<T>(parsed->command) : T();
+}
+
+TEST(LlamaFlagsTest, RenamesOrDropsEachFlag) {
+  const struct {
+    const char *given, *want;
+    size_t notices;
+  } kCases[] = {
+      {"-np 2 -ub 8 -ts 4,1 -dev cpu",
+       "--parallel 2 --ubatch-size 8 --tensor-split 4,1 --devices cpu", 0},
+      {"-np=2 -c512 -t -1", "--parallel=2 -c512 -t -1", 0},
+      {"--jinja a", "a", 0},
+      {"-ngl 99 a --n-gpu-layers=all b -ngl -1 c", "a b c", 3},
+      {"-ot exps=CPU --cpu-moe --mlock --no-mmap a", "a", 4},
+      {"-fa on a -fa b -fa", "a b", 3},
+      {"--numa -c 8", "-c 8", 1},
+      {"-p -ngl -sys --mlock -a --api-key",
+       "-p -ngl --system --mlock -a --api-key", 0},
+      {"-- -np", "-- -np", 0},
+  };
+  for (const auto& c : kCases) {
+    SCOPED_TRACE(c.given);
+    ASSERT_OK_AND_ASSIGN(const TranslatedFlags flags,
+                         TranslateLlamaFlags(Words(c.given)));
+    EXPECT_EQ(absl::StrJoin(flags.arguments, " "), c.want);
+    EXPECT_EQ(flags.notices.size(), c.notices);
+  }
+}
+
+TEST(LlamaFlagsTest, DroppedFlagsChangeNothingWhereverTheyStand) {
+  const char* kept[] = {"model.gguf", "-c 64", "--temp -1", "-a -fa"};
+  const char* dropped[] = {"-ngl 99", "-fa",     "-fa off",   "-mg=0",
+                           "--mlock", "-sm row", "-ctk q8_0", "-tb -1"};
+  std::mt19937 random(3);
+  for (int round = 0; round < 300; ++round) {
+    std::vector<const char*> parts(std::begin(kept), std::end(kept));
+    const size_t count = random() % 6;
+    for (size_t i = 0; i < count; ++i) {
+      parts.insert(parts.begin() + random() % (parts.size() + 1),
+                   dropped[random() % std::size(dropped)]);
+    }
+    const std::string line = absl::StrJoin(parts, " ");
+    SCOPED_TRACE(line);
+    ASSERT_OK_AND_ASSIGN(const TranslatedFlags flags,
+                         TranslateLlamaFlags(Words(line)));
+    ASSERT_EQ(absl::StrJoin(flags.arguments, " "), absl::StrJoin(kept, " "));
+    ASSERT_EQ(flags.notices.size(), count);
+  }
+}
+
+TEST(CommandLineTest, ReadsALlamaServerLine) {
+  const auto serve = Parse<ServeCommand>(
+      "serve -m a.gguf -c 1 -c 4096 -np 2 -t 3 -b 256 -ub 128 -ts 14/22 -ngl "
+      "99 "
+      "--devices cpu,cpu --kernels portable --host ::1 --port 1 --grpc-port 2 "
+      "-a name --temp 0.5 --top-k -1 --top-p 0.25 --min-p 0");
+  EXPECT_EQ(serve.model, "a.gguf");
+  EXPECT_EQ(serve.plan.context_tokens, 4096);
+  EXPECT_EQ(serve.plan.parallel, 2);
+  EXPECT_EQ(serve.plan.threads, 3);
+  EXPECT_EQ(serve.plan.batch_tokens, 256);
+  EXPECT_EQ(serve.plan.step_tokens, 128);
+  EXPECT_THAT(serve.plan.layer_shares, ElementsAre(14, 22));
+  EXPECT_THAT(serve.plan.devices, ElementsAre("cpu", "cpu"));
+  EXPECT_EQ(serve.plan.kernels, "portable");
+  EXPECT_EQ(serve.host, "::1");
+  EXPECT_EQ(serve.port, 1);
+  EXPECT_EQ(serve.grpc_port, 2);
+  EXPECT_EQ(serve.alias, "name");
+  EXPECT_EQ(serve.sampling.temperature, 0.5F);
+  EXPECT_EQ(serve.sampling.top_k, 0);
+  EXPECT_EQ(serve.sampling.top_p, 0.25F);
+  EXPECT_EQ(serve.sampling.min_p, 0.0F);
+}
+
+TEST(CommandLineTest, LeavesUnsetWhatIsAutomatic) {
+  const auto serve = Parse<ServeCommand>("serve a -t -1 -np -1");
+  EXPECT_EQ(serve.host, "127.0.0.1");
+  EXPECT_EQ(serve.plan.threads, std::nullopt);
+  EXPECT_EQ(serve.plan.parallel, std::nullopt);
+  EXPECT_EQ(serve.plan.context_tokens, std::nullopt);
+  EXPECT_EQ(serve.sampling.temperature, std::nullopt);
+  EXPECT_EQ(serve.sampling.top_k, std::nullopt);
+}
+
+TEST(CommandLineTest, TellsTheModelFromThePrompt) {
+  const struct {
+    const char *line, *model;
+    std::optional<std::string> prompt;
+  } kCases[] = {
+      {"run", ""},
+      {"run a", "a"},
+      {"run a b", "a", "b"},
+      {"run -p b", "", "b"},
+      {"run -m a b", "a", "b"},
+      {"run a --prompt -np", "a", "-np"},
+      {"run a status", "a", "status"},
+      {"run a [b,c]", "a", "[b,c]"},
+  };
+  for (const auto& c : kCases) {
+    SCOPED_TRACE(c.line);
+    const auto run = Parse<RunCommand>(c.line);
+    EXPECT_EQ(run.model, c.model);
+    EXPECT_EQ(run.prompt, c.prompt);
+    EXPECT_FALSE(run.plan.has_value());
+  }
+}
+
+TEST(CommandLineTest, SaysWhatIsWrong) {
+  const struct {
+    const char *line, *want;
+  } kCases[] = {
+      {"sreve a", "sreve"},
+      {"serve", "one model"},
+      {"serve a -m b", "one model"},
+      {"serve a --nonsense", "--nonsense"},
+      {"serve a -ctx 5", "-ctx"},
+      {"serve a -c many", "many"},
+      {"serve a -c 99999999999", "99999999999"},
+      {"serve a --port 70000", "70000"},
+      {"serve a --top-p 2", "--top-p"},
+      {"serve a -ts 1,-1", "4,1"},
+      {"serve a -ts nan", "4,1"},
+      {"serve a --api-key secret", "--api-key is not supported"},
+      {"serve a --numa --api-key=secret", "--api-key is not supported"},
+      {"run a b -p c", "more than one prompt"},
+      {"tokenize", "required"},
+  };
+  for (const auto& c : kCases) {
+    SCOPED_TRACE(c.line);
+    const std::string message = MessageOf(ParseCommandLine(Words(c.line)));
+    EXPECT_THAT(message, HasSubstr(c.want));
+    EXPECT_THAT(message, Not(HasSubstr("secret")));
+  }
+}
+
+}  // namespace
+}  // namespace motley
