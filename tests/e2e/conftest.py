@@ -8,10 +8,10 @@ from typing import Any
 
 import pytest
 
-from support.programs import BUILD_DIR, Motley
+from support.programs import BUILD_DIR, TRAINED_REPOSITORY, Motley
 from support.tiny_models import Spec, TinyModel, tiny_spec, write_model
 
-TRAINED_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct:F16"
+TRAINED_MODEL = f"{TRAINED_REPOSITORY}:F16"
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,8 @@ ROOT = Path(__file__).resolve().parents[3]
 BUILD_DIR = Path(os.environ.get("MOTLEY_BUILD_DIR") or ROOT / "build").resolve()
 BINARY = BUILD_DIR / "bin" / "motley"
 
+TRAINED_REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
 # Only a hang should reach this, even on a busy machine.
 PATIENCE_SECONDS = 120.0
 
@@ -112,7 +114,10 @@ class Server:
             assert response.status_code == 200, f"{response.status_code}: {response.read()!r}"
             # iter_lines() would also break at Unicode line separators inside the JSON.
             pending = b""
+            deadline = time.monotonic() + PATIENCE_SECONDS
             for chunk in response.iter_bytes():
+                # Keep-alives would hold off the client's own timeout for ever.
+                assert time.monotonic() < deadline, "the stream does not end"
                 *lines, pending = (pending + chunk).split(b"\n")
                 yield from (line[6:].decode() for line in lines if line.startswith(b"data: "))
 
