@@ -1,0 +1,5 @@
+add_subdirectory(jinja)
+
+motley_library(chat
+  SOURCES chat_template.cc usual_formats.cc
+  DEPS motley_gguf motley_jinja motley_tokenizer nlohmann_json::nlohmann_json)

@@ -1,0 +1,19 @@
+#ifndef MOTLEY_COORDINATOR_CHAT_USUAL_FORMATS_H_
+#define MOTLEY_COORDINATOR_CHAT_USUAL_FORMATS_H_
+
+#include <string>
+
+#include "model/gguf/metadata.h"
+#include "model/tokenizer/tokenizer.h"
+
+namespace motley {
+
+// A Jinja template for a file that has none: Llama 3's or ChatML if the
+// vocabulary has their tokens, Llama 2's for other SentencePiece models of the
+// `llama` architecture, and ChatML for the rest.
+std::string UsualChatFormat(const Metadata& metadata,
+                            const Tokenizer& tokenizer);
+
+}  // namespace motley
+
+#endif  // MOTLEY_COORDINATOR_CHAT_USUAL_FORMATS_H_
