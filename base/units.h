@@ -23,6 +23,12 @@ constexpr T RoundUp(T value, std::type_identity_t<T> multiple) {
   return DivideRoundingUp(value, multiple) * multiple;
 }
 
+// Of the elements of a vector or a span.
+template <typename Container>
+constexpr int64_t SizeInBytes(const Container& elements) {
+  return static_cast<int64_t>(elements.size() * sizeof(*elements.data()));
+}
+
 // "512 bytes", "3.0 KiB", "19.7 GiB".
 std::string FormatBytes(int64_t bytes);
 

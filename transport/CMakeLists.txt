@@ -1,0 +1,3 @@
+motley_library(transport
+  SOURCES shared_ring.cc step.cc turn.cc
+  DEPS motley_base)

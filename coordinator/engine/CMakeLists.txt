@@ -1,0 +1,3 @@
+motley_library(engine
+  SOURCES engine.cc
+  DEPS motley_planner motley_scheduler motley_supervisor)

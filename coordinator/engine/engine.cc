@@ -1,0 +1,181 @@
+#include "coordinator/engine/engine.h"
+
+#include <functional>
+#include <numeric>
+#include <thread>
+#include <utility>
+
+#include "absl/synchronization/mutex.h"
+#include "base/machine.h"
+#include "base/status.h"
+#include "coordinator/planner/planner.h"
+#include "coordinator/scheduler/scheduler.h"
+#include "coordinator/supervisor/pipeline.h"
+#include "glog/logging.h"
+#include "model/architectures/model_spec.h"
+
+namespace motley {
+namespace {
+
+Scheduler::Limits LimitsOf(const internal::Plan& plan, int vocabulary) {
+  const internal::Capacity& capacity = plan.capacity();
+  return {.vocabulary = vocabulary,
+          .slots = capacity.slots(),
+          .pages = capacity.pages(),
+          .checkpoints = capacity.checkpoints(),
+          .sequence_tokens = capacity.sequence_tokens(),
+          .step_rows = capacity.step_rows(),
+          .lanes = plan.lanes(),
+          .max_steps_in_flight = plan.max_steps_in_flight()};
+}
+
+EngineInfo InfoOf(const GgufFile& file, const ModelSpec& model,
+                  const internal::Capacity& capacity) {
+  EngineInfo info = {.architecture = model.architecture,
+                     .layers = model.layers(),
+                     .width = model.width(),
+                     .vocabulary = model.vocabulary(),
+                     .trained_context = model.trained_context,
+                     .slots = capacity.slots(),
+                     .cache_tokens = capacity.pages() * kPageTokens,
+                     .request_context = capacity.sequence_tokens()};
+  for (const GgufTensor& tensor : file.tensors()) {
+    info.parameters += std::reduce(tensor.shape.begin(), tensor.shape.end(),
+                                   int64_t{1}, std::multiplies());
+    info.weight_bytes += std::ssize(tensor.data);
+  }
+  return info;
+}
+
+// Joins a scheduler to a pipeline. Whoever changes the scheduler sends the
+// steps that have become due, so no thread stands between a result and the
+// step that follows from it.
+class PipelineEngine final : public Engine {
+ public:
+  PipelineEngine(EngineInfo info, internal::Plan plan)
+      : info_(std::move(info)),
+        plan_(std::move(plan)),
+        scheduler_(LimitsOf(plan_, info_.vocabulary)),
+        thread_([this] { Run(); }) {}
+
+  ~PipelineEngine() override {
+    const absl::MutexLock lock(&mutex_);
+    FailForGood(absl::UnavailableError("The server is shutting down."));
+  }
+
+  const EngineInfo& info() const override { return info_; }
+
+  EngineStatus status() const override {
+    const absl::MutexLock lock(&mutex_);
+    EngineStatus status = {state_, failure_, scheduler_.load()};
+    if (state_ == EngineState::kReady) status.workers = pipeline_->workers();
+    return status;
+  }
+
+  absl::StatusOr<RequestId> Submit(TokenRequest request,
+                                   std::shared_ptr<TokenSink> sink) override {
+    const absl::MutexLock lock(&mutex_);
+    if (!failure_.ok()) return absl::UnavailableError(failure_.message());
+    absl::StatusOr<RequestId> id =
+        scheduler_.Submit(std::move(request), std::move(sink));
+    SendDueSteps();
+    return id;
+  }
+
+  void Cancel(RequestId id) override {
+    const absl::MutexLock lock(&mutex_);
+    scheduler_.Cancel(id);
+    SendDueSteps();
+  }
+
+ private:
+  // Each round is one epoch.
+  void Run() {
+    mutex_.Lock();
+    while (failure_.ok()) {
+      auto pipeline = Pipeline::Start(plan_, scheduler_.epoch());
+      if (!pipeline.ok()) {
+        FailForGood(pipeline.status());
+        break;
+      }
+      pipeline_ = pipeline->get();
+      mutex_.Unlock();
+      Serve(**pipeline);
+      pipeline->reset();  // Freeing a large model takes a while.
+      mutex_.Lock();
+    }
+    mutex_.Unlock();
+  }
+
+  void Serve(Pipeline& pipeline) ABSL_LOCKS_EXCLUDED(mutex_) {
+    const absl::Status loaded = pipeline.Load();
+    absl::Status status = loaded;
+    if (loaded.ok()) {
+      const absl::MutexLock lock(&mutex_);
+      if (failure_.ok()) state_ = EngineState::kReady;
+      SendDueSteps();
+    }
+    while (status.ok()) {
+      const absl::StatusOr<StepResult> result = pipeline.Receive();
+      const absl::MutexLock lock(&mutex_);
+      status = result.ok() ? scheduler_.Complete(*result) : result.status();
+      if (status.ok()) SendDueSteps();
+    }
+
+    const absl::MutexLock lock(&mutex_);
+    pipeline_ = nullptr;
+    if (!loaded.ok()) FailForGood(loaded);
+    if (!failure_.ok()) return;
+    const std::string message =
+        absl::StrCat(status.message(), " The workers are starting again");
+    LOG(ERROR) << message << ".";
+    state_ = EngineState::kLoading;
+    scheduler_.Restart(
+        absl::UnavailableError(absl::StrCat(message, "; repeat the request.")));
+  }
+
+  void SendDueSteps() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (state_ != EngineState::kReady) return;
+    while (const std::optional<Step> step = scheduler_.NextStep()) {
+      pipeline_->Send(*step);
+    }
+  }
+
+  void FailForGood(const absl::Status& reason)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (!failure_.ok()) return;
+    failure_ = reason;
+    state_ = EngineState::kFailed;
+    const absl::Status error = absl::UnavailableError(reason.message());
+    scheduler_.Restart(error);
+    scheduler_.FailWaiting(error);
+    if (pipeline_ != nullptr) pipeline_->Fail(error);
+  }
+
+  const EngineInfo info_;
+  const internal::Plan plan_;
+
+  mutable absl::Mutex mutex_;
+  Scheduler scheduler_ ABSL_GUARDED_BY(mutex_);
+  EngineState state_ ABSL_GUARDED_BY(mutex_) = EngineState::kLoading;
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+  Pipeline* pipeline_ ABSL_GUARDED_BY(mutex_) = nullptr;  // Run() owns it.
+
+  std::jthread thread_;  // Last, so that it is joined first.
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Engine>> StartEngine(
+    const GgufFile& file, const PlanOptions& options) {
+  ASSIGN_OR_RETURN(const ModelSpec model, ReadModelSpec(file));
+  ASSIGN_OR_RETURN(Planned planned, MakePlan(model, ThisMachine(), options));
+  planned.plan.set_model_path(file.path());
+  for (const std::string& notice : planned.notices) LOG(WARNING) << notice;
+  for (const std::string& line : DescribePlan(planned.plan)) LOG(INFO) << line;
+  EngineInfo info = InfoOf(file, model, planned.plan.capacity());
+  return std::make_unique<PipelineEngine>(std::move(info),
+                                          std::move(planned.plan));
+}
+
+}  // namespace motley

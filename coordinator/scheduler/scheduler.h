@@ -1,0 +1,107 @@
+#ifndef MOTLEY_COORDINATOR_SCHEDULER_SCHEDULER_H_
+#define MOTLEY_COORDINATOR_SCHEDULER_SCHEDULER_H_
+
+#include <cstdint>
+#include <deque>
+#include <list>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "coordinator/scheduler/page_pool.h"
+#include "coordinator/scheduler/scheduler_load.h"
+#include "coordinator/scheduler/token_request.h"
+#include "transport/step.h"
+
+namespace motley {
+
+// Decides which rows go into each step. It has no thread and does no I/O: its
+// owner feeds it requests and results, and sends the steps that it makes. One
+// thread at a time may call.
+//
+// Requests start in the order in which they came. In each step, sequences that
+// are generating come first and chunks of prompts fill what is left. When the
+// pages run out, the youngest request goes back to the front of the queue and
+// is computed again later. Its answer does not change, since no row's result
+// depends on its batch and no draw on anything but the seed and the position.
+class Scheduler {
+ public:
+  // The plan's figures; plan.proto explains them.
+  struct Limits {
+    int vocabulary = 0;
+    int slots = 0;
+    int pages = 0;
+    int checkpoints = 0;
+    int sequence_tokens = 0;
+    int step_rows = 0;
+    int lanes = 1;
+    int max_steps_in_flight = 1;
+  };
+
+  static constexpr int kMaxWaiting = 512;
+
+  explicit Scheduler(const Limits& limits);
+  ~Scheduler();
+
+  uint32_t epoch() const { return epoch_; }
+  SchedulerLoad load() const;
+
+  // See Engine for both.
+  absl::StatusOr<RequestId> Submit(TokenRequest request,
+                                   std::shared_ptr<TokenSink> sink);
+  void Cancel(RequestId id);
+
+  // The next step, if one should go out now. It counts as sent. Call again
+  // until there is none, after anything has happened.
+  std::optional<Step> NextStep();
+
+  // Takes the result of the oldest step in flight, and passes its tokens on.
+  // Drops one of an earlier epoch; any other mismatch is an error.
+  absl::Status Complete(const StepResult& result);
+
+  // The workers' state is gone: ends the running requests with `error`, forgets
+  // the cache and begins a new epoch. Waiting requests stay.
+  void Restart(const absl::Status& error);
+
+  // Ends the waiting requests with `error`.
+  void FailWaiting(const absl::Status& error);
+
+ private:
+  struct Sequence;
+  using Queue = std::list<Sequence>;
+
+  // A sequence in a step that is in flight.
+  struct Expected {
+    RequestId id;
+    int tokens;  // How many it had then; 0 if the step samples none for it.
+  };
+
+  bool StepIsDue() const;
+  void GrowRunning();
+  bool AdmitNext();
+  void AddRows(Sequence& sequence, Step& step);
+  void PublishPages(Sequence& sequence, StepSequence& part);
+  void Deliver(const Expected& expected, const SequenceResult& result);
+  void Vacate(Sequence& sequence);
+  void End(RequestId id, EndCause cause, const absl::Status& error);
+  Sequence* Find(RequestId id);
+
+  const Limits limits_;
+  PagePool pool_;
+  std::vector<int> free_slots_;
+  Queue running_;  // The oldest first, in both.
+  Queue waiting_;
+  std::deque<std::vector<Expected>> in_flight_;
+
+  uint32_t epoch_ = 1;
+  int64_t steps_made_ = 0;
+  RequestId requests_made_ = 0;
+  int64_t prompt_tokens_ = 0;
+  int64_t generated_tokens_ = 0;
+};
+
+}  // namespace motley
+
+#endif  // MOTLEY_COORDINATOR_SCHEDULER_SCHEDULER_H_

@@ -1,0 +1,52 @@
+#ifndef MOTLEY_COORDINATOR_SUPERVISOR_CHILD_PROCESS_H_
+#define MOTLEY_COORDINATOR_SUPERVISOR_CHILD_PROCESS_H_
+
+#include <sys/types.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "absl/types/span.h"
+
+namespace motley {
+
+// A process that does not outlive this object.
+class ChildProcess {
+ public:
+  // In the child, the descriptors that were passed have the numbers from this
+  // one on. Besides those it has only standard error.
+  static constexpr int kFirstDescriptor = 3;
+
+  // Hears how the process ended, as in "was killed by SIGKILL". It is called
+  // once, on a thread of its own, at the latest during the destructor.
+  using OnExit = std::function<void(pid_t pid, const std::string& how)>;
+
+  // Starts the program `name` that lies beside this one. A worker dies with
+  // the *thread* that started it, so that thread must stay.
+  static absl::StatusOr<std::unique_ptr<ChildProcess>> Start(
+      absl::string_view name, std::vector<std::string> arguments,
+      absl::Span<const int> descriptors, OnExit on_exit);
+
+  // Kills the process and waits for it.
+  ~ChildProcess();
+
+  pid_t pid() const { return pid_; }
+
+  // Any thread may call, also after the process has ended.
+  void Kill() const;
+
+ private:
+  ChildProcess(pid_t pid, OnExit on_exit);
+
+  const pid_t pid_;
+  std::thread watcher_;
+};
+
+}  // namespace motley
+
+#endif  // MOTLEY_COORDINATOR_SUPERVISOR_CHILD_PROCESS_H_

@@ -1,0 +1,244 @@
+#include "coordinator/supervisor/pipeline.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "base/mapped_memory.h"
+#include "base/status.h"
+#include "base/units.h"
+#include "coordinator/supervisor/child_process.h"
+#include "grpcpp/client_context.h"
+#include "grpcpp/create_channel_posix.h"
+#include "motley/internal/worker.grpc.pb.h"
+#include "transport/shared_ring.h"
+#include "transport/turn.h"
+
+namespace motley {
+namespace {
+
+constexpr absl::Duration kPulseInterval = absl::Seconds(1);
+// Counting missed pulses, not seconds, forgives a machine that was suspended.
+constexpr int kMaxMissedPulses = 10;
+
+// The descriptors that a worker inherits, in order.
+enum Descriptor : uint8_t {
+  kControlFd = ChildProcess::kFirstDescriptor,
+  kInputFd,
+  kOutputFd,
+  kCheckpointsFd,
+  kTurnFd,
+};
+
+absl::Status WorkerLost(const std::string& name, pid_t pid,
+                        absl::string_view how) {
+  return absl::UnavailableError(
+      absl::StrFormat("%s, process %d, %s.", name, pid, how));
+}
+
+}  // namespace
+
+struct Pipeline::Worker {
+  int index = 0;
+  std::string name;
+  WorkerStatus status;
+  std::unique_ptr<internal::Worker::Stub> stub;
+  std::unique_ptr<ChildProcess> process;
+  std::jthread pulse;
+  std::jthread loader;
+};
+
+Pipeline::Pipeline(const internal::Plan& plan, uint32_t epoch)
+    : plan_(plan), epoch_(epoch) {}
+
+Pipeline::~Pipeline() {
+  Fail(absl::CancelledError("The workers were stopped."));
+  for (const auto& worker : workers_) worker->process->Kill();
+}
+
+absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Start(
+    const internal::Plan& plan, uint32_t epoch) {
+  std::unique_ptr<Pipeline> pipeline(new Pipeline(plan, epoch));
+  RETURN_IF_ERROR(pipeline->StartWorkers());
+  return pipeline;
+}
+
+absl::Status Pipeline::StartWorkers() {
+  const internal::Capacity& capacity = plan_.capacity();
+  const int64_t step_bytes = MaxStepBytes(
+      capacity.slots(), capacity.step_rows(),
+      DivideRoundingUp(capacity.sequence_tokens(), kPageTokens), plan_.width());
+  // The coordinator's two rings hold all steps in flight, so it never waits and
+  // the circle cannot jam. Between stages, one step waiting is enough.
+  std::vector<FileDescriptor> rings;
+  for (int stage = 0; stage < plan_.stages_size(); ++stage) {
+    ASSIGN_OR_RETURN(
+        rings.emplace_back(),
+        CreateSharedRing(stage == 0 ? plan_.max_steps_in_flight() : 1,
+                         step_bytes));
+  }
+  ASSIGN_OR_RETURN(rings.emplace_back(),
+                   CreateSharedRing(plan_.max_steps_in_flight(),
+                                    MaxStepResultBytes(capacity.slots())));
+  ASSIGN_OR_RETURN(steps_, OpenSharedRing(rings.front().get()));
+  ASSIGN_OR_RETURN(results_, OpenSharedRing(rings.back().get()));
+  ASSIGN_OR_RETURN(const FileDescriptor turn, Turn::Create());
+  for (int stage = 0; stage < plan_.stages_size(); ++stage) {
+    RETURN_IF_ERROR(StartWorker(plan_.stages(stage), rings[stage].get(),
+                                rings[stage + 1].get(), turn.get()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Pipeline::StartWorker(const internal::Stage& stage, int input_fd,
+                                   int output_fd, int turn_fd) {
+  auto worker = std::make_unique<Worker>();
+  worker->index = stage.members(0).worker();
+  const internal::WorkerPlan& own = plan_.workers(worker->index);
+  const internal::Budget& budget = own.budget();
+  const internal::Range& layers = stage.layers();
+  worker->name = absl::StrFormat("Worker %d (%s, layers %d-%d)", worker->index,
+                                 own.name(), layers.begin(), layers.end() - 1);
+
+  // Control runs over a pair of sockets, which no other process can reach.
+  int sockets[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0,
+                 sockets) != 0) {
+    return SystemError("cannot connect to a worker");
+  }
+  FileDescriptor ours(sockets[0]);
+  const FileDescriptor theirs(sockets[1]);
+  ASSIGN_OR_RETURN(
+      const FileDescriptor checkpoints,
+      CreateSharedMemory("motley-checkpoints", budget.checkpoint_bytes()));
+  ASSIGN_OR_RETURN(
+      worker->process,
+      ChildProcess::Start(
+          "motley-worker-cpu",
+          {absl::StrCat(getpid()), absl::StrCat(int{kControlFd})},
+          {theirs.get(), input_fd, output_fd, checkpoints.get(), turn_fd},
+          [this, name = worker->name](pid_t pid, const std::string& how) {
+            Fail(WorkerLost(name, pid, how));
+          }));
+
+  worker->stub = internal::Worker::NewStub(
+      grpc::CreateInsecureChannelFromFd("worker", ours.Release()));
+  worker->status = {
+      .device = own.name(),
+      .pid = worker->process->pid(),
+      .threads = own.cpu().threads(),
+      .first_layer = layers.begin(),
+      .layer_count = layers.end() - layers.begin(),
+      .weight_bytes = budget.weight_bytes(),
+      .cache_bytes = budget.cache_bytes() + budget.checkpoint_bytes(),
+      .scratch_bytes = budget.scratch_bytes()};
+  worker->pulse = std::jthread(&Pipeline::TakePulse, this, std::ref(*worker));
+  workers_.push_back(std::move(worker));
+  return absl::OkStatus();
+}
+
+absl::Status Pipeline::Load() {
+  const auto done = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return !failure_.ok() || loaded_workers_ == std::ssize(workers_);
+  };
+  for (const auto& worker : workers_) {
+    worker->loader = std::jthread(&Pipeline::LoadWorker, this, std::ref(*worker));
+  }
+  const absl::MutexLock lock(&mutex_, absl::Condition(&done));
+  return failure_;
+}
+
+void Pipeline::LoadWorker(Worker& worker) {
+  internal::LoadRequest request;
+  request.set_version(MOTLEY_VERSION);
+  *request.mutable_plan() = plan_;
+  request.set_worker(worker.index);
+  request.set_epoch(epoch_);
+  request.set_input_fd(kInputFd);
+  request.set_output_fd(kOutputFd);
+  request.set_checkpoints_fd(kCheckpointsFd);
+  request.set_turn_fd(kTurnFd);
+  grpc::ClientContext context;
+  internal::LoadResponse response;
+  const grpc::Status status = worker.stub->Load(&context, request, &response);
+  if (status.ok()) {
+    const absl::MutexLock lock(&mutex_);
+    worker.status.kernels = response.kernels();
+    ++loaded_workers_;
+    return;
+  }
+  // If the worker has died, its watcher is about to say how.
+  if (status.error_code() == grpc::UNAVAILABLE) {
+    failed_.WaitForNotificationWithTimeout(kPulseInterval);
+  }
+  Fail({static_cast<absl::StatusCode>(status.error_code()),
+        absl::StrCat(worker.name, " could not load: ", status.error_message())});
+}
+
+void Pipeline::TakePulse(Worker& worker) {
+  absl::Time reported = absl::Now();
+  absl::Duration busy;
+  int missed = 0;
+  for (absl::Time due = reported + kPulseInterval;
+       !failed_.WaitForNotificationWithDeadline(due);) {
+    due = absl::Now() + kPulseInterval;
+    grpc::ClientContext context;
+    context.set_deadline(absl::ToChronoTime(due));
+    internal::Statistics totals;
+    if (!worker.stub->GetStatistics(&context, {}, &totals).ok()) {
+      if (++missed < kMaxMissedPulses) continue;
+      Fail(WorkerLost(worker.name, worker.process->pid(), "stopped answering"));
+      return;
+    }
+    missed = 0;
+    const absl::Time now = absl::Now();
+    const absl::Duration total = absl::Nanoseconds(totals.busy_nanoseconds());
+    const absl::MutexLock lock(&mutex_);
+    worker.status.steps = totals.steps();
+    worker.status.rows = totals.rows();
+    worker.status.busy_fraction =
+        std::clamp(absl::FDivDuration(total - busy, now - reported), 0.0, 1.0);
+    busy = total;
+    reported = now;
+  }
+}
+
+void Pipeline::Send(const Step& step) {
+  const absl::Status status = motley::Send(*steps_, step, absl::InfinitePast());
+  if (!status.ok()) Fail(WithContext(status, "A step could not be sent"));
+}
+
+absl::StatusOr<StepResult> Pipeline::Receive() {
+  const absl::StatusOr<Bytes> message =
+      results_->Receive(absl::InfiniteFuture());
+  absl::StatusOr<StepResult> result =
+      message.ok() ? ParseStepResult(*message) : message.status();
+  if (result.ok()) return result;
+  Fail(result.status());
+  const absl::MutexLock lock(&mutex_);
+  return failure_;
+}
+
+void Pipeline::Fail(const absl::Status& reason) {
+  const absl::MutexLock lock(&mutex_);
+  if (!failure_.ok()) return;
+  failure_ = reason;
+  failed_.Notify();
+  if (results_ != nullptr) results_->Cancel();
+}
+
+std::vector<WorkerStatus> Pipeline::workers() const {
+  const absl::MutexLock lock(&mutex_);
+  std::vector<WorkerStatus> statuses;
+  statuses.reserve(workers_.size());
+  for (const auto& worker : workers_) statuses.push_back(worker->status);
+  return statuses;
+}
+
+}  // namespace motley

@@ -1,0 +1,69 @@
+#ifndef MOTLEY_COORDINATOR_SUPERVISOR_PIPELINE_H_
+#define MOTLEY_COORDINATOR_SUPERVISOR_PIPELINE_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
+#include "coordinator/supervisor/worker_status.h"
+#include "motley/internal/plan.pb.h"
+#include "transport/channel.h"
+#include "transport/step.h"
+
+namespace motley {
+
+// One epoch's workers and the rings that join them. It watches them, and when
+// one dies or stops answering, the whole pipeline has failed for good: every
+// call that waits on it returns Unavailable, naming the worker.
+class Pipeline {
+ public:
+  // Starts the processes. The calling thread must outlive the pipeline.
+  static absl::StatusOr<std::unique_ptr<Pipeline>> Start(
+      const internal::Plan& plan, uint32_t epoch);
+
+  // Kills the workers. They leave nothing behind: no file, port or memory.
+  ~Pipeline();
+
+  // Has all workers load at once, and waits for them.
+  absl::Status Load();
+
+  // Within the plan's limit on steps in flight, this never waits. A failure
+  // shows in Receive(). One thread at a time may send, and another receive.
+  void Send(const Step& step);
+  absl::StatusOr<StepResult> Receive();
+
+  // Makes the pipeline fail, unless it already has. Any thread may call these.
+  void Fail(const absl::Status& reason);
+  std::vector<WorkerStatus> workers() const;
+
+ private:
+  struct Worker;
+
+  Pipeline(const internal::Plan& plan, uint32_t epoch);
+
+  absl::Status StartWorkers();
+  absl::Status StartWorker(const internal::Stage& stage, int input_fd,
+                           int output_fd, int turn_fd);
+  void LoadWorker(Worker& worker);
+  void TakePulse(Worker& worker);
+
+  const internal::Plan plan_;
+  const uint32_t epoch_;
+  std::unique_ptr<Channel> steps_;
+  std::unique_ptr<Channel> results_;
+
+  mutable absl::Mutex mutex_;  // Also guards each worker's status.
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+  int loaded_workers_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Notification failed_;
+
+  // Last, since their threads use all of the above.
+  std::vector<std::unique_ptr<Worker>> workers_;
+};
+
+}  // namespace motley
+
+#endif  // MOTLEY_COORDINATOR_SUPERVISOR_PIPELINE_H_

@@ -1,0 +1,117 @@
+#ifndef MOTLEY_KERNELS_BACKEND_H_
+#define MOTLEY_KERNELS_BACKEND_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "kernels/operands.h"
+#include "kernels/weight_source.h"
+
+namespace motley {
+
+// One device's memory, and the primitives that layers are written in. One
+// thread at a time may call.
+//
+// Primitives only enqueue. They run in order, some time before Finish()
+// returns, and their failures surface there. Host code never touches device
+// memory but through Upload() and Download().
+//
+// What a primitive computes for a row depends on that row and its sequence's
+// cache alone, to the last bit: not on the other rows, their number, or the
+// number of threads. A NaN in an input reaches the output.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Names the kernels in use, such as "avx2".
+  virtual absl::string_view name() const = 0;
+
+  // --- Loading. Memory stays taken until the backend is destroyed. ---
+
+  // Returns zeroed memory, aligned for any operand.
+  virtual absl::StatusOr<std::byte*> Allocate(int64_t bytes) = 0;
+
+  // Copies `source` to the device, which need not stay valid afterwards.
+  virtual absl::StatusOr<Weights> LoadWeights(const WeightSource& source) = 0;
+
+  // Takes what the primitives need for themselves. No input of a product will
+  // have more than `input_values` values. Call it once, before any primitive.
+  virtual absl::Status ReserveWorkspace(int64_t input_values) = 0;
+
+  // --- Moving data. The host's side must stay as it is until Finish(). ---
+
+  virtual void Upload(const void* host, int64_t bytes, void* device) = 0;
+  virtual void Download(const void* device, int64_t bytes, void* host) = 0;
+
+  // out[i] = in[rows[i]].
+  virtual void GatherRows(ConstMatrix in, const int32_t* rows, Matrix out) = 0;
+
+  // Waits for all that was enqueued.
+  virtual absl::Status Finish() = 0;
+
+  // --- Row by row. ---
+
+  // out = weight * in / sqrt(mean(in^2) + epsilon). `out` may be `in`.
+  virtual void RmsNorm(ConstMatrix in, const float* weight, float epsilon,
+                       Matrix out) = 0;
+
+  // For each product, out = weights * in. Weights of no rows are passed over.
+  virtual void MatMul(ConstMatrix in,
+                      std::initializer_list<Product> products) = 0;
+
+  virtual void AddBias(const float* bias, Matrix x) = 0;
+
+  // x *= activation(gate). `gate` is as wide as `x`, or one value a row.
+  virtual void Gate(Activation activation, ConstMatrix gate, Matrix x) = 0;
+
+  // --- Attention. ---
+
+  // Writes a cosine and a sine for each pair: `turns` is [rows, 2 * pairs].
+  virtual void ComputeTurns(const Position* positions, const RotaryPair* pairs,
+                            Matrix turns) = 0;
+
+  // Turns the leading pairs of every head of `x`.
+  virtual void Rotate(ConstMatrix turns, Pairing pairing, int head_size,
+                      Matrix x) = 0;
+
+  virtual void StoreKv(const Batch& batch, ConstMatrix keys, ConstMatrix values,
+                       const KvCache& cache) = 0;
+
+  // Each head of each row attends to its sequence up to and including itself.
+  // Neighbouring query heads share a head of the cache.
+  virtual void Attend(const Batch& batch, ConstMatrix queries,
+                      const KvCache& cache, Matrix out) = 0;
+
+  // --- The gated delta net. A slot's state is its row of `states`. ---
+
+  // out = silu(the sum over j of taps[j] * in[t - (taps.rows - 1) + j]). The
+  // state holds the inputs from before the step: [taps.rows - 1, in.cols].
+  virtual void Convolve(const Batch& batch, ConstMatrix in, ConstMatrix taps,
+                        Matrix states, Matrix out) = 0;
+
+  // Runs the delta rule over each sequence's rows. The state holds head_size^2
+  // values for each value head, in the backend's own order.
+  virtual void DeltaRule(const Batch& batch, const DeltaInputs& in,
+                         Matrix states, Matrix out) = 0;
+
+  // --- Experts. ---
+
+  // Keeps each row's likeliest experts, with weights that add up to 1.
+  virtual void ChooseRoutes(ConstMatrix logits, Routes routes) = 0;
+
+  // As MatMul(), with each route taking its own expert's matrix. An output has
+  // a row for each route; `in` has that too, or one for each row of `routes`.
+  virtual void ExpertMatMul(ConstMatrix in, Routes routes,
+                            std::initializer_list<Product> products) = 0;
+
+  // Adds to each row of `out` its routes' rows of `results`, weighted.
+  virtual void AddRouted(ConstMatrix results, Routes routes, Matrix out) = 0;
+};
+
+}  // namespace motley
+
+#endif  // MOTLEY_KERNELS_BACKEND_H_

@@ -1,0 +1,236 @@
+#include "kernels/cpu/attention.h"
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "base/units.h"
+#include "kernels/cpu/layout.h"
+
+namespace motley::cpu {
+namespace {
+
+constexpr int kSegmentTokens = 8 * kPageTokens;
+constexpr int kTileQueries = 48;
+constexpr int kPartialsPerThread = 4;
+static_assert(kTileQueries <= kMaxTileInputs);
+static_assert(kPageTokens % kPanelRows == 0);
+
+// Where element (row, col) lies in a matrix of panels that is `cols` wide.
+int PanelIndex(int row, int col, int cols) {
+  return (row / kPanelRows * cols + col) * kPanelRows + row % kPanelRows;
+}
+
+}  // namespace
+
+// Queries of one sequence that read the same head of the cache.
+struct Attention::QueryTile {
+  int segments() const {
+    return DivideRoundingUp(visible[count - 1], kSegmentTokens);
+  }
+  // How many of a segment's tokens query `q` sees.
+  int VisibleIn(int segment, int q) const {
+    return std::clamp(visible[q] - segment * kSegmentTokens, 0, kSegmentTokens);
+  }
+
+  const int32_t* pages;
+  int head;
+  int count;
+  const void* queries[kTileQueries];
+  float* outputs[kTileQueries];
+  int visible[kTileQueries];          // Never falling.
+  SoftmaxTerms merged[kTileQueries];  // Of the segments so far.
+};
+
+// One tile's attention to one segment, not yet divided by its sums.
+struct alignas(64) Attention::Partial {
+  float shares[kTileQueries][kSegmentTokens];
+  float values[kTileQueries * kMaxHeadSize];
+  SoftmaxTerms terms[kTileQueries];
+};
+
+Attention::Attention(const KernelSet& kernels, ThreadPool& pool)
+    : kernels_(kernels),
+      pool_(pool),
+      partials_(static_cast<size_t>(pool.threads()) * kPartialsPerThread) {}
+
+Attention::~Attention() = default;
+
+void Attention::Store(const Batch& batch, ConstMatrix keys, ConstMatrix values,
+                      const KvCache& cache) {
+  const int size = cache.head_size;
+  const auto store = [&](int row, int page, int token) {
+    for (int head = 0; head < cache.heads; ++head) {
+      const int source = row * cache.heads + head;
+      Half key[kMaxHeadSize];
+      Half value[kMaxHeadSize];
+      kernels_.round_to_half(keys.WithCols(size).row(source), size, key);
+      kernels_.round_to_half(values.WithCols(size).row(source), size, value);
+      auto* page_keys = reinterpret_cast<Half*>(cache.keys(page, head));
+      auto* page_values = reinterpret_cast<Half*>(cache.values(page, head));
+      for (int i = 0; i < size; ++i) {
+        page_keys[PanelIndex(token, i, size)] = key[i];
+        page_values[PanelIndex(i, token, kPageTokens)] = value[i];
+      }
+    }
+  };
+  for (const auto& s : std::span(batch.sequences, batch.sequence_count)) {
+    const int32_t* pages = &batch.page_tables[s.slot * batch.pages_per_slot];
+    pool_.ForRanges(s.rows.size(), keys.cols, [&](Range part) {
+      for (int i = part.begin; i < part.end; ++i) {
+        const int index = s.first_index + i;
+        store(s.rows.begin + i, pages[index / kPageTokens],
+              index % kPageTokens);
+      }
+    });
+  }
+}
+
+void Attention::Attend(const Batch& batch, ConstMatrix queries,
+                       const KvCache& cache, Matrix out) {
+  CutIntoTiles(batch, queries, cache, out);
+  if (tiles_.size() >= partials_.size()) {
+    AttendByTile(cache);
+  } else {
+    AttendBySegment(cache);
+  }
+}
+
+void Attention::CutIntoTiles(const Batch& batch, ConstMatrix queries,
+                             const KvCache& cache, Matrix out) {
+  const int size = cache.head_size;
+  const int heads = queries.cols / size;
+  const int group = heads / cache.heads;
+  tiles_.clear();
+  for (const auto& s : std::span(batch.sequences, batch.sequence_count)) {
+    for (int head = 0; head < cache.heads; ++head) {
+      for (int i = 0; i < s.rows.size() * group; ++i) {
+        if (i % kTileQueries == 0) {
+          tiles_.push_back(
+              {.pages = &batch.page_tables[s.slot * batch.pages_per_slot],
+               .head = head});
+        }
+        QueryTile& tile = tiles_.back();
+        const int at =
+            (s.rows.begin + i / group) * heads + head * group + i % group;
+        tile.queries[tile.count] = queries.WithCols(size).row(at);
+        tile.outputs[tile.count] = out.WithCols(size).row(at);
+        tile.visible[tile.count++] = s.first_index + i / group + 1;
+      }
+    }
+  }
+}
+
+void Attention::AttendByTile(const KvCache& cache) {
+  const int count = static_cast<int>(tiles_.size());
+  pool_.ParallelFor(count, [&](int index, int thread) {
+    // Later rows see more, and the longest tasks should not come last.
+    QueryTile& tile = tiles_[count - 1 - index];
+    for (int segment = 0; segment < tile.segments(); ++segment) {
+      Compute(tile, cache, segment, partials_[thread]);
+      Merge(partials_[thread], segment, cache.head_size, tile);
+    }
+  });
+}
+
+// With too few tiles to go round, as in decoding, the threads share out each
+// tile's segments, as many at a time as there are partials.
+void Attention::AttendBySegment(const KvCache& cache) {
+  struct Piece {
+    QueryTile* tile;
+    int segment;
+  };
+  std::vector<Piece> pieces;
+  pieces.reserve(partials_.size());
+  const auto flush = [&] {
+    pool_.ParallelFor(std::ssize(pieces), [&](int i, int /*thread*/) {
+      Compute(*pieces[i].tile, cache, pieces[i].segment, partials_[i]);
+    });
+    pool_.ParallelFor(std::ssize(tiles_), [&](int t, int /*thread*/) {
+      for (size_t i = 0; i < pieces.size(); ++i) {
+        if (pieces[i].tile != &tiles_[t]) continue;
+        Merge(partials_[i], pieces[i].segment, cache.head_size, tiles_[t]);
+      }
+    });
+    pieces.clear();
+  };
+  for (QueryTile& tile : tiles_) {
+    for (int segment = 0; segment < tile.segments(); ++segment) {
+      if (pieces.size() == partials_.size()) flush();
+      pieces.push_back({&tile, segment});
+    }
+  }
+  flush();
+}
+
+void Attention::Compute(const QueryTile& tile, const KvCache& cache,
+                        int segment, Partial& partial) const {
+  const int size = cache.head_size;
+  const int tokens = tile.VisibleIn(segment, tile.count - 1);
+  const int32_t* pages = &tile.pages[segment * kSegmentTokens / kPageTokens];
+  constexpr int64_t kColumnBytes = kPanelRows * sizeof(Half);
+
+  float* outputs[kTileQueries];
+  for (int q = 0; q < tile.count; ++q) outputs[q] = partial.shares[q];
+  for (int at = 0; at < tokens; at += kPageTokens) {
+    kernels_.multiply_floats(
+        TensorType::kF16,
+        {.panels = cache.keys(pages[at / kPageTokens], tile.head),
+         .panel_bytes = size * kColumnBytes,
+         .rows = std::min(kPageTokens, tokens - at),
+         .cols = size,
+         .inputs = tile.queries,
+         .outputs = outputs,
+         .count = tile.count,
+         .first_output = at,
+         .accumulate = false});
+  }
+
+  // A token that a query must not see gets a share of zero, and adding zero
+  // changes no bit.
+  const float scale = 1 / std::sqrt(static_cast<float>(size));
+  for (int q = 0; q < tile.count; ++q) {
+    const int visible = tile.VisibleIn(segment, q);
+    partial.terms[q] = kernels_.exponentiate(scale, visible, partial.shares[q]);
+    std::fill_n(partial.shares[q] + visible, tokens - visible, 0);
+    outputs[q] = &partial.values[q * size];
+  }
+
+  for (int at = 0; at < tokens; at += kPageTokens) {
+    const void* shares[kTileQueries];
+    for (int q = 0; q < tile.count; ++q) shares[q] = &partial.shares[q][at];
+    kernels_.multiply_floats(
+        TensorType::kF16,
+        {.panels = cache.values(pages[at / kPageTokens], tile.head),
+         .panel_bytes = kPageTokens * kColumnBytes,
+         .rows = size,
+         .cols = std::min(kPageTokens, tokens - at),
+         .inputs = shares,
+         .outputs = outputs,
+         .count = tile.count,
+         .first_output = 0,
+         .accumulate = at > 0});
+  }
+}
+
+void Attention::Merge(const Partial& partial, int segment, int head_size,
+                      QueryTile& tile) const {
+  for (int q = 0; q < tile.count; ++q) {
+    if (tile.VisibleIn(segment, q) == 0) continue;
+    const SoftmaxTerms& added = partial.terms[q];
+    SoftmaxTerms& merged = tile.merged[q];
+    if (segment == 0) {
+      merged = {added.largest, 0};
+      std::fill_n(tile.outputs[q], head_size, 0);
+    }
+    const float largest = std::max(merged.largest, added.largest);
+    const float old_scale = std::exp(merged.largest - largest);
+    const float new_scale = std::exp(added.largest - largest);
+    merged = {largest, merged.sum * old_scale + added.sum * new_scale};
+    const float divisor = tile.VisibleIn(segment + 1, q) == 0 ? merged.sum : 1;
+    kernels_.blend(&partial.values[q * head_size], new_scale / divisor,
+                   head_size, old_scale / divisor, tile.outputs[q]);
+  }
+}
+
+}  // namespace motley::cpu

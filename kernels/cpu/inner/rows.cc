@@ -1,0 +1,141 @@
+// Loops that pass once or twice over a row.
+
+#include <cmath>
+#include <limits>
+
+#include "kernels/cpu/inner/kernels.h"
+#include "kernels/cpu/inner/simd.h"
+#include "kernels/cpu/layout.h"
+
+namespace motley::cpu::MOTLEY_ISA {
+namespace {
+
+// Within 2 units in the last place. It is 0 below -87, stops growing at 88,
+// and passes NaN on.
+MOTLEY_INLINE Floats Exp(Floats x) {
+  const Floats capped = x > 88.0F ? Splat(88) : x;
+  // x = n ln 2 + r, with ln 2 in two parts so that r is exact.
+  const Floats rounded = MulAdd(capped, Splat(0x1.715476p0F), Splat(kRounder));
+  const Floats n = rounded - kRounder;
+  const Floats r =
+      MulAdd(n, Splat(-0x1.7f7d1cp-20F), MulAdd(n, Splat(-0x1.62e4p-1F), capped));
+  Floats series = Splat(1.0F / 5040);
+  constexpr float kTerms[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6,
+                              0.5F,       1,          1};
+  MOTLEY_UNROLL
+  for (const float term : kTerms) series = MulAdd(series, r, Splat(term));
+  const auto power = As<Floats>((As<Words>(rounded) + 127) << 23);
+  return x < -87.0F ? Floats{} : series * power;
+}
+
+// top * sigmoid(x)
+MOTLEY_INLINE Floats TimesSigmoid(Floats top, Floats x) {
+  return top / (1.0F + Exp(-x));
+}
+
+template <int kValues>
+void RoundBlock(const float* in, Int8Block<kValues>& block) {
+  // Compared as integers, a NaN is the largest, and so it lands in the scale.
+  Ints largest = {};
+  for (int i = 0; i < kValues; i += kLanes) {
+    const Ints magnitude = As<Ints>(Load(in + i)) & 0x7fffffff;
+    largest = magnitude > largest ? magnitude : largest;
+  }
+  block.scale = As<float>(LargestOf(largest)) / 127;
+  const bool invertible = block.scale >= std::numeric_limits<float>::min();
+  const float inverse = invertible ? 1 / block.scale : 0;
+
+  for (int run = 0; run < kValues / 32; ++run, in += 32) {
+    Ints rounded[4];
+    MOTLEY_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const Floats scaled = Load(&in[i * kLanes]) * inverse;
+      rounded[i] = As<Ints>(As<Words>(scaled + kRounder) - As<uint32_t>(kRounder));
+    }
+    int8_t* values = &block.values[run * 32];
+    StoreBytes(rounded, values);
+    const Ints quads = DotShorts(
+        DotBytes(Words{} + 0x01010101, LoadAs<Words>(values)), Shorts{} + 1);
+    const int front = quads[0] + quads[1] + quads[2] + quads[3];
+    const int back = quads[4] + quads[5] + quads[6] + quads[7];
+    block.sums_of_16[2 * run] = static_cast<int16_t>(front);
+    block.sums_of_16[2 * run + 1] = static_cast<int16_t>(back);
+    block.sums_of_32[run] = static_cast<int16_t>(front + back);
+  }
+}
+
+template <int kValues>
+void RoundBlocks(const float* in, int count, void* blocks) {
+  auto* block = static_cast<Int8Block<kValues>*>(blocks);
+  for (int i = 0; i < count; i += kValues) RoundBlock(in + i, *block++);
+}
+
+}  // namespace
+
+void RoundToInt8(const float* in, int count, int block_values, void* blocks) {
+  (block_values == 32 ? RoundBlocks<32> : RoundBlocks<256>)(in, count, blocks);
+}
+
+void RoundToHalf(const float* in, int count, Half* out) {
+  ForEachVector(count,
+                [&](int i, int n) { Store(Load(in + i, n), out + i, n); });
+}
+
+void RmsNorm(const float* in, const float* weight, int count, float epsilon,
+             float* out) {
+  Floats squares = {};
+  ForEachVector(count, [&](int i, int n) {
+    const Floats x = Load(in + i, n);
+    squares = MulAdd(x, x, squares);
+  });
+  const float scale =
+      1 / std::sqrt(SumOf(squares) / static_cast<float>(count) + epsilon);
+  ForEachVector(count, [&](int i, int n) {
+    Store(Load(in + i, n) * scale * Load(weight + i, n), out + i, n);
+  });
+}
+
+void Gate(Activation activation, const float* gate, int count, float* x) {
+  ForEachVector(count, [&](int i, int n) {
+    const Floats g = Load(gate + i, n);
+    Floats top = Load(x + i, n);
+    if (activation == Activation::kSilu) top *= g;
+    Store(TimesSigmoid(top, g), x + i, n);
+  });
+}
+
+void Blend(const float* y, float y_scale, int count, float x_scale, float* x) {
+  ForEachVector(count, [&](int i, int n) {
+    Store(MulAdd(Load(y + i, n), Splat(y_scale), Load(x + i, n) * x_scale),
+          x + i, n);
+  });
+}
+
+SoftmaxTerms Exponentiate(float scale, int count, float* x) {
+  constexpr float kNothing = -std::numeric_limits<float>::infinity();
+  Floats largest_so_far = Splat(kNothing);
+  ForEachVector(count, [&](int i, int n) {
+    const Floats v = Load(x + i, n, kNothing);
+    largest_so_far = v > largest_so_far ? v : largest_so_far;
+  });
+  const float largest = LargestOf(largest_so_far) * scale;
+  Floats sum = {};
+  ForEachVector(count, [&](int i, int n) {
+    const Floats term = Exp(Load(x + i, n, kNothing) * scale - largest);
+    Store(term, x + i, n);
+    sum += term;
+  });
+  return {largest, SumOf(sum)};
+}
+
+void Convolve(const float* const* window, ConstMatrix taps, float* out) {
+  ForEachVector(taps.cols, [&](int i, int n) {
+    Floats sum = {};
+    for (int j = 0; j < taps.rows; ++j) {
+      sum = MulAdd(Load(taps.row(j) + i, n), Load(window[j] + i, n), sum);
+    }
+    Store(TimesSigmoid(sum, sum), out + i, n);
+  });
+}
+
+}  // namespace motley::cpu::MOTLEY_ISA

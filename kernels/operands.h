@@ -1,0 +1,158 @@
+// What kernels work on. These are plain views: they own nothing, and every
+// pointer in them is to the memory of one backend's device.
+
+#ifndef MOTLEY_KERNELS_OPERANDS_H_
+#define MOTLEY_KERNELS_OPERANDS_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/range.h"
+#include "base/units.h"
+#include "kernels/quant/tensor_type.h"
+
+namespace motley {
+
+// Tokens in a page of the key-value cache.
+inline constexpr int kPageTokens = 32;
+
+// Shapes that every backend can rely on. Models are checked against them.
+inline constexpr int kMaxHeadSize = 512;
+inline constexpr int kMaxConvTaps = 8;
+inline constexpr int kMaxDeltaHeadSize = 256;
+inline constexpr int kDeltaHeadMultiple = 8;
+
+// Rows of floats with no gaps between them.
+template <typename Float>
+struct BasicMatrix {
+  // NOLINTNEXTLINE(google-explicit-constructor): as a pointer converts.
+  operator BasicMatrix<const Float>() const { return {data, rows, cols}; }
+
+  int64_t size() const { return int64_t{rows} * cols; }
+  Float* row(int index) const { return data + int64_t{index} * cols; }
+  BasicMatrix Rows(Range range) const {
+    return {row(range.begin), range.size(), cols};
+  }
+  // The same values cut into shorter rows, such as one row a head.
+  BasicMatrix WithCols(int new_cols) const {
+    return {data, static_cast<int>(size() / new_cols), new_cols};
+  }
+
+  Float* data = nullptr;
+  int rows = 0;
+  int cols = 0;
+};
+using Matrix = BasicMatrix<float>;
+using ConstMatrix = BasicMatrix<const float>;
+
+// One matrix, or one for each expert, in the layout that its backend chose.
+// It turns `cols` inputs into `rows` outputs.
+struct Weights {
+  TensorType type = TensorType::kF32;
+  const std::byte* data = nullptr;
+  int matrices = 0;
+  int rows = 0;
+  int cols = 0;
+};
+
+// One of several products that share an input.
+struct Product {
+  Weights weights;
+  Matrix out;
+  bool accumulate = false;  // Add to `out` instead of replacing it.
+};
+
+enum class Activation : uint8_t { kSigmoid, kSilu };
+
+// The rows that one sequence has in a step.
+struct SequenceRows {
+  Range rows;
+  int32_t slot = 0;
+  // The first row's index in the sequence. At 0, the slot's state starts anew.
+  int32_t first_index = 0;
+};
+
+// Whose rows a step holds, and where their caches are.
+struct Batch {
+  const SequenceRows* sequences = nullptr;
+  int sequence_count = 0;
+  const int32_t* page_tables = nullptr;  // [slots, pages_per_slot]
+  int pages_per_slot = 0;
+};
+
+// A row's place in time, height and width. For text the three are equal.
+struct Position {
+  bool operator==(const Position&) const = default;
+
+  int32_t axes[3] = {};
+};
+
+// Pair j of a head turns by position.axes[axis] * frequency.
+struct RotaryPair {
+  float frequency = 0;
+  int32_t axis = 0;
+};
+
+enum class Pairing : uint8_t {
+  kAdjacent,  // Pair j is (2j, 2j + 1).
+  kHalves,    // Pair j is (j, j + pairs).
+};
+
+// One layer's keys and values, in f16. A page holds kPageTokens of each for
+// every head; the order within a head's part is the backend's own.
+struct KvCache {
+  // Heads are padded, so that a backend can keep them in whole vectors.
+  int padded_head_size() const { return RoundUp(head_size, 16); }
+  // Of the keys, or of the values, that one head has in one page.
+  int64_t part_bytes() const {
+    return int64_t{2} * kPageTokens * padded_head_size();
+  }
+  int64_t page_bytes() const { return part_bytes() * 2 * heads; }
+
+  std::byte* keys(int page, int head) const {
+    return pages + page * page_bytes() + part_bytes() * 2 * head;
+  }
+  std::byte* values(int page, int head) const {
+    return keys(page, head) + part_bytes();
+  }
+
+  std::byte* pages = nullptr;
+  int heads = 0;
+  int head_size = 0;
+};
+
+// One gated delta net's inputs for a step.
+struct DeltaInputs {
+  int key_heads = 0;
+  int value_heads = 0;  // Value head n reads key head n % key_heads.
+  int head_size = 0;
+  float epsilon = 0;
+
+  ConstMatrix qkv;    // Query heads, then key heads, then value heads.
+  ConstMatrix alpha;  // [rows, value_heads]
+  ConstMatrix beta;   // [rows, value_heads]
+  const float* alpha_bias = nullptr;  // [value_heads]
+  const float* decay_rate = nullptr;  // [value_heads], negative.
+};
+
+struct Route {
+  int32_t expert = 0;
+  float weight = 0;
+};
+
+// The experts that each row goes to, the weightiest first.
+struct Routes {
+  int size() const { return rows * per_row; }
+  Route* row(int index) const { return data + int64_t{index} * per_row; }
+  Routes Rows(Range range) const {
+    return {row(range.begin), range.size(), per_row};
+  }
+
+  Route* data = nullptr;
+  int rows = 0;
+  int per_row = 0;
+};
+
+}  // namespace motley
+
+#endif  // MOTLEY_KERNELS_OPERANDS_H_

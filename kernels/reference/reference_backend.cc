@@ -1,0 +1,315 @@
+#include "kernels/reference/reference_backend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <span>
+
+#include "base/status.h"
+#include "base/units.h"
+#include "kernels/quant/half.h"
+
+namespace motley {
+namespace {
+
+template <typename Element>
+double Dot(const float* a, const Element* b, int count) {
+  double sum = 0;
+  for (int i = 0; i < count; ++i) sum += double{a[i]} * ToFloat(b[i]);
+  return sum;
+}
+
+double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+double Silu(double x) { return x * Sigmoid(x); }
+double Softplus(double x) { return x > 30 ? x : std::log1p(std::exp(x)); }
+
+void Softmax(std::vector<double>& x) {
+  const double largest = *std::ranges::max_element(x);
+  double sum = 0;
+  for (double& value : x) sum += value = std::exp(value - largest);
+  for (double& value : x) value /= sum;
+}
+
+// Calls `visit(slot, row, index in its sequence)` for each row, in order.
+template <typename Visitor>
+void ForEachRow(const Batch& batch, Visitor visit) {
+  for (const auto& s : std::span(batch.sequences, batch.sequence_count)) {
+    for (int i = 0; i < s.rows.size(); ++i) {
+      visit(s.slot, s.rows.begin + i, s.first_index + i);
+    }
+  }
+}
+
+// Multiplies the rows `in` by one of the product's matrices.
+void Multiply(ConstMatrix in, const Product& product, int matrix, Matrix out) {
+  const Weights& w = product.weights;
+  std::vector<float> weights(w.cols);
+  for (int r = 0; r < w.rows; ++r) {
+    const int64_t stored_row = int64_t{matrix} * w.rows + r;
+    Dequantize(w.type, w.data + stored_row * BytesOf(w.type, w.cols), weights);
+    for (int t = 0; t < in.rows; ++t) {
+      const double start = product.accumulate ? out.row(t)[r] : 0;
+      out.row(t)[r] =
+          static_cast<float>(start + Dot(in.row(t), weights.data(), w.cols));
+    }
+  }
+}
+
+struct CachedToken {
+  Half* key;
+  Half* value;
+};
+
+// A head's part of a page is [kPageTokens, head_size].
+CachedToken Locate(const Batch& batch, const KvCache& cache, int slot,
+                   int index, int head) {
+  const int page =
+      batch.page_tables[slot * batch.pages_per_slot + index / kPageTokens];
+  const int offset = index % kPageTokens * cache.head_size;
+  return {reinterpret_cast<Half*>(cache.keys(page, head)) + offset,
+          reinterpret_cast<Half*>(cache.values(page, head)) + offset};
+}
+
+std::vector<float> Normalised(const float* x, int size, double epsilon) {
+  const double length = std::max(std::sqrt(Dot(x, x, size)), epsilon);
+  std::vector<float> unit(x, x + size);
+  for (float& value : unit) value = static_cast<float>(value / length);
+  return unit;
+}
+
+}  // namespace
+
+absl::StatusOr<std::byte*> ReferenceBackend::Allocate(int64_t bytes) {
+  // Large chunks let small tensors share huge pages. A chunk's unused end is
+  // never touched, so it takes no memory.
+  constexpr int64_t kChunkBytes = 256 * kMiB;
+  bytes = RoundUp(bytes, 64);
+  if (bytes > std::ssize(unused_)) {
+    ASSIGN_OR_RETURN(chunks_.emplace_back(),
+                     MappedMemory::Anonymous(std::max(bytes, kChunkBytes)));
+    unused_ = absl::MakeSpan(chunks_.back().data(), chunks_.back().size());
+  }
+  std::byte* memory = unused_.data();
+  unused_.remove_prefix(bytes);
+  return memory;
+}
+
+absl::StatusOr<Weights> ReferenceBackend::LoadWeights(
+    const WeightSource& source) {
+  ASSIGN_OR_RETURN(std::byte * next, Allocate(source.bytes()));
+  const Weights weights = {source.type, next, source.matrices, source.rows(),
+                           source.cols};
+  for (int m = 0; m < weights.matrices; ++m) {
+    for (int r = 0; r < weights.rows; ++r) {
+      next = std::copy_n(source.row(m, r), source.row_bytes(), next);
+    }
+  }
+  return weights;
+}
+
+absl::Status ReferenceBackend::ReserveWorkspace(int64_t /*input_values*/) {
+  return absl::OkStatus();
+}
+
+void ReferenceBackend::Upload(const void* host, int64_t bytes, void* device) {
+  if (bytes > 0) std::memcpy(device, host, bytes);
+}
+
+void ReferenceBackend::Download(const void* device, int64_t bytes, void* host) {
+  if (bytes > 0) std::memcpy(host, device, bytes);
+}
+
+void ReferenceBackend::GatherRows(ConstMatrix in, const int32_t* rows,
+                                  Matrix out) {
+  for (int t = 0; t < out.rows; ++t) {
+    std::copy_n(in.row(rows[t]), in.cols, out.row(t));
+  }
+}
+
+void ReferenceBackend::RmsNorm(ConstMatrix in, const float* weight,
+                               float epsilon, Matrix out) {
+  for (int t = 0; t < in.rows; ++t) {
+    const float* x = in.row(t);
+    const double rms = std::sqrt(Dot(x, x, in.cols) / in.cols + epsilon);
+    for (int i = 0; i < in.cols; ++i) {
+      out.row(t)[i] = static_cast<float>(weight[i] * (x[i] / rms));
+    }
+  }
+}
+
+void ReferenceBackend::MatMul(ConstMatrix in,
+                              std::initializer_list<Product> products) {
+  for (const Product& product : products) Multiply(in, product, 0, product.out);
+}
+
+void ReferenceBackend::AddBias(const float* bias, Matrix x) {
+  for (int t = 0; t < x.rows; ++t) {
+    for (int i = 0; i < x.cols; ++i) x.row(t)[i] += bias[i];
+  }
+}
+
+void ReferenceBackend::Gate(Activation activation, ConstMatrix gate, Matrix x) {
+  const auto activate = activation == Activation::kSilu ? Silu : Sigmoid;
+  for (int t = 0; t < x.rows; ++t) {
+    for (int i = 0; i < x.cols; ++i) {
+      x.row(t)[i] *= static_cast<float>(activate(gate.row(t)[i % gate.cols]));
+    }
+  }
+}
+
+void ReferenceBackend::ComputeTurns(const Position* positions,
+                                    const RotaryPair* pairs, Matrix turns) {
+  for (int t = 0; t < turns.rows; ++t) {
+    float* turn = turns.row(t);
+    for (const RotaryPair& pair : std::span(pairs, turns.cols / 2)) {
+      // In float, as the models were trained.
+      const float angle =
+          static_cast<float>(positions[t].axes[pair.axis]) * pair.frequency;
+      *turn++ = std::cos(angle);
+      *turn++ = std::sin(angle);
+    }
+  }
+}
+
+void ReferenceBackend::Rotate(ConstMatrix turns, Pairing pairing, int head_size,
+                              Matrix x) {
+  const int pairs = turns.cols / 2;
+  const int stride = pairing == Pairing::kAdjacent ? 2 : 1;
+  const int partner = pairing == Pairing::kAdjacent ? 1 : pairs;
+  for (int t = 0; t < x.rows; ++t) {
+    for (int head = 0; head < x.cols; head += head_size) {
+      float* first = x.row(t) + head;
+      const float* turn = turns.row(t);
+      for (int j = 0; j < pairs; ++j, first += stride, turn += 2) {
+        const float a = first[0];
+        const float b = first[partner];
+        first[0] = a * turn[0] - b * turn[1];
+        first[partner] = a * turn[1] + b * turn[0];
+      }
+    }
+  }
+}
+
+void ReferenceBackend::StoreKv(const Batch& batch, ConstMatrix keys,
+                               ConstMatrix values, const KvCache& cache) {
+  const int size = cache.head_size;
+  ForEachRow(batch, [&](int slot, int row, int index) {
+    for (int head = 0; head < cache.heads; ++head) {
+      const CachedToken cached = Locate(batch, cache, slot, index, head);
+      for (int i = 0; i < size; ++i) {
+        cached.key[i] = ToHalf(keys.row(row)[head * size + i]);
+        cached.value[i] = ToHalf(values.row(row)[head * size + i]);
+      }
+    }
+  });
+}
+
+void ReferenceBackend::Attend(const Batch& batch, ConstMatrix queries,
+                              const KvCache& cache, Matrix out) {
+  const int size = cache.head_size;
+  const int heads = queries.cols / size;
+  ForEachRow(batch, [&](int slot, int row, int index) {
+    for (int head = 0; head < heads; ++head) {
+      const auto token = [&](int at) {
+        return Locate(batch, cache, slot, at, head / (heads / cache.heads));
+      };
+      const float* query = queries.WithCols(size).row(row * heads + head);
+      std::vector<double> shares(index + 1);
+      for (int at = 0; at <= index; ++at) {
+        shares[at] = Dot(query, token(at).key, size) / std::sqrt(size);
+      }
+      Softmax(shares);
+      std::vector<double> sum(size);
+      for (int at = 0; at <= index; ++at) {
+        const Half* value = token(at).value;
+        for (int i = 0; i < size; ++i) sum[i] += shares[at] * ToFloat(value[i]);
+      }
+      std::ranges::copy(sum, out.WithCols(size).row(row * heads + head));
+    }
+  });
+}
+
+void ReferenceBackend::Convolve(const Batch& batch, ConstMatrix in,
+                                ConstMatrix taps, Matrix states, Matrix out) {
+  ForEachRow(batch, [&](int slot, int row, int index) {
+    const Matrix past = {states.row(slot), taps.rows - 1, in.cols};
+    if (index == 0) std::fill_n(past.data, past.size(), 0);
+    for (int c = 0; c < in.cols; ++c) {
+      double sum = double{taps.row(past.rows)[c]} * in.row(row)[c];
+      for (int j = 0; j < past.rows; ++j) {
+        sum += double{taps.row(j)[c]} * past.row(j)[c];
+        past.row(j)[c] = (j + 1 < past.rows ? past.row(j + 1) : in.row(row))[c];
+      }
+      out.row(row)[c] = static_cast<float>(Silu(sum));
+    }
+  });
+}
+
+void ReferenceBackend::DeltaRule(const Batch& batch, const DeltaInputs& in,
+                                 Matrix states, Matrix out) {
+  const int size = in.head_size;
+  ForEachRow(batch, [&](int slot, int row, int index) {
+    if (index == 0) std::fill_n(states.row(slot), states.cols, 0);
+    const ConstMatrix heads = in.qkv.Rows({row, row + 1}).WithCols(size);
+    const Matrix memories = states.Rows({slot, slot + 1}).WithCols(size);
+    for (int n = 0; n < in.value_heads; ++n) {
+      const int m = n % in.key_heads;
+      const auto q = Normalised(heads.row(m), size, in.epsilon);
+      const auto k = Normalised(heads.row(in.key_heads + m), size, in.epsilon);
+      const float* v = heads.row(2 * in.key_heads + n);
+      const double beta = Sigmoid(in.beta.row(row)[n]);
+      const double decay = std::exp(
+          in.decay_rate[n] * Softplus(in.alpha.row(row)[n] + in.alpha_bias[n]));
+      for (int i = 0; i < size; ++i) {
+        float* memory = memories.row(n * size + i);
+        const double delta = beta * (v[i] - decay * Dot(memory, k.data(), size));
+        for (int j = 0; j < size; ++j) {
+          memory[j] = static_cast<float>(decay * memory[j] + delta * k[j]);
+        }
+        out.row(row)[n * size + i] =
+            static_cast<float>(Dot(memory, q.data(), size) / std::sqrt(size));
+      }
+    }
+  });
+}
+
+void ReferenceBackend::ChooseRoutes(ConstMatrix logits, Routes routes) {
+  for (int t = 0; t < logits.rows; ++t) {
+    std::vector<double> shares(logits.row(t), logits.row(t) + logits.cols);
+    Softmax(shares);
+    const std::span chosen(routes.row(t), routes.per_row);
+    float sum = 0;
+    for (Route& route : chosen) {
+      const auto best = std::ranges::max_element(shares);
+      route = {static_cast<int32_t>(best - shares.begin()),
+               static_cast<float>(*best)};
+      sum += route.weight;
+      *best = -1;
+    }
+    for (Route& route : chosen) route.weight /= sum;
+  }
+}
+
+void ReferenceBackend::ExpertMatMul(ConstMatrix in, Routes routes,
+                                    std::initializer_list<Product> products) {
+  const int routes_per_input = routes.size() / in.rows;
+  for (const Product& product : products) {
+    for (int i = 0; i < routes.size(); ++i) {
+      const int input = i / routes_per_input;
+      Multiply(in.Rows({input, input + 1}), product, routes.data[i].expert,
+               product.out.Rows({i, i + 1}));
+    }
+  }
+}
+
+void ReferenceBackend::AddRouted(ConstMatrix results, Routes routes,
+                                 Matrix out) {
+  for (int i = 0; i < routes.size(); ++i) {
+    float* sum = out.row(i / routes.per_row);
+    for (int c = 0; c < out.cols; ++c) {
+      sum[c] += routes.data[i].weight * results.row(i)[c];
+    }
+  }
+}
+
+}  // namespace motley

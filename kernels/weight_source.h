@@ -1,0 +1,47 @@
+#ifndef MOTLEY_KERNELS_WEIGHT_SOURCE_H_
+#define MOTLEY_KERNELS_WEIGHT_SOURCE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "base/range.h"
+#include "kernels/quant/tensor_type.h"
+
+namespace motley {
+
+// Weights in host memory, as a model file stores them, and which rows of each
+// matrix to take. Picking rows parts tensors that a file interleaves, and is
+// how a worker takes only some heads.
+struct WeightSource {
+  // Optional weights that a model lacks are empty.
+  bool empty() const { return data == nullptr; }
+
+  int rows() const {
+    int total = 0;
+    for (const Range& range : row_ranges) total += range.size();
+    return total;
+  }
+  int64_t row_bytes() const { return BytesOf(type, cols); }
+  // Of the rows that are taken.
+  int64_t bytes() const { return row_bytes() * rows() * matrices; }
+
+  // Where the `index`th of the taken rows is stored.
+  const std::byte* row(int matrix, int index) const {
+    const Range* range = row_ranges.data();
+    for (; index >= range->size(); ++range) index -= range->size();
+    return data +
+           (int64_t{matrix} * stored_rows + range->begin + index) * row_bytes();
+  }
+
+  TensorType type = TensorType::kF32;
+  const std::byte* data = nullptr;  // [matrices, stored_rows, cols]
+  int matrices = 0;
+  int stored_rows = 0;
+  int cols = 0;
+  std::vector<Range> row_ranges;
+};
+
+}  // namespace motley
+
+#endif  // MOTLEY_KERNELS_WEIGHT_SOURCE_H_

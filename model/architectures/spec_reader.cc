@@ -1,0 +1,208 @@
+#include "model/architectures/spec_reader.h"
+
+#include <cmath>
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+
+namespace motley {
+namespace {
+
+constexpr int kMaxWidth = 1 << 18;
+
+std::vector<int64_t> WithoutTrailingOnes(std::vector<int64_t> shape) {
+  while (shape.size() > 1 && shape.back() == 1) shape.pop_back();
+  return shape;
+}
+
+// Takes `size` rows out of every 2 * `size`, from `first` on.
+WeightSource EveryOtherRun(WeightSource source, int first, int size) {
+  source.row_ranges.clear();
+  for (int row = first; row < source.stored_rows; row += 2 * size) {
+    source.row_ranges.push_back({row, row + size});
+  }
+  return source;
+}
+
+}  // namespace
+
+SpecReader::SpecReader(const GgufFile& file, absl::string_view architecture)
+    : file_(file), architecture_(architecture) {}
+
+void SpecReader::Require(bool holds, absl::string_view otherwise) {
+  if (holds) return;
+  status_.Update(absl::InvalidArgumentError(absl::StrCat(
+      otherwise, ". The file is damaged or was converted wrongly; download it "
+                 "again, or take another publisher's.")));
+}
+
+void SpecReader::Refuse(absl::string_view feature) {
+  status_.Update(absl::UnimplementedError(absl::StrFormat(
+      "this %s model uses %s, which is not supported. Use a file without it.",
+      architecture_, feature)));
+}
+
+void SpecReader::EnterBlock(int layer) {
+  layer_ = layer;
+  tensor_prefix_ = absl::StrCat("blk.", layer, ".");
+}
+
+template <typename T>
+T SpecReader::ValueOr(absl::StatusOr<T> result, T harmless) {
+  Require(result.ok(), result.status().message());
+  return std::move(result).value_or(std::move(harmless));
+}
+
+std::string SpecReader::Key(absl::string_view key) const {
+  return absl::StrCat(architecture_, ".", key);
+}
+
+bool SpecReader::HasKey(absl::string_view key) const {
+  return file_.metadata().Has(Key(key));
+}
+
+int SpecReader::Size(absl::string_view key, std::optional<int> fallback,
+                     int limit) {
+  const auto size =
+      ValueOr<int64_t>(file_.metadata().Int(Key(key), fallback), 1);
+  if (size >= 1 && size <= limit) return static_cast<int>(size);
+  Require(false, absl::StrFormat("%s is %d, outside the range 1 to %d",
+                                 Key(key), size, limit));
+  return 1;
+}
+
+int64_t SpecReader::Int(absl::string_view key, int64_t fallback) {
+  return ValueOr(file_.metadata().Int(Key(key), fallback), fallback);
+}
+
+std::vector<int64_t> SpecReader::Ints(absl::string_view key) {
+  return ValueOr(file_.metadata().Ints(Key(key)), {});
+}
+
+float SpecReader::Positive(absl::string_view key,
+                           std::optional<float> fallback) {
+  const auto value = static_cast<float>(
+      ValueOr(file_.metadata().Float(Key(key), fallback), 1.0));
+  Require(std::isfinite(value) && value > 0,
+          absl::StrFormat("%s is %g, not a positive number", Key(key), value));
+  return value;
+}
+
+absl::string_view SpecReader::String(absl::string_view key,
+                                     absl::string_view fallback) {
+  return ValueOr(file_.metadata().String(Key(key), fallback), fallback);
+}
+
+int SpecReader::width() { return Size("embedding_length", {}, kMaxWidth); }
+
+int SpecReader::head_size() {
+  const int size = Size("attention.key_length",
+                        width() / Size("attention.head_count"), kMaxHeadSize);
+  if (Size("attention.value_length", size) != size) {
+    Refuse("keys and values of different lengths");
+  }
+  return size;
+}
+
+WeightSource SpecReader::Tensor(absl::string_view name,
+                                std::vector<int64_t> shape) {
+  WeightSource source = OptionalTensor(name, std::move(shape));
+  Require(!source.empty(),
+          absl::StrCat("tensor ", tensor_prefix_, name, " is missing"));
+  return source;
+}
+
+WeightSource SpecReader::OptionalTensor(absl::string_view name,
+                                        std::vector<int64_t> shape) {
+  const GgufTensor* tensor =
+      file_.FindTensor(absl::StrCat(tensor_prefix_, name));
+  if (tensor == nullptr) return {};
+  read_.insert(tensor->name);
+  if (WithoutTrailingOnes(tensor->shape) != WithoutTrailingOnes(shape)) {
+    Require(false,
+            absl::StrFormat("tensor %s has the shape [%s] where [%s] belongs",
+                            tensor->name, absl::StrJoin(tensor->shape, ", "),
+                            absl::StrJoin(shape, ", ")));
+    return {};
+  }
+  shape.resize(3, 1);
+  const auto rows = static_cast<int>(shape[1]);
+  return {.type = tensor->type,
+          .data = tensor->data.data(),
+          .matrices = static_cast<int>(shape[2]),
+          .stored_rows = rows,
+          .cols = static_cast<int>(shape[0]),
+          .row_ranges = {{0, rows}}};
+}
+
+void SpecReader::RefuseUnreadTensors() {
+  for (const GgufTensor& tensor : file_.tensors()) {
+    if (absl::StartsWith(tensor.name, tensor_prefix_) &&
+        !read_.contains(tensor.name)) {
+      Refuse(absl::StrCat("the tensor ",
+                          absl::CHexEscape(tensor.name.substr(0, 80))));
+    }
+  }
+}
+
+AttentionSpec SpecReader::Attention(Pairing pairing, bool gated) {
+  const int heads = Size("attention.head_count");
+  const int kv_heads = Size("attention.head_count_kv", heads);
+  Require(heads % kv_heads == 0,
+          absl::StrFormat("%d query heads cannot share %d key heads", heads,
+                          kv_heads));
+  const int size = head_size();
+  const int q_width = heads * size;
+  const int kv_width = kv_heads * size;
+  const int q_rows = gated ? 2 * q_width : q_width;
+  AttentionSpec spec = {
+      .head_size = size,
+      .pairing = pairing,
+      .query = Tensor("attn_q.weight", {width(), q_rows}),
+      .key = Tensor("attn_k.weight", {width(), kv_width}),
+      .value = Tensor("attn_v.weight", {width(), kv_width}),
+      .output = Tensor("attn_output.weight", {q_width, width()}),
+      .key_bias = OptionalTensor("attn_k.bias", {kv_width}),
+      .value_bias = OptionalTensor("attn_v.bias", {kv_width})};
+  if (gated) {
+    spec.gate = EveryOtherRun(spec.query, size, size);
+    spec.query = EveryOtherRun(spec.query, 0, size);
+  } else {
+    spec.query_bias = OptionalTensor("attn_q.bias", {q_width});
+  }
+  return spec;
+}
+
+AttentionSpec SpecReader::NormedAttention(bool gated) {
+  AttentionSpec spec = Attention(Pairing::kHalves, gated);
+  spec.query_norm = Tensor("attn_q_norm.weight", {spec.head_size});
+  spec.key_norm = Tensor("attn_k_norm.weight", {spec.head_size});
+  return spec;
+}
+
+SwiGluSpec SpecReader::DenseFeedForward() {
+  return SwiGlu("", "feed_forward_length");
+}
+
+MoeSpec SpecReader::Experts() {
+  const int experts = Size("expert_count");
+  return {.experts_per_row = Size("expert_used_count", {}, experts),
+          .router = Tensor("ffn_gate_inp.weight", {width(), experts}),
+          .routed = SwiGlu("_exps", "expert_feed_forward_length", experts)};
+}
+
+SwiGluSpec SpecReader::SwiGlu(absl::string_view suffix,
+                              absl::string_view width_key, int experts) {
+  const int inner = Size(width_key, {}, kMaxWidth);
+  const auto name = [&](absl::string_view role) {
+    return absl::StrCat("ffn_", role, suffix, ".weight");
+  };
+  return {.gate = Tensor(name("gate"), {width(), inner, experts}),
+          .up = Tensor(name("up"), {width(), inner, experts}),
+          .down = Tensor(name("down"), {inner, width(), experts})};
+}
+
+}  // namespace motley

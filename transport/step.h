@@ -1,0 +1,114 @@
+// The two messages that drive a model. A Step goes from the coordinator through
+// every stage, and a StepResult comes back from the last.
+//
+// Prompt chunks, decoding and the checking of drafts are all the same thing: a
+// flat batch of rows. Every change to a cache travels in a step too, so each
+// stage sees the same changes in the same order, however many are in flight.
+
+#ifndef MOTLEY_TRANSPORT_STEP_H_
+#define MOTLEY_TRANSPORT_STEP_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "kernels/operands.h"
+#include "transport/channel.h"
+#include "transport/sampling.h"
+
+namespace motley {
+
+inline constexpr int32_t kNoCheckpoint = -1;
+// In place of a token: the row's embedding comes with the step.
+inline constexpr int32_t kEmbeddedRow = -1;
+
+// One sequence's part in a step, in the order in which a stage acts on it.
+struct StepSequence {
+  bool operator==(const StepSequence&) const = default;
+
+  // Names a page table and a recurrent state.
+  int32_t slot = 0;
+  // These replace the page table from entry `first_page` on.
+  int32_t first_page = 0;
+  std::vector<int32_t> pages;
+  // Loaded into the slot before any row of the step is computed.
+  int32_t restore_checkpoint = kNoCheckpoint;
+  // How many draft rows of the slot's last step turned out right, and now
+  // enter its recurrent state.
+  int32_t accepted_drafts = 0;
+
+  // The sequence's rows follow those of the one before it. They have the cache
+  // indices from `first_index` on; at 0 the slot starts anew.
+  int32_t first_index = 0;
+  int32_t rows = 0;
+  // So many of the last rows are drafts, and leave the recurrent state alone.
+  int32_t draft_rows = 0;
+  // Saved from the slot after all rows of the step are computed.
+  int32_t save_checkpoint = kNoCheckpoint;
+
+  // A token is sampled after each of so many of the last rows.
+  int32_t output_rows = 0;
+  SamplerSettings sampler;
+  // What the penalties look at, if there are any.
+  std::vector<int32_t> recent_tokens;
+};
+
+struct StepRow {
+  bool operator==(const StepRow&) const = default;
+
+  int32_t token = 0;
+  // Equal to the cache index until an image has come.
+  Position position;
+};
+
+struct Step {
+  bool operator==(const Step&) const = default;
+
+  // Raised whenever workers are started again, so that what is left over from
+  // before can be told apart.
+  uint32_t epoch = 0;
+  int64_t id = 0;
+  std::vector<StepSequence> sequences;
+  std::vector<StepRow> rows;
+  // Into the first stage, a vector for each kEmbeddedRow. Between stages, the
+  // residual stream of every row. Not owned.
+  absl::Span<const float> activations;
+};
+
+struct SequenceResult {
+  bool operator==(const SequenceResult&) const = default;
+
+  std::vector<SampledToken> tokens;  // One for each output row.
+  std::vector<int32_t> drafts;       // Guesses at what follows them.
+  // Unless kOk, this sequence cannot go on. The others can.
+  absl::StatusCode error_code = absl::StatusCode::kOk;
+  std::string error;
+};
+
+struct StepResult {
+  bool operator==(const StepResult&) const = default;
+
+  uint32_t epoch = 0;
+  int64_t id = 0;
+  std::vector<SequenceResult> sequences;  // In the step's order.
+};
+
+absl::Status Send(Channel& channel, const Step& step, absl::Time deadline);
+absl::Status Send(Channel& channel, const StepResult& result,
+                  absl::Time deadline);
+
+// The step's activations point into `message`. Only the form is checked.
+absl::StatusOr<Step> ParseStep(Bytes message);
+absl::StatusOr<StepResult> ParseStepResult(Bytes message);
+
+// Bounds on the messages, for sizing channels.
+int64_t MaxStepBytes(int sequences, int rows, int pages_per_sequence,
+                     int activations_per_row);
+int64_t MaxStepResultBytes(int sequences);
+
+}  // namespace motley
+
+#endif  // MOTLEY_TRANSPORT_STEP_H_

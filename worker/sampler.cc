@@ -1,0 +1,176 @@
+#include "worker/sampler.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "absl/container/flat_hash_map.h"
+
+namespace motley {
+namespace {
+
+constexpr float kBanned = -std::numeric_limits<float>::infinity();
+constexpr float kLargest = std::numeric_limits<float>::max();
+
+bool AllFinite(absl::Span<const float> values) {
+  // Only an exponent of all ones carries into the sign bit.
+  uint32_t carries = 0;
+  for (const float value : values) {
+    carries |= (std::bit_cast<uint32_t>(value) & 0x7f800000) + 0x00800000;
+  }
+  return carries >> 31 == 0;
+}
+
+// The logarithm of the softmax's denominator.
+double LogSumExp(absl::Span<const float> logits, float largest) {
+  double sum = 0;
+  for (const float logit : logits) sum += std::exp(logit - largest);
+  return largest + std::log(sum);
+}
+
+// SplitMix64's output function.
+uint64_t Scramble(uint64_t x) {
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+  x = (x ^ x >> 27) * 0x94d049bb133111eb;
+  return x ^ x >> 31;
+}
+
+// In [0, 1).
+double Uniform(uint64_t seed, int position) {
+  const uint64_t bits =
+      Scramble(Scramble(seed) + 0x9e3779b97f4a7c15 * (position + uint64_t{1}));
+  return static_cast<double>(bits >> 11) * 0x1p-53;
+}
+
+}  // namespace
+
+absl::StatusOr<SampledToken> Sampler::Sample(
+    absl::Span<const float> logits, const SamplerSettings& settings,
+    absl::Span<const int32_t> recent_tokens, int position) {
+  if (!AllFinite(logits)) {
+    return absl::InternalError(
+        "The model computed NaN or infinite logits. Its file is probably "
+        "damaged; download it again.");
+  }
+  Filter(Adjust(logits, settings, recent_tokens), settings);
+  if (candidates_.empty()) {
+    return absl::InvalidArgumentError(
+        "The logit biases ban every token. Leave at least one.");
+  }
+  SampledToken sampled = {
+      .token = Draw(settings.temperature, Uniform(settings.seed, position))};
+  if (!settings.logprobs) return sampled;
+
+  KeepLikeliest(logits, std::max(settings.top_logprobs, 1), kBanned);
+  const double log_sum = LogSumExp(logits, candidates_.front().logit);
+  sampled.logprob = static_cast<float>(logits[sampled.token] - log_sum);
+  if (settings.top_logprobs == 0) return sampled;
+  for (const auto [token, logit] : candidates_) {
+    sampled.top.push_back({token, static_cast<float>(logit - log_sum)});
+  }
+  return sampled;
+}
+
+absl::Span<const float> Sampler::Adjust(
+    absl::Span<const float> logits, const SamplerSettings& settings,
+    absl::Span<const int32_t> recent_tokens) {
+  if (settings.logit_biases.empty() && recent_tokens.empty()) return logits;
+  adjusted_.assign(logits.begin(), logits.end());
+  // Extreme settings must not overflow: infinity means a ban, and only that.
+  const auto change = [&](int32_t token, auto formula) {
+    float& logit = adjusted_.at(token);
+    if (logit == kBanned) return;
+    logit = static_cast<float>(
+        std::clamp<double>(formula(double{logit}), -kLargest, kLargest));
+  };
+  for (const LogitBias& b : settings.logit_biases) {
+    change(b.token, [&](double logit) { return logit + b.bias; });
+    if (b.bias == kBanned) adjusted_[b.token] = kBanned;
+  }
+
+  absl::flat_hash_map<int32_t, double> counts;
+  for (const int32_t token : recent_tokens) ++counts[token];
+  for (const auto& entry : counts) {
+    change(entry.first, [&](double logit) {
+      const double scaled = logit > 0 ? logit / settings.repeat_penalty
+                                      : logit * settings.repeat_penalty;
+      return scaled - entry.second * settings.frequency_penalty -
+             settings.presence_penalty;
+    });
+  }
+  return adjusted_;
+}
+
+// Keeps at most `count` of the logits above `floor`, in one pass: whenever
+// twice as many have gathered, the worse half goes and the floor rises.
+void Sampler::KeepLikeliest(absl::Span<const float> logits, size_t count,
+                            float floor) {
+  const auto drop_the_rest = [&] {
+    const auto last = candidates_.begin() + static_cast<ptrdiff_t>(count) - 1;
+    std::nth_element(candidates_.begin(), last, candidates_.end());
+    floor = last->logit;
+    candidates_.resize(count);
+  };
+  candidates_.clear();
+  for (size_t token = 0; token < logits.size(); ++token) {
+    if (logits[token] <= floor) continue;
+    candidates_.push_back({static_cast<int32_t>(token), logits[token]});
+    if (candidates_.size() == 2 * count) drop_the_rest();
+  }
+  if (candidates_.size() > count) drop_the_rest();
+  std::sort(candidates_.begin(), candidates_.end());
+}
+
+// Top-k, top-p and min-p each keep some of the likeliest tokens, so together
+// they keep the shortest of the three runs.
+void Sampler::Filter(absl::Span<const float> logits,
+                     const SamplerSettings& settings) {
+  const bool greedy = settings.temperature <= 0;
+  KeepLikeliest(logits, greedy ? 1 : std::max(settings.top_k, 1), kBanned);
+  if (greedy || candidates_.empty()) return;
+  const float largest = candidates_.front().logit;
+  const double min_p_floor = largest + std::log(double{settings.min_p});
+
+  double total = 0;  // Of the weights that top-k leaves, the largest being 1.
+  if (settings.top_k > 0) {
+    for (const Candidate& c : candidates_) total += std::exp(c.logit - largest);
+  } else {
+    // Sorting the whole vocabulary would be slow. Tokens under this floor add
+    // up to less than what top-p cuts off.
+    total = std::exp(LogSumExp(logits, largest) - largest);
+    const double top_p_floor =
+        largest + std::log((1.0 - settings.top_p) /
+                           static_cast<double>(logits.size()));
+    const auto floor = static_cast<float>(std::max(min_p_floor, top_p_floor));
+    KeepLikeliest(logits, logits.size(), std::nextafter(floor, kBanned));
+  }
+
+  size_t kept = 1;
+  double sum = 1;
+  for (; kept < candidates_.size(); ++kept) {
+    const float logit = candidates_[kept].logit;
+    if (logit < min_p_floor) break;
+    if (settings.top_p < 1 && sum >= settings.top_p * total) break;
+    sum += std::exp(logit - largest);
+  }
+  candidates_.resize(kept);
+}
+
+int32_t Sampler::Draw(float temperature, double uniform) const {
+  if (candidates_.size() == 1) return candidates_.front().token;
+  const double largest = candidates_.front().logit;
+  const auto weight = [&](const Candidate& c) {
+    return std::exp((c.logit - largest) / temperature);
+  };
+  double total = 0;
+  for (const Candidate& c : candidates_) total += weight(c);
+  double left = uniform * total;
+  for (const Candidate& c : candidates_) {
+    left -= weight(c);
+    if (left < 0) return c.token;
+  }
+  return candidates_.front().token;  // Rounding left a sliver over.
+}
+
+}  // namespace motley

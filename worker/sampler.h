@@ -1,0 +1,48 @@
+#ifndef MOTLEY_WORKER_SAMPLER_H_
+#define MOTLEY_WORKER_SAMPLER_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "transport/sampling.h"
+
+namespace motley {
+
+// Chooses a token from logits. The choice is a function of the arguments alone,
+// so a request can be batched, put aside or replayed without changing; the
+// object only keeps buffers. Ties go to the lower token.
+class Sampler {
+ public:
+  // `position` is the index that the new token will have. Fails if a logit is
+  // not finite, or if the biases ban every token.
+  absl::StatusOr<SampledToken> Sample(absl::Span<const float> logits,
+                                      const SamplerSettings& settings,
+                                      absl::Span<const int32_t> recent_tokens,
+                                      int position);
+
+ private:
+  struct Candidate {
+    bool operator<(const Candidate& other) const {
+      return logit != other.logit ? logit > other.logit : token < other.token;
+    }
+
+    int32_t token;
+    float logit;
+  };
+
+  absl::Span<const float> Adjust(absl::Span<const float> logits,
+                                 const SamplerSettings& settings,
+                                 absl::Span<const int32_t> recent_tokens);
+  void KeepLikeliest(absl::Span<const float> logits, size_t count, float floor);
+  void Filter(absl::Span<const float> logits, const SamplerSettings& settings);
+  int32_t Draw(float temperature, double uniform) const;
+
+  std::vector<float> adjusted_;
+  std::vector<Candidate> candidates_;  // The likeliest first.
+};
+
+}  // namespace motley
+
+#endif  // MOTLEY_WORKER_SAMPLER_H_

@@ -1,0 +1,52 @@
+#ifndef MOTLEY_WORKER_SEQUENCE_CACHE_H_
+#define MOTLEY_WORKER_SEQUENCE_CACHE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "kernels/backend.h"
+#include "transport/step.h"
+#include "worker/capacity.h"
+#include "worker/loader.h"
+
+namespace motley {
+
+// All that a stage remembers about sequences: pages, page tables, recurrent
+// states and their checkpoints. It decides nothing. The coordinator keeps the
+// books, and each step says what changes.
+class SequenceCache {
+ public:
+  // `checkpoints` is host memory for capacity.checkpoints copies of a slot's
+  // states. It must outlive the cache.
+  SequenceCache(const Capacity& capacity, absl::Span<std::byte> checkpoints,
+                Loader& loader);
+
+  // For layers as they load: pages in the given shape, or a row of `floats` for
+  // each slot.
+  KvCache AddPages(KvCache shape, Loader& loader) const;
+  Matrix AddStates(int floats, Loader& loader);
+
+  // Enqueues what comes before a step's rows, and after them. The step must be
+  // within the capacity, and stay as it is until the backend has finished.
+  Batch BeginStep(Backend& backend, const Step& step);
+  void EndStep(Backend& backend, const Step& step) const;
+
+ private:
+  // Calls `copy(device, bytes, host)` for each of a slot's states.
+  template <typename Copy>
+  void ForEachState(int slot, int checkpoint, Copy copy) const;
+
+  const Capacity capacity_;
+  const int pages_per_slot_;
+  const absl::Span<std::byte> checkpoints_;
+  int32_t* const page_tables_;
+  SequenceRows* const sequences_;
+  std::vector<SequenceRows> host_sequences_;
+  std::vector<Matrix> states_;
+};
+
+}  // namespace motley
+
+#endif  // MOTLEY_WORKER_SEQUENCE_CACHE_H_

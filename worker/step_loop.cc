@@ -1,0 +1,76 @@
+#include "worker/step_loop.h"
+
+#include <mutex>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "base/status.h"
+
+namespace motley {
+
+StepLoop::StepLoop(std::unique_ptr<Stage> stage, Links links)
+    : stage_(std::move(stage)), links_(std::move(links)) {}
+
+absl::Status StepLoop::Run() {
+  for (;;) {
+    ASSIGN_OR_RETURN(const Bytes message,
+                     links_.input->Receive(absl::InfiniteFuture()));
+    ASSIGN_OR_RETURN(Step step, ParseStep(message));
+    if (step.epoch == links_.epoch) RETURN_IF_ERROR(RunStep(std::move(step)));
+  }
+}
+
+StepLoop::Totals StepLoop::totals() const {
+  const absl::MutexLock lock(&mutex_);
+  Totals totals = totals_;
+  if (busy_since_) totals.busy += absl::Now() - *busy_since_;
+  return totals;
+}
+
+absl::Status StepLoop::RunStep(Step step) {
+  std::unique_lock<Turn> turn;
+  if (links_.turn) turn = std::unique_lock(*links_.turn);
+  const absl::Time start = absl::Now();
+  {
+    const absl::MutexLock lock(&mutex_);
+    busy_since_ = start;
+  }
+  ASSIGN_OR_RETURN(const ConstMatrix output, stage_->Run(step));
+  {
+    const absl::MutexLock lock(&mutex_);
+    busy_since_.reset();
+    totals_.busy += absl::Now() - start;
+    totals_.rows += std::ssize(step.rows);
+    ++totals_.steps;
+  }
+  // Sending may wait for the next stage, which may be waiting for its turn.
+  turn = {};
+
+  if (stage_->is_last()) {
+    return Send(*links_.output, SampleAll(step, output),
+                absl::InfiniteFuture());
+  }
+  step.activations = absl::MakeSpan(output.data, output.size());
+  return Send(*links_.output, step, absl::InfiniteFuture());
+}
+
+StepResult StepLoop::SampleAll(const Step& step, ConstMatrix logits) {
+  StepResult result = {.epoch = step.epoch, .id = step.id};
+  int row = 0;
+  for (const StepSequence& s : step.sequences) {
+    SequenceResult& answer = result.sequences.emplace_back();
+    if (s.output_rows == 0) continue;
+    absl::StatusOr<SampledToken> token =
+        sampler_.Sample(absl::MakeSpan(logits.row(row++), logits.cols),
+                        s.sampler, s.recent_tokens, s.first_index + s.rows);
+    if (token.ok()) {
+      answer.tokens.push_back(*std::move(token));
+    } else {
+      answer.error_code = token.status().code();
+      answer.error = std::string(token.status().message());
+    }
+  }
+  return result;
+}
+
+}  // namespace motley

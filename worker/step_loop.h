@@ -1,0 +1,59 @@
+#ifndef MOTLEY_WORKER_STEP_LOOP_H_
+#define MOTLEY_WORKER_STEP_LOOP_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "absl/status/status.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "transport/channel.h"
+#include "transport/step.h"
+#include "transport/turn.h"
+#include "worker/sampler.h"
+#include "worker/stage.h"
+
+namespace motley {
+
+// A worker's life after loading: take a step, run it, pass it on. The last
+// stage samples, so logits never cross a link.
+class StepLoop {
+ public:
+  struct Links {
+    uint32_t epoch = 0;
+    std::unique_ptr<Channel> input;
+    std::unique_ptr<Channel> output;
+    std::optional<Turn> turn;  // If other workers use the same cores.
+  };
+
+  struct Totals {
+    int64_t steps = 0;
+    int64_t rows = 0;
+    absl::Duration busy;  // With the step that is running.
+  };
+
+  StepLoop(std::unique_ptr<Stage> stage, Links links);
+
+  // Runs until something fails, and returns that.
+  absl::Status Run();
+
+  // Any thread may call.
+  Totals totals() const;
+
+ private:
+  absl::Status RunStep(Step step);
+  StepResult SampleAll(const Step& step, ConstMatrix logits);
+
+  const std::unique_ptr<Stage> stage_;
+  Links links_;
+  Sampler sampler_;
+
+  mutable absl::Mutex mutex_;
+  Totals totals_ ABSL_GUARDED_BY(mutex_);
+  std::optional<absl::Time> busy_since_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace motley
+
+#endif  // MOTLEY_WORKER_STEP_LOOP_H_
