@@ -13,8 +13,8 @@
 namespace motley {
 namespace {
 
-// The search rounds every weight some twenty times, so it works on vectors of
-// a width that every 64-bit CPU has.
+// The search rounds every weight up to some thirty times, so it works on
+// vectors of a width that every 64-bit CPU has.
 constexpr int kLanes = 4;
 using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
 
@@ -59,7 +59,7 @@ class Group {
   // Tries grids a little wider and narrower than the weights' range. Each gives
   // the weights levels, and least squares gives those levels their best grid.
   Grid BestGrid() const {
-    constexpr int kTries = Format::kBits == 8 ? 4 : 12;
+    constexpr int kTries = Format::kHasMins ? 24 : Format::kBits == 8 ? 4 : 12;
     Grid best;
     float best_loss = kInfinity;
     const auto improve_on = [&](Grid guess) {
@@ -101,13 +101,20 @@ class Group {
   };
 
   Grid Guess(int attempt) const {
-    const auto n = static_cast<float>(attempt);
     if constexpr (Format::kHasMins) {
-      const float step = (greatest_ - least_) / (kHighest - 1 + n / 4);
-      return {step, (step * kHighest - greatest_ - least_) / 2};
+      // Each width is tried against the low end, in the middle, and against the
+      // high end of the range.
+      const int width = attempt / 3;
+      const int place = attempt % 3;
+      const float range = greatest_ - least_;
+      const float step =
+          range / (kHighest - 1 + 0.4F * static_cast<float>(width));
+      const float excess = step * kHighest - range;
+      return {step, excess * static_cast<float>(place) / 2 - least_};
     } else {
       // There is one more level below zero than above, so the step takes the
       // sign that puts the largest weight there.
+      const auto n = static_cast<float>(attempt);
       const float largest = greatest_ > -least_ ? greatest_ : least_;
       const float slack = Format::kBits == 8   ? n
                           : Format::kBits == 6 ? n / 2 - 1

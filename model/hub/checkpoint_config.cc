@@ -158,18 +158,11 @@ class ConfigReader {
 
     const absl::string_view type =
         group["rope_type"].Or(group["type"]).String();
-    const double original = setting("original_max_position_embeddings",
-                                    static_cast<double>(config_.context));
     if (type == "llama3" && config_.family.adjacent_rope_pairs) {
-      ReadLlama3Divisors(group, original);
-    } else if (type == "linear" || type == "yarn") {
-      rope.scaling = std::string(type);
-      rope.factor = Positive(group, "factor", 1);
-      rope.original_context = static_cast<int64_t>(std::min(original, 2e9));
-      for (const char* key :
-           {"attention_factor", "beta_fast", "beta_slow", "mscale"}) {
-        RefuseIf(!group[key].is_null(), absl::StrCat("YaRN's ", key));
-      }
+      ReadLlama3Divisors(group, setting("original_max_position_embeddings",
+                                        static_cast<double>(config_.context)));
+    } else if (type == "linear") {
+      rope.linear_factor = Positive(group, "factor", 1);
     } else {
       RefuseIf(!type.empty() && type != "default",
                "the rope_type " + Quoted(type));
@@ -301,10 +294,9 @@ void WriteConfig(const CheckpointConfig& config, GgufWriter& writer) {
   const RopeConfig& rope = config.rope;
   size("rope.dimension_count", rope.dimensions);
   number("rope.freq_base", rope.base);
-  if (!rope.scaling.empty()) {
-    writer.SetString(key("rope.scaling.type"), rope.scaling);
-    number("rope.scaling.factor", rope.factor);
-    size("rope.scaling.original_context_length", rope.original_context);
+  if (rope.linear_factor != 1) {
+    writer.SetString(key("rope.scaling.type"), "linear");
+    number("rope.scaling.factor", rope.linear_factor);
   }
 
   if (family.experts) {

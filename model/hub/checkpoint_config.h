@@ -30,9 +30,7 @@ struct RopeConfig {
   double base = 0;
   std::vector<int32_t> sections;  // Hybrids only.
   std::vector<float> divisors;    // Llama 3 only: one for each pair's angle.
-  std::string scaling;            // "linear", "yarn" or empty.
-  double factor = 1;
-  int64_t original_context = 0;
+  double linear_factor = 1;       // Divides every angle.
 };
 
 struct DeltaNetConfig {

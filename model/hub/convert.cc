@@ -182,10 +182,10 @@ absl::StatusOr<std::string> ConvertModel(const ConvertOptions& options) {
   const auto tensors = hub::MapTensors(config, checkpoint.tensors);
   RETURN_IF_ERROR(WithContext(tensors.status(), directory));
 
-  const std::string name =
-      options.name.empty() ? NameOfFolder(directory) : options.name;
+  const std::string folder = NameOfFolder(directory);
   GgufWriter writer;
-  writer.SetString("general.name", name);
+  writer.SetString("general.name",
+                   options.name.empty() ? folder : options.name);
   hub::WriteConfig(config, writer);
   RETURN_IF_ERROR(hub::WriteTextMetadata(directory, config.vocabulary, writer));
   if (const std::vector<float>& divisors = config.rope.divisors;
@@ -196,7 +196,8 @@ absl::StatusOr<std::string> ConvertModel(const ConvertOptions& options) {
 
   std::string path = options.output;
   if (path.empty()) {
-    path = fs::path(directory) / absl::StrCat(name, "-", recipe.name, ".gguf");
+    path =
+        fs::path(directory) / absl::StrCat(folder, "-", recipe.name, ".gguf");
   }
   RETURN_IF_ERROR(WriteModel(*tensors, recipe, path, options.reporter, writer));
   return path;

@@ -9,6 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "model/gguf/parser.h"
 #include "model/hub/checkpoint_config.h"
@@ -86,7 +87,8 @@ class Puller {
 
   absl::StatusOr<std::string> PullBest() {
     for (const GgufChoice& choice : choices_) {
-      if (!MayRun(choice.quant)) continue;
+      // One that is on the shelf already has been found not to run.
+      if (!MayRun(choice.quant) || shelf_.Find(choice.quant).ok()) continue;
       absl::StatusOr<std::string> path = PullGguf(choice, CheckTypes);
       if (!absl::IsUnimplemented(path.status())) return path;
       reporter_.notice("Passing over " + choice.quant +
@@ -136,15 +138,22 @@ class Puller {
   absl::Status DownloadCheckpoint(const std::string& folder) {
     RemoveStaleFiles(folder);
     RETURN_IF_ERROR(repository_.Download({"config.json"}, folder));
-    RETURN_IF_ERROR(ReadConfig(folder).status());
+    RETURN_IF_ERROR(InRepository(ReadConfig(folder).status(), folder));
     std::vector<std::string> files;
     for (const char* name : kCheckpointFiles) {
       if (absl::c_linear_search(top_level_, name)) files.emplace_back(name);
     }
     RETURN_IF_ERROR(repository_.Download(files, folder));
-    RETURN_IF_ERROR(CheckConvertible(folder));
+    RETURN_IF_ERROR(InRepository(CheckConvertible(folder), folder));
     ASSIGN_OR_RETURN(files, WeightFiles(folder, top_level_));
     return repository_.Download(files, folder);
+  }
+
+  // Blames the repository's files rather than their copies in `folder`.
+  absl::Status InRepository(const absl::Status& status,
+                            const std::string& folder) const {
+    return {status.code(), absl::StrReplaceAll(status.message(),
+                                               {{folder, name_.repository}})};
   }
 
   // The repository may have dropped a file since an earlier try.

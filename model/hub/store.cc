@@ -16,6 +16,7 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "model/gguf/atomic_file.h"
+#include "model/gguf/gguf_file.h"
 #include "model/hub/json.h"
 
 namespace motley {
@@ -81,7 +82,12 @@ absl::StatusOr<std::string> Shelf::Find(const std::string& quant) const {
   }
   for (const std::string& candidate : quants) {
     absl::StatusOr<std::string> path = FindExactly(candidate);
-    if (!absl::IsNotFound(path.status())) return path;
+    if (absl::IsNotFound(path.status())) continue;
+    // A model that motley cannot run is found only by its full name.
+    if (!path.ok() || !quant.empty() ||
+        !absl::IsUnimplemented(GgufFile::Open(*path).status())) {
+      return path;
+    }
   }
   const std::string name =
       absl::StrCat(repository_, quant.empty() ? "" : ":", quant);

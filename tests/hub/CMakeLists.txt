@@ -1,0 +1,3 @@
+motley_test(hub
+  SOURCES names_test.cc quantize_test.cc safetensors_test.cc writer_test.cc
+  DEPS motley_hub)

@@ -1,0 +1,295 @@
+"""`motley convert`, with its output read back by the gguf package."""
+
+import io
+import json
+import resource
+import signal
+import subprocess
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+import safetensors.numpy
+import sentencepiece
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+
+from support.checkpoints import edit_json, write_checkpoint
+from support.tiny_models import ARCHITECTURES
+from support.tiny_vocabulary import SIZE, TEMPLATE
+
+QWEN2_PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+class Contents:
+    def __init__(self, path):
+        self.path = Path(path)
+        reader = gguf.GGUFReader(path)
+        self.keys = {name: field.contents() for name, field in reader.fields.items()}
+        self.types = {each.name: each.tensor_type.name for each in reader.tensors}
+        self.weights = {
+            each.name: gguf.dequantize(each.data, each.tensor_type) for each in reader.tensors
+        }
+
+    def tokenizer(self, key):
+        return self.keys.get(f"tokenizer.ggml.{key}")
+
+
+@pytest.fixture
+def convert(motley):
+    return lambda *args: Contents(motley.run("convert", *args).stdout.strip())
+
+
+@pytest.fixture
+def folder(tiny_model, tmp_path):
+    return write_checkpoint(tiny_model("llama", rope_freqs=False), tmp_path / "my 模型")
+
+
+def edit_tensors(folder, changes):
+    path = folder / "model.safetensors"
+    tensors = safetensors.numpy.load(path.read_bytes()) | changes
+    path.write_bytes(safetensors.numpy.save({k: v for k, v in tensors.items() if v is not None}))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "layout"),
+    [(each, {}) for each in ARCHITECTURES]
+    + [
+        ("qwen3moe", {"fused": True, "shards": 3}),
+        ("qwen35", {"multimodal": True}),
+        ("qwen35moe", {"multimodal": True, "fused": True, "shards": 2}),
+    ],
+    ids=str,
+)
+def test_gives_back_the_model_behind_the_checkpoint(
+    convert, tiny_model, tmp_path, architecture, layout
+):
+    model = tiny_model(architecture, rope_freqs=False)
+    got = convert(write_checkpoint(model, tmp_path / "m", **layout), "--type", "f32")
+    assert got.weights.keys() == model.weights.keys()
+    for name, want in model.weights.items():
+        np.testing.assert_allclose(got.weights[name], want, rtol=1e-6, err_msg=name)
+    for key, want in Contents(model.path).keys.items():
+        if key.startswith(architecture) and not key.endswith(
+            ("sections", "moe.feed_forward_length")
+        ):
+            assert got.keys[key] == want, key
+
+
+@pytest.mark.parametrize(
+    ("name", "error"), [("f16", 5e-4), ("BF16", 4e-3), ("q8_0", 6e-3), ("q4_k_m", 0.09)]
+)
+def test_each_type_stays_close(convert, tiny_model, tmp_path, name, error):
+    model = tiny_model("qwen35moe", width=256)
+    got = convert(write_checkpoint(model, tmp_path / "m"), "--type", name)
+    for tensor, want in model.weights.items():
+        exact = want.ndim == 1 or "gate_inp" in tensor or "conv1d" in tensor
+        assert (got.types[tensor] == "F32") == exact, tensor
+        assert np.linalg.norm(got.weights[tensor] - want) < error * np.linalg.norm(want), tensor
+
+
+@pytest.mark.parametrize(("tied", "embedding"), [(True, "Q6_K"), (False, "Q4_K")])
+def test_q4_k_m_mixes_types(convert, tiny_model, tmp_path, tied, embedding):
+    model = tiny_model("qwen3", layers=8, width=256, ffn_width=40, tied=tied)
+    types = convert(write_checkpoint(model, tmp_path / "m"), "--type", "q4_k_m").types
+    assert types["token_embd.weight"] == embedding
+    assert types.get("output.weight", embedding) == "Q6_K"
+    assert [i for i in range(8) if types[f"blk.{i}.attn_v.weight"] == "Q6_K"] == [0, 3, 6, 7]
+    assert types["blk.0.attn_q.weight"] == "Q4_K"
+    assert types["blk.0.attn_output.weight"] == "Q8_0"  # Rows of 192.
+    assert types["blk.0.ffn_down.weight"] == "F16"  # Rows of 40.
+
+
+def test_a_tied_matrix_that_is_stored_twice_is_written_once(convert, folder):
+    same = np.ones((SIZE, 96), np.float16)
+    edit_tensors(folder, {"model.embed_tokens.weight": same, "lm_head.weight": same})
+    assert "output.weight" not in convert(folder).weights
+
+
+def test_llama3_slows_its_long_waves(convert, folder):
+    scaling = {"rope_type": "llama3", "factor": 8, "original_max_position_embeddings": 64}
+    edit_json(folder / "config.json", rope_scaling=scaling)
+    # Pair 2 turns 3.513 times in 64 positions, so it keeps (3.513 - 1) / 3 of its speed.
+    want = [1, 1, 1.1657, 2.2984, 5.3556] + [8] * 11
+    np.testing.assert_allclose(convert(folder).weights["rope_freqs.weight"], want, rtol=1e-3)
+
+
+def test_carries_the_tokenizer_over(convert, folder):
+    late = {"259": {"content": "<think>", "special": False}, "260": {"content": "<|fim|>"}}
+    edit_json(folder / "tokenizer_config.json", added_tokens_decoder=late, bos_token=None)
+    edit_json(folder / "generation_config.json", eos_token_id=[260, 258], do_sample=True, top_k=20)
+    got = convert(folder)
+    assert got.path == folder / "my 模型-q8_0.gguf"
+    assert len(got.tokenizer("tokens")) == SIZE
+    assert got.tokenizer("tokens")[256:262] == [
+        "ab",
+        "<|im_start|>",
+        "<|im_end|>",
+        "<think>",
+        "<|fim|>",
+        "[PAD261]",
+    ]
+    assert got.tokenizer("token_type")[256:262] == [1, 3, 3, 4, 3, 5]
+    assert got.tokenizer("merges") == ["a b"]
+    assert (got.tokenizer("eos_token_id"), got.tokenizer("eot_token_id")) == (258, 260)
+    assert got.tokenizer("add_bos_token") is False
+    assert got.keys["tokenizer.chat_template"] == TEMPLATE
+    assert got.keys["general.sampling.top_k"] == 20
+
+
+def split(pattern):
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"}
+
+
+@pytest.mark.parametrize(
+    ("first", "want"),
+    [
+        (None, "gpt-2"),
+        ({"type": "Digits", "individual_digits": True}, "smollm"),
+        (split(QWEN2_PATTERN), "qwen2"),
+        (split(QWEN2_PATTERN.replace(r"|\p{N}|", r"|\p{N}{1,3}|")), "llama-bpe"),
+        (
+            split(
+                QWEN2_PATTERN.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(
+                    r"\s\p{L}", r"\s\p{L}\p{M}"
+                )
+            ),
+            "qwen35",
+        ),
+    ],
+)
+def test_recognises_the_pre_tokenizer(convert, folder, first, want):
+    steps = [first, {"type": "ByteLevel", "use_regex": want in ("gpt-2", "smollm")}]
+    edit_json(folder / "tokenizer.json", pre_tokenizer={"type": "Sequence", "pretokenizers": steps})
+    assert convert(folder).tokenizer("pre") == want
+
+
+def test_other_spellings_of_a_checkpoint_give_the_same_file(motley, folder, tmp_path):
+    motley.run("convert", folder, "-o", tmp_path / "a.gguf")
+    model = json.loads((folder / "tokenizer.json").read_bytes())["model"]
+    edit_json(folder / "tokenizer.json", model=model | {"merges": ["a b"]})
+    edit_json(
+        folder / "tokenizer_config.json", chat_template="old", eos_token={"content": "<|im_end|>"}
+    )
+    (folder / "chat_template.jinja").write_text(TEMPLATE)
+    for path in [*folder.glob("*.json"), folder / "chat_template.jinja"]:
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    motley.run("convert", f"{folder}/./", "-o", tmp_path / "b.gguf")
+    assert (tmp_path / "a.gguf").read_bytes() == (tmp_path / "b.gguf").read_bytes()
+
+
+def test_sentencepiece_from_its_own_file(motley, convert, folder):
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(["the rain in spain stays in the plain"]),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=SIZE,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        minloglevel=2,
+    )
+    (folder / "tokenizer.json").unlink()
+    (folder / "tokenizer.model").write_bytes(model.getvalue())
+    text = "the plain rain é"
+    want = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()).encode(text)
+    assert motley.run("tokenize", convert(folder).path, stdin=text).stdout.split() == [
+        *map(str, want)
+    ]
+
+
+def test_sentencepiece_from_tokenizer_json(motley, convert, folder):
+    pieces = ["<unk>", "<s>", *(f"<0x{b:02X}>" for b in range(256)), *"▁abc", "ab", "bc", "▁a"]
+    merges = [("b", "c"), ("a", "b"), ("▁", "a")]
+    ids = {piece: i for i, piece in enumerate(pieces)}
+    tokenizer = Tokenizer(models.BPE(ids, merges, unk_token="<unk>", byte_fallback=True))
+    tokenizer.add_special_tokens(["<unk>", "<s>"])
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", 1)])
+    edit_json(folder / "config.json", bos_token_id=1)
+    old_style = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    for steps in [(old_style, None), (None, pre_tokenizers.Metaspace("▁", "first", split=False))]:
+        tokenizer.normalizer, tokenizer.pre_tokenizer = steps
+        tokenizer.save(str(folder / "tokenizer.json"))
+        got = convert(folder)
+        assert got.tokenizer("add_bos_token") is True
+        assert got.tokenizer("token_type")[:3] == [2, 3, 6]
+        want = tokenizer.encode("abc ab é", add_special_tokens=False).ids
+        assert motley.run("tokenize", got.path, stdin="abc ab é").stdout.split() == [
+            *map(str, want)
+        ]
+
+
+def assert_refused(motley, folder, want):
+    before = set(folder.iterdir())
+    result = motley.run("convert", folder, check=False)
+    assert result.returncode == 1
+    assert want in result.stderr
+    assert set(folder.iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("file", "changes", "want"),
+    [
+        ("config", {"model_type": "gemma3"}, '"gemma3" is not supported'),
+        ("config", {"quantization_config": {}}, "already quantised"),
+        ("config", {"rope_scaling": {"type": "yarn"}}, '"yarn" is not supported'),
+        ("config", {"num_attention_heads": 0}, "num_attention_heads must be"),
+        ("config", {"hidden_size": "wide"}, "hidden_size must be"),
+        ("config", {"rope_theta": -1}, "rope_theta must be"),
+        ("config", {"hidden_size": 64}, "[281, 96], but config.json calls for [281, 64]"),
+        ("config", {"num_hidden_layers": 5}, "layers.4.input_layernorm.weight is missing"),
+        ("config", {"num_hidden_layers": 3}, "has no place"),
+        ("tokenizer", {"pre_tokenizer": split("[a-z]+")}, "Split([a-z]+)"),
+        ("tokenizer", {"model": {"type": "WordPiece"}}, "WordPiece"),
+        ("tokenizer", {"model": {"vocab": {"a": SIZE}}}, "vocab_size of 281"),
+        ("tokenizer", {"model": {"vocab": {"a": 0}, "merges": ["a a"]}}, "makes no token"),
+        ("tokenizer", {"added_tokens": [{"id": 270, "content": "ab"}]}, "two ids"),
+    ],
+)
+def test_refuses_settings_that_would_give_a_wrong_model(motley, folder, file, changes, want):
+    edit_json(folder / f"{file}.json", **changes)
+    assert_refused(motley, folder, want)
+
+
+@pytest.mark.parametrize(
+    ("weights", "want"),
+    [
+        (None, "lm_head.weight is missing"),
+        (np.zeros((SIZE, 96), np.int8), 'the type "I8"'),
+        (np.full((SIZE, 96), np.nan, np.float32), "NaN"),
+        (np.full((SIZE, 96), 1e9, np.float32), "too large for Q8_0"),
+    ],
+)
+def test_refuses_bad_weights(motley, folder, weights, want):
+    edit_tensors(folder, {"lm_head.weight": weights})
+    assert_refused(motley, folder, want)
+
+
+@pytest.mark.parametrize(
+    "name", ["config.json", "tokenizer.json", "model-00002-of-00002.safetensors"]
+)
+def test_names_a_file_that_is_cut_off_or_missing(motley, tiny_model, tmp_path, name):
+    path = write_checkpoint(tiny_model("qwen3"), tmp_path / "m", shards=2) / name
+    path.write_bytes(path.read_bytes()[:-20])
+    assert_refused(motley, path.parent, f"{name} is damaged")
+    path.unlink()
+    assert_refused(motley, path.parent, name)
+
+
+def test_running_out_of_room_keeps_the_old_output(motley, folder, tmp_path):
+    def allow_only_small_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    output = tmp_path / "out.gguf"
+    output.write_text("old")
+    command = motley.command("convert", folder, "-o", output)
+    result = subprocess.run(
+        command, preexec_fn=allow_only_small_files, capture_output=True, text=True
+    )
+    assert result.returncode == 1 and f"cannot write {output}" in result.stderr
+    assert output.read_text() == "old"
+    assert set(tmp_path.iterdir()) == {folder, output}
