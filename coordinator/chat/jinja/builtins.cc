@@ -3,6 +3,7 @@
 #include <ctime>
 #include <string>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "coordinator/chat/jinja/access.h"
 #include "coordinator/chat/jinja/print.h"
@@ -63,7 +64,8 @@ constexpr NamedBuiltin kGlobals[] = {
 
 void FailUnknown(Budget& budget, absl::string_view kind,
                  absl::string_view name) {
-  budget.Fail(absl::StrCat("the ", kind, " '", name.substr(0, 64),
+  budget.Fail(absl::StrCat("the ", kind, " '",
+                           absl::CHexEscape(name.substr(0, 64)),
                            "' is not supported"));
 }
 

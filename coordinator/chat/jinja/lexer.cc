@@ -82,7 +82,8 @@ std::optional<std::string> TakeEscape(absl::string_view& text) {
                       is_octal ? 8 : 16)
           .ptr -
       digits.data();
-  if ((!is_octal && read != wanted) || code > 0x10FFFF) return std::nullopt;
+  const bool is_character = code < 0xD800 || (code > 0xDFFF && code < 0x110000);
+  if ((!is_octal && read != wanted) || !is_character) return std::nullopt;
   text.remove_prefix(read);
   return ToUtf8(code);
 }
@@ -105,6 +106,7 @@ class Lexer {
       }
     }
     if (!rest_.empty()) Add(Token::Kind::kText, rest_);
+    rest_.remove_prefix(rest_.size());
     Add(Token::Kind::kEnd, "");
     return std::move(tokens_);
   }
@@ -197,7 +199,8 @@ class Lexer {
       if (absl::StrContains(")]}", first)) --open_brackets;
       RETURN_IF_ERROR(TakeToken());
     }
-    Add(Token::Kind::kSymbol, closer);
+    // On the line of the token before it, not after the whitespace it took.
+    tokens_.push_back({Token::Kind::kSymbol, line_, std::string(closer)});
     return absl::OkStatus();
   }
 

@@ -87,8 +87,10 @@ class StatementParser {
       // It marks the assistant's words for training, and here is only a scope.
       statement.kind = Kind::kWith;
       statement.body = ParseFunctionBody("endgeneration");
+    } else if (tokens_.Peek().kind != Token::Kind::kName) {
+      tokens_.FailExpecting("the name of a tag");
     } else {
-      tokens_.Fail(absl::StrCat("the tag '", tokens_.Peek().text.substr(0, 40),
+      tokens_.Fail(absl::StrCat("the tag '", tokens_.Peek().text,
                                 "' is out of place or not supported"));
     }
   }

@@ -226,6 +226,7 @@ Text Replace(const Text& text, const Text& old, const Text& replacement,
 
 Text Recase(const Text& text, Casing casing) {
   constexpr char32_t kSharpS = 0xDF;
+  text.budget().Spend(text.size() / 2);  // Far slower than reading.
   Text result(text.budget());
   size_t copied = 0;
   char32_t previous = 0;

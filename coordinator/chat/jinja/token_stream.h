@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "coordinator/chat/jinja/lexer.h"
@@ -79,7 +80,8 @@ class TokenStream {
   void FailExpecting(absl::string_view wanted) {
     Fail(absl::StrCat(
         "expected ", wanted, ", not ",
-        at_end() ? "the end" : "'" + Peek().text.substr(0, 40) + "'"));
+        at_end() ? "the end"
+                 : "'" + absl::CHexEscape(Peek().text.substr(0, 40)) + "'"));
   }
 
  private:
