@@ -1,0 +1,1 @@
+motley_test(tokenizer SOURCES tokenizer_test.cc DEPS motley_tokenizer)
