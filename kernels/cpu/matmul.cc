@@ -63,7 +63,8 @@ void MatMuls::Run(ConstMatrix in, std::initializer_list<Product> products) {
   for (const int block_values : {1, 32, 256}) {
     Operand operand = {};
     for (const Product& product : products) {
-      if (InfoOf(product.weights.type).block_weights != block_values) continue;
+      const Weights& w = product.weights;
+      if (w.rows == 0 || InfoOf(w.type).block_weights != block_values) continue;
       if (operand.data == nullptr) operand = Prepare(in, block_values);
       AddJobs(product, operand);
     }
