@@ -1,3 +1,5 @@
+add_subdirectory(support)
+
 # One test program a folder. The tests in e2e/ run under pytest.
 foreach(folder IN ITEMS base kernels model tokenizer hub transport worker
                         coordinator chat api cli)

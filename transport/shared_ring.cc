@@ -129,10 +129,9 @@ absl::StatusOr<FileDescriptor> CreateSharedRing(int messages,
                                                 int64_t message_bytes) {
   const int64_t slots = messages + 1;
   const int64_t slot_bytes = kLineBytes + RoundUp(message_bytes, kLineBytes);
-  ASSIGN_OR_RETURN(
-      FileDescriptor fd,
-      CreateSharedMemory("motley-ring",
-                         int64_t{sizeof(Header)} + slots * slot_bytes));
+  ASSIGN_OR_RETURN(FileDescriptor fd,
+                   CreateSharedMemory("motley-ring", int64_t{sizeof(Header)} +
+                                                         slots * slot_bytes));
   ASSIGN_OR_RETURN(const MappedMemory memory, MappedMemory::Shared(fd.get()));
   new (memory.data()) Header{.slots = slots, .slot_bytes = slot_bytes};
   return fd;

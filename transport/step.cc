@@ -57,7 +57,9 @@ class Writer {
  public:
   void operator()(const auto&... values) { (Write(values), ...); }
 
-  void PadTo(size_t multiple) { bytes_.resize(RoundUp(bytes_.size(), multiple)); }
+  void PadTo(size_t multiple) {
+    bytes_.resize(RoundUp(bytes_.size(), multiple));
+  }
   Bytes bytes() const { return bytes_; }
 
  private:

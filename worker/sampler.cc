@@ -140,8 +140,8 @@ void Sampler::Filter(absl::Span<const float> logits,
     // up to less than what top-p cuts off.
     total = std::exp(LogSumExp(logits, largest) - largest);
     const double top_p_floor =
-        largest + std::log((1.0 - settings.top_p) /
-                           static_cast<double>(logits.size()));
+        largest +
+        std::log((1.0 - settings.top_p) / static_cast<double>(logits.size()));
     const auto floor = static_cast<float>(std::max(min_p_floor, top_p_floor));
     KeepLikeliest(logits, logits.size(), std::nextafter(floor, kBanned));
   }

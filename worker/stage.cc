@@ -15,12 +15,15 @@ bool Within(int64_t value, int64_t lowest, int64_t highest) {
 }
 
 bool Fits(const StepSequence& s, const Capacity& capacity) {
-  const int slot_pages = DivideRoundingUp(capacity.sequence_tokens, kPageTokens);
+  const int slot_pages =
+      DivideRoundingUp(capacity.sequence_tokens, kPageTokens);
   return Within(s.slot, 0, capacity.slots - 1) &&
          Within(s.first_page, 0, slot_pages - std::ssize(s.pages)) &&
          std::ranges::all_of(
-             s.pages, [&](int p) { return Within(p, 0, capacity.pages - 1); }) &&
-         Within(s.restore_checkpoint, kNoCheckpoint, capacity.checkpoints - 1) &&
+             s.pages,
+             [&](int p) { return Within(p, 0, capacity.pages - 1); }) &&
+         Within(s.restore_checkpoint, kNoCheckpoint,
+                capacity.checkpoints - 1) &&
          Within(s.save_checkpoint, kNoCheckpoint, capacity.checkpoints - 1) &&
          Within(s.rows, 1, capacity.step_rows) &&
          Within(s.first_index, 0, capacity.sequence_tokens - s.rows) &&
@@ -56,8 +59,8 @@ Stage::Stage(Backend& backend, const ModelSpec& model, const Setup& setup,
   const int64_t scratch_floats =
       FootprintOf(model, setup.layers).scratch_floats_per_row *
       capacity_.step_rows;
-  scratch_ = absl::MakeSpan(loader.Allocate<float>(scratch_floats),
-                            scratch_floats);
+  scratch_ =
+      absl::MakeSpan(loader.Allocate<float>(scratch_floats), scratch_floats);
 
   const auto load = [&](const auto& spec) {
     return LoadHalfLayer(spec, loader, cache_);

@@ -125,7 +125,8 @@ class WorkerService final : public internal::Worker::Service {
         .layers = layers,
         .capacity = {c.slots(), c.pages(), c.checkpoints(), c.sequence_tokens(),
                      c.step_rows()},
-        .checkpoints = absl::MakeSpan(checkpoints_.data(), checkpoints_.size())};
+        .checkpoints =
+            absl::MakeSpan(checkpoints_.data(), checkpoints_.size())};
     ASSIGN_OR_RETURN(std::unique_ptr<Stage> stage,
                      Stage::Load(*backend_, model, setup, DropFromFile));
     loop_ = std::make_unique<StepLoop>(std::move(stage), std::move(links));
@@ -149,14 +150,16 @@ int RunWorkerProcess(int argc, char** argv, BackendFactory make_backend) {
   int control_fd = 0;
   if (argc != 3 || !absl::SimpleAtoi(argv[1], &coordinator) ||
       !absl::SimpleAtoi(argv[2], &control_fd)) {
-    LOG(ERROR) << "This program is started by `motley serve`. Run that instead.";
+    LOG(ERROR)
+        << "This program is started by `motley serve`. Run that instead.";
     return 2;
   }
   // The kernel ends this process with its parent, even if it is stopped or
   // stuck. The parent may have died before the request was made.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != coordinator) return EXIT_FAILURE;
-  // A terminal sends Ctrl-C to every process; it is the coordinator's to act on.
+  // A terminal sends Ctrl-C to every process; it is the coordinator's to act
+  // on.
   std::signal(SIGINT, SIG_IGN);
 
   WorkerService service(make_backend);

@@ -80,7 +80,9 @@ absl::StatusOr<std::vector<Candidate>> ChooseDevices(
   std::vector<Candidate> candidates;
   for (size_t i = 0; i < options.devices.size(); ++i) {
     const std::string& name = options.devices[i];
-    const auto is = [&](absl::string_view kind) { return IsDevice(name, kind); };
+    const auto is = [&](absl::string_view kind) {
+      return IsDevice(name, kind);
+    };
     if (is("cpu")) {
       candidates.push_back({absl::AsciiStrToLower(name), shares[i]});
     } else if (is("cuda") || is("vulkan") || is("rocm") || is("sycl")) {
@@ -131,7 +133,8 @@ internal::Capacity CapacityFor(const ModelSpec& model,
   const int parts = options.parallel.value_or(1);
   const int sequence_tokens =
       std::max(std::min(context / parts, model.trained_context), 2);
-  const int usable = std::min<int64_t>(context, int64_t{slots} * sequence_tokens);
+  const int usable =
+      std::min<int64_t>(context, int64_t{slots} * sequence_tokens);
   const bool recurrent =
       FootprintOf(model, {0, model.layers()}).state_bytes > 0;
 
@@ -149,8 +152,7 @@ internal::Capacity CapacityFor(const ModelSpec& model,
 internal::Budget BudgetFor(const ModelSpec& model, Range layers,
                            const internal::Capacity& capacity) {
   const Footprint footprint = FootprintOf(model, layers);
-  const int64_t logits =
-      layers.end == model.layers() ? model.vocabulary() : 0;
+  const int64_t logits = layers.end == model.layers() ? model.vocabulary() : 0;
   internal::Budget budget;
   budget.set_weight_bytes(footprint.weight_bytes);
   budget.set_cache_bytes(footprint.page_bytes * capacity.pages() +
@@ -255,10 +257,10 @@ absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
 
 std::vector<std::string> DescribePlan(const internal::Plan& plan) {
   const internal::Capacity& capacity = plan.capacity();
-  std::vector<std::string> lines = {absl::StrFormat(
-      "Context: %d tokens a request, %d in all; %d at once",
-      capacity.sequence_tokens(), capacity.pages() * kPageTokens,
-      capacity.slots())};
+  std::vector<std::string> lines = {
+      absl::StrFormat("Context: %d tokens a request, %d in all; %d at once",
+                      capacity.sequence_tokens(),
+                      capacity.pages() * kPageTokens, capacity.slots())};
   for (const internal::Stage& stage : plan.stages()) {
     const int index = stage.members(0).worker();
     const internal::WorkerPlan& worker = plan.workers(index);

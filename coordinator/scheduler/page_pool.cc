@@ -104,7 +104,8 @@ PagePool::Key PagePool::KeyOf(PrefixId prefix,
 }
 
 int32_t PagePool::CheckpointOf(PrefixId prefix) const {
-  const auto found = std::ranges::find(checkpoints_, prefix, &Checkpoint::prefix);
+  const auto found =
+      std::ranges::find(checkpoints_, prefix, &Checkpoint::prefix);
   return found == checkpoints_.end()
              ? kNoCheckpoint
              : static_cast<int32_t>(found - checkpoints_.begin());

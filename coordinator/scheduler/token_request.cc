@@ -13,8 +13,8 @@ absl::Status CheckToken(int32_t token, absl::string_view where,
                         int vocabulary) {
   if (token >= 0 && token < vocabulary) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrFormat(
-      "%s has the token id %d. This model's ids run from 0 to %d.", where, token,
-      vocabulary - 1));
+      "%s has the token id %d. This model's ids run from 0 to %d.", where,
+      token, vocabulary - 1));
 }
 
 absl::Status CheckSampler(const SamplerSettings& s, int vocabulary) {

@@ -27,8 +27,8 @@ struct TokenRequest {
   bool cache_prompt = true;
 };
 
-// InvalidArgument, naming the culprit, unless a model with so many tokens and so
-// much context can run the request.
+// InvalidArgument, naming the culprit, unless a model with so many tokens and
+// so much context can run the request.
 absl::Status CheckRequest(const TokenRequest& request, int vocabulary,
                           int context);
 

@@ -64,7 +64,8 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(
   }
   posix_spawn_file_actions_addclosefrom_np(&actions, end);
   for (const int standard : {STDIN_FILENO, STDOUT_FILENO}) {
-    posix_spawn_file_actions_addopen(&actions, standard, "/dev/null", O_RDWR, 0);
+    posix_spawn_file_actions_addopen(&actions, standard, "/dev/null", O_RDWR,
+                                     0);
   }
   sigset_t none;
   sigemptyset(&none);

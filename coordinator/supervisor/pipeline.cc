@@ -148,7 +148,8 @@ absl::Status Pipeline::Load() {
     return !failure_.ok() || loaded_workers_ == std::ssize(workers_);
   };
   for (const auto& worker : workers_) {
-    worker->loader = std::jthread(&Pipeline::LoadWorker, this, std::ref(*worker));
+    worker->loader =
+        std::jthread(&Pipeline::LoadWorker, this, std::ref(*worker));
   }
   const absl::MutexLock lock(&mutex_, absl::Condition(&done));
   return failure_;
@@ -177,8 +178,9 @@ void Pipeline::LoadWorker(Worker& worker) {
   if (status.error_code() == grpc::UNAVAILABLE) {
     failed_.WaitForNotificationWithTimeout(kPulseInterval);
   }
-  Fail({static_cast<absl::StatusCode>(status.error_code()),
-        absl::StrCat(worker.name, " could not load: ", status.error_message())});
+  Fail(
+      {static_cast<absl::StatusCode>(status.error_code()),
+       absl::StrCat(worker.name, " could not load: ", status.error_message())});
 }
 
 void Pipeline::TakePulse(Worker& worker) {

@@ -130,9 +130,9 @@ void MatMuls::CutJobsIntoTasks() {
       std::min(total / kTasksPerThread / pool_.threads(), kLargestCost);
   tasks_.clear();
   for (const Task& job : jobs_) {
-    const int step = RoundUp(
-        std::max(static_cast<int>(cost / CostPerRow(job.tile)), 1),
-        kRowMultiple);
+    const int step =
+        RoundUp(std::max(static_cast<int>(cost / CostPerRow(job.tile)), 1),
+                kRowMultiple);
     for (int row = 0; row < job.tile.rows; row += step) {
       Tile& tile = tasks_.emplace_back(job).tile;
       tile.panels += row / kPanelRows * tile.panel_bytes;

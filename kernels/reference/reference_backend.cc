@@ -262,7 +262,8 @@ void ReferenceBackend::DeltaRule(const Batch& batch, const DeltaInputs& in,
           in.decay_rate[n] * Softplus(in.alpha.row(row)[n] + in.alpha_bias[n]));
       for (int i = 0; i < size; ++i) {
         float* memory = memories.row(n * size + i);
-        const double delta = beta * (v[i] - decay * Dot(memory, k.data(), size));
+        const double delta =
+            beta * (v[i] - decay * Dot(memory, k.data(), size));
         for (int j = 0; j < size; ++j) {
           memory[j] = static_cast<float>(decay * memory[j] + delta * k[j]);
         }

@@ -25,14 +25,14 @@ Footprint Measure(const AttentionSpec& a) {
 }
 
 Footprint Measure(const DeltaNetSpec& d) {
-  return {.weight_bytes =
-              WeightBytes(d.qkv, d.gate, d.alpha, d.beta, d.output, d.conv,
-                          d.alpha_bias, d.decay_rate, d.norm),
-          .state_bytes = kFloatBytes * ConvStateFloats(d) +
-                         kFloatBytes * MemoryFloats(d),
-          .scratch_floats_per_row =
-              int64_t{2} * (d.qkv.rows() + d.gate.rows() + d.value_heads),
-          .input_values_per_row = d.output.cols};
+  return {
+      .weight_bytes = WeightBytes(d.qkv, d.gate, d.alpha, d.beta, d.output,
+                                  d.conv, d.alpha_bias, d.decay_rate, d.norm),
+      .state_bytes =
+          kFloatBytes * ConvStateFloats(d) + kFloatBytes * MemoryFloats(d),
+      .scratch_floats_per_row =
+          int64_t{2} * (d.qkv.rows() + d.gate.rows() + d.value_heads),
+      .input_values_per_row = d.output.cols};
 }
 
 Footprint Measure(const SwiGluSpec& s) {
@@ -82,7 +82,8 @@ Footprint FootprintOf(const ModelSpec& model, Range layers) {
     total.weight_bytes += WeightBytes(model.head_norm, model.head);
   }
   // The residual stream, its normed copy, and the rotary turns.
-  total.scratch_floats_per_row += 2 * (model.width() + std::ssize(model.rotary));
+  total.scratch_floats_per_row +=
+      2 * (model.width() + std::ssize(model.rotary));
   return total;
 }
 

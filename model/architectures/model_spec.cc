@@ -56,7 +56,8 @@ std::vector<RotaryPair> ReadRotary(SpecReader& reader) {
 
   // Long-context models slow all pairs down alike, or each by its own divisor.
   std::vector<float> divisors(count, 1);
-  const absl::string_view scaling = reader.String("rope.scaling.type", "linear");
+  const absl::string_view scaling =
+      reader.String("rope.scaling.type", "linear");
   if (scaling == "linear" && reader.HasKey("rope.scaling.factor")) {
     divisors.assign(count, reader.Positive("rope.scaling.factor"));
   } else if (scaling != "linear" && scaling != "none") {

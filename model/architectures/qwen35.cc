@@ -10,7 +10,8 @@ namespace {
 
 bool IsRecurrent(SpecReader& reader) {
   if (!reader.HasKey("attention.recurrent_layers")) {
-    return (reader.layer() + 1) % reader.Size("full_attention_interval", 4) != 0;
+    return (reader.layer() + 1) % reader.Size("full_attention_interval", 4) !=
+           0;
   }
   const std::vector<int64_t> flags = reader.Ints("attention.recurrent_layers");
   const bool listed = reader.layer() < std::ssize(flags);

@@ -35,8 +35,9 @@ SpecReader::SpecReader(const GgufFile& file, absl::string_view architecture)
 void SpecReader::Require(bool holds, absl::string_view otherwise) {
   if (holds) return;
   status_.Update(absl::InvalidArgumentError(absl::StrCat(
-      otherwise, ". The file is damaged or was converted wrongly; download it "
-                 "again, or take another publisher's.")));
+      otherwise,
+      ". The file is damaged or was converted wrongly; download it "
+      "again, or take another publisher's.")));
 }
 
 void SpecReader::Refuse(absl::string_view feature) {

@@ -43,7 +43,7 @@ class AttentionLayer final : public HalfLayer {
  private:
   // What queries and keys both go through.
   void Prepare(const Pass& pass, const float* bias, const float* norm,
-                Matrix x) const {
+               Matrix x) const {
     const Matrix heads = x.WithCols(cache_.head_size);
     if (bias != nullptr) pass.backend.AddBias(bias, x);
     if (norm != nullptr) {

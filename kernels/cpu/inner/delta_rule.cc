@@ -106,7 +106,8 @@ void RunInStrips(const DeltaHead& head) {
     }
     for (int first = 0; first < size; first += kVectors * kLanes) {
       for (int t = 0; t < count; ++t) {
-        UpdateStrip<kVectors>(tokens[t], size, first, &head.state[first * size]);
+        UpdateStrip<kVectors>(tokens[t], size, first,
+                              &head.state[first * size]);
       }
     }
   }

@@ -17,8 +17,8 @@ MOTLEY_INLINE Floats Exp(Floats x) {
   // x = n ln 2 + r, with ln 2 in two parts so that r is exact.
   const Floats rounded = MulAdd(capped, Splat(0x1.715476p0F), Splat(kRounder));
   const Floats n = rounded - kRounder;
-  const Floats r =
-      MulAdd(n, Splat(-0x1.7f7d1cp-20F), MulAdd(n, Splat(-0x1.62e4p-1F), capped));
+  const Floats r = MulAdd(n, Splat(-0x1.7f7d1cp-20F),
+                          MulAdd(n, Splat(-0x1.62e4p-1F), capped));
   Floats series = Splat(1.0F / 5040);
   constexpr float kTerms[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6,
                               0.5F,       1,          1};
@@ -50,7 +50,8 @@ void RoundBlock(const float* in, Int8Block<kValues>& block) {
     MOTLEY_UNROLL
     for (int i = 0; i < 4; ++i) {
       const Floats scaled = Load(&in[i * kLanes]) * inverse;
-      rounded[i] = As<Ints>(As<Words>(scaled + kRounder) - As<uint32_t>(kRounder));
+      rounded[i] =
+          As<Ints>(As<Words>(scaled + kRounder) - As<uint32_t>(kRounder));
     }
     int8_t* values = &block.values[run * 32];
     StoreBytes(rounded, values);

@@ -206,8 +206,8 @@ MOTLEY_INLINE Ints DotShorts(Shorts a, Shorts b) {
 }
 
 MOTLEY_INLINE Shorts WidenBytes(Words bytes, uint32_t first, uint32_t second) {
-  return OddBytes((bytes >> (8 * first) & 0xff) << 8 |
-                  bytes >> (8 * second) << 24);
+  return OddBytes((bytes >> (8 * first) & 0xff) << 8 | bytes >> (8 * second)
+                                                                    << 24);
 }
 
 template <typename Vector>

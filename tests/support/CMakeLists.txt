@@ -1,0 +1,1 @@
+motley_library(tiny_model SOURCES tiny_model.cc DEPS motley_gguf)
