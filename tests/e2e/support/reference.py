@@ -29,14 +29,19 @@ def _rms_norm(x: Array, weight: Array, epsilon: float) -> Array:
     return np.asarray(weight * x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + epsilon))
 
 
-def _swiglu(h: Array, gate: Array, up: Array, down: Array) -> Array:
-    return np.asarray((_silu(h @ gate.T) * (h @ up.T)) @ down.T)
+def _multiply(x: Array, weights: Array, int8_block: int | None) -> Array:
+    if int8_block:
+        blocks = x.reshape(-1, int8_block)
+        step = np.abs(blocks).max(axis=1, keepdims=True) / 127
+        x = (np.round(blocks / step) * step).reshape(x.shape)
+    return np.asarray(x @ weights.T)
 
 
 class _Block:
-    def __init__(self, model: TinyModel, layer: int):
+    def __init__(self, model: TinyModel, layer: int, int8_block: int | None):
         self.spec = model.spec
         self.layer = layer
+        self.int8_block = int8_block
         self.rope_freqs = model.weights.get("rope_freqs.weight", 1.0)
         prefix = f"blk.{layer}."
         self.w = {
@@ -56,7 +61,8 @@ class _Block:
         return _rms_norm(x, self.w[name], self.spec.epsilon)
 
     def project(self, x: Array, name: str) -> Array:
-        return np.asarray(x @ self.w[name].T + self.w.get(f"{name}.bias", 0))
+        product = _multiply(x, self.w[name], self.int8_block)
+        return np.asarray(product + self.w.get(f"{name}.bias", 0))
 
     def rotate(self, x: Array) -> Array:
         s = self.spec
@@ -116,35 +122,37 @@ class _Block:
         gated = self.norm(out, "ssm_norm").reshape(tokens, -1) * _silu(self.project(h, "attn_gate"))
         return self.project(gated, "ssm_out")
 
+    def swiglu(self, h: Array, gate: Array, up: Array, down: Array) -> Array:
+        gated, lifted = (_multiply(h, weights, self.int8_block) for weights in (gate, up))
+        return _multiply(_silu(gated) * lifted, down, self.int8_block)
+
     def dense(self, h: Array, suffix: str = "") -> Array:
-        return _swiglu(h, *(self.w[f"ffn_{part}{suffix}"] for part in ("gate", "up", "down")))
+        return self.swiglu(h, *(self.w[f"ffn_{part}{suffix}"] for part in ("gate", "up", "down")))
 
     def experts(self, h: Array) -> Array:
         s = self.spec
-        shares = np.exp(_log_softmax(self.project(h, "ffn_gate_inp")))
+        shares = np.exp(_log_softmax(h @ self.w["ffn_gate_inp"].T))
         shares *= shares >= np.sort(shares)[:, [-s.experts_used]]
         shares /= shares.sum(axis=-1, keepdims=True)
-        if s.fused_experts:
-            gates, ups = np.split(self.w["ffn_gate_up_exps"], 2, axis=1)
-        else:
-            gates, ups = self.w["ffn_gate_exps"], self.w["ffn_up_exps"]
+        gates, ups = self.w["ffn_gate_exps"], self.w["ffn_up_exps"]
 
         out = np.zeros_like(h)
         for e, down in enumerate(self.w["ffn_down_exps"]):
             rows = shares[:, e] > 0
-            out[rows] += shares[rows, e, None] * _swiglu(h[rows], gates[e], ups[e], down)
+            out[rows] += shares[rows, e, None] * self.swiglu(h[rows], gates[e], ups[e], down)
         if s.hybrid:
-            out += _sigmoid(self.project(h, "ffn_gate_inp_shexp"))[:, None] * self.dense(
-                h, "_shexp"
-            )
+            out += _sigmoid(h @ self.w["ffn_gate_inp_shexp"])[:, None] * self.dense(h, "_shexp")
         return out
 
 
-def logprobs(model: TinyModel, tokens: Sequence[int]) -> Array:
-    """Returns [tokens, vocabulary]: row p is the prediction for the token after tokens[p]."""
+def logprobs(model: TinyModel, tokens: Sequence[int], int8_block: int | None = None) -> Array:
+    """Returns [tokens, vocabulary]: row p is the prediction for the token after tokens[p].
+
+    With `int8_block`, the inputs of matrices are rounded to int8 in blocks of that length.
+    """
     embedding = model.weights["token_embd.weight"]
     x = embedding[list(tokens)].astype(np.float64)
     for layer in range(model.spec.layers):
-        x = _Block(model, layer).forward(x)
+        x = _Block(model, layer, int8_block).forward(x)
     h = _rms_norm(x, model.weights["output_norm.weight"], model.spec.epsilon)
-    return _log_softmax(h @ model.weights.get("output.weight", embedding).T)
+    return _log_softmax(_multiply(h, model.weights.get("output.weight", embedding), int8_block))

@@ -41,7 +41,6 @@ class Spec:
     attention_interval: int = 2
     tied: bool = False
     rope_freqs: bool = False
-    fused_experts: bool = False  # ffn_gate_up_exps in place of two tensors.
     template: str | None = tiny_vocabulary.TEMPLATE
     parts: int = 1  # Files to split into.
     without: str = ""  # A tensor or a metadata key to leave out.
@@ -177,11 +176,8 @@ class _Tensors:
 
     def swiglu(self, at: str, suffix: str, hidden: int, *experts: int) -> None:
         width = self.spec.width
-        if experts and self.spec.fused_experts:
-            self.matrix(f"{at}ffn_gate_up{suffix}.weight", width, 2 * hidden, *experts)
-        else:
-            self.matrix(f"{at}ffn_gate{suffix}.weight", width, hidden, *experts)
-            self.matrix(f"{at}ffn_up{suffix}.weight", width, hidden, *experts)
+        self.matrix(f"{at}ffn_gate{suffix}.weight", width, hidden, *experts)
+        self.matrix(f"{at}ffn_up{suffix}.weight", width, hidden, *experts)
         self.matrix(f"{at}ffn_down{suffix}.weight", hidden, width, *experts)
 
 

@@ -1,0 +1,93 @@
+"""Whole models against the NumPy forward pass."""
+
+import numpy as np
+import pytest
+
+from support import reference
+from support.completions import assert_identical, complete, random_prompt
+from support.random_tensors import TYPES, block_weights
+from support.tiny_models import ARCHITECTURES
+
+KERNELS = ["reference", "portable", "auto"]
+
+# The f16 cache costs a token up to 0.002; a wrong RoPE base costs 0.1 or more.
+F16_CACHE_LIMIT = 0.005
+
+
+def distances(a, b):
+    """Each token's error in nats: the root mean square over the vocabulary."""
+    return np.sqrt(np.mean((a - b) ** 2, axis=1))
+
+
+def generate(server, prompt_length, count):
+    """Returns all tokens but the last, and the log-probabilities after the last `count` of them."""
+    prompt = random_prompt(prompt_length)
+    # Greedy decoding of random weights soon repeats one token.
+    got = complete(server, prompt, count, temperature=3, top_p=1, min_p=0, seed=1)
+    return prompt + got.tokens[:-1], got.logprobs
+
+
+def assert_agrees(server, model, *cases):
+    errors = []
+    for prompt_length, count in cases:
+        tokens, got = generate(server, prompt_length, count)
+        errors.extend(distances(got, reference.logprobs(model, tokens)[-count:]))
+    # Rounding may tip a router's near tie, and that token then really is different.
+    outliers = len(errors) // 16 if model.spec.moe else 0
+    assert sum(error > F16_CACHE_LIMIT for error in errors) <= outliers, np.array(errors)
+
+
+@pytest.mark.parametrize("kernels", KERNELS)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_architecture(motley, tiny_model, architecture, kernels):
+    model = tiny_model(architecture)
+    server = motley.serve(model.path, "--kernels", kernels)
+    # A page has 32 tokens, an attention tile 256 and a step 512. The first two cases cross an
+    # edge while decoding, and the last crosses them all in its prompt.
+    assert_agrees(server, model, (1, 36), (251, 10), (531, 4))
+
+
+@pytest.mark.parametrize("kernels", KERNELS)
+@pytest.mark.parametrize("tensor_type", TYPES[1:])
+@pytest.mark.parametrize("architecture", ["qwen3", "qwen35moe"])
+def test_tensor_type(motley, tiny_model, architecture, tensor_type, kernels):
+    model = tiny_model(architecture, tensor_type, layers=2)
+    server = motley.serve(model.path, "--kernels", kernels)
+    block = block_weights(tensor_type)
+    if block == 1 or kernels == "reference":
+        assert_agrees(server, model, (37, 16))
+        return
+
+    # These kernels round activations to int8. That may cost them what it costs NumPy.
+    tokens, got = generate(server, 37, 32)
+    exact = reference.logprobs(model, tokens)[-32:]
+    rounded = reference.logprobs(model, tokens, int8_block=block)[-32:]
+    assert np.median(distances(got, exact)) < 1.5 * np.median(distances(rounded, exact))
+
+
+VARIANTS = {
+    "one layer": ("llama", {"layers": 1}),
+    "tied head, no rope_freqs": ("llama", {"tied": True, "rope_freqs": False}),
+    "a key head for each query head": ("llama", {"kv_heads": 6}),
+    "seven query heads on one key head": ("qwen2", {"heads": 7, "width": 224}),
+    "heads of 80": ("llama", {"head_size": 80, "rotated": 80}),
+    "heads of 256": ("qwen35", {"head_size": 256, "rotated": 64, "heads": 2, "kv_heads": 1}),
+    "delta heads of 128": ("qwen35", {"delta_size": 128, "delta_value_heads": 2}),
+    "attention in every fourth layer": ("qwen35", {"attention_interval": 4, "layers": 5}),
+    "every expert used": ("qwen3moe", {"experts": 3, "experts_used": 3}),
+    "many experts": ("qwen35moe", {"experts": 41, "experts_used": 8, "ffn_width": 32}),
+}
+
+
+@pytest.mark.parametrize(("architecture", "changes"), VARIANTS.values(), ids=VARIANTS)
+def test_variant(motley, tiny_model, architecture, changes):
+    model = tiny_model(architecture, **changes)
+    assert_agrees(motley.serve(model.path), model, (45, 24))
+
+
+@pytest.mark.parametrize("part", [0, 2])
+def test_split_model_opens_by_any_part_and_equals_the_whole(motley, tiny_model, part):
+    whole = motley.serve(tiny_model("qwen35moe").path)
+    split = motley.serve(tiny_model("qwen35moe", parts=3).paths[part], "--devices", "cpu,cpu")
+    prompt = random_prompt(20)
+    assert_identical(complete(split, prompt, 4), complete(whole, prompt, 4))
