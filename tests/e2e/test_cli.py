@@ -1,0 +1,232 @@
+"""The `motley` command, from scripts and from a terminal."""
+
+import json
+import os
+import pty
+import re
+import select
+import shutil
+import signal
+import subprocess
+import termios
+import time
+from pathlib import Path
+
+import pytest
+
+from support import tiny_vocabulary
+from support.programs import PATIENCE_SECONDS, children, is_running, wait_until
+
+SHORT = ("--temp", 0, "-n", 8)
+# An answer that fills this takes far longer than any test.
+CONTEXT = 1 << 17
+
+
+@pytest.fixture(scope="module")
+def model(tiny_model):
+    return tiny_model("llama", layers=2, context=CONTEXT).path
+
+
+def status(motley, *args):
+    return json.loads(motley.run("status", "--json", *args).stdout)["servers"]
+
+
+def generated(motley):
+    return sum(server["models"][0]["load"]["generated_tokens"] for server in status(motley))
+
+
+def failure(motley, *args, **options):
+    result = motley.run(*args, check=False, **options)
+    assert result.returncode in (1, 2) and not result.stdout
+    return result.stderr
+
+
+def test_help_and_version(motley):
+    assert re.fullmatch(r"motley \d+\.\d+\.\d+\n", motley.run("--version").stdout)
+    for name in ("run", "serve", "status", "pull", "convert", "tokenize"):
+        assert name in motley.run().stdout
+        assert f"motley {name}" in motley.run(name, "--help").stdout
+
+
+@pytest.mark.parametrize(
+    ("stdin", "flags", "want"),
+    [
+        (b"", [], []),
+        (b"1\r\n", [], list(b"1\r\n")),
+        (b"\xef\xbb\xbf\x00\xff", [], list(b"\xef\xbb\xbf\x00\xff")),
+        (b"<|im_start|>", [], [tiny_vocabulary.IM_START]),
+        (b"<|im_start|>", ["--no-special"], list(b"<|im_start|>")),
+    ],
+)
+def test_tokenize_takes_bytes_exactly(motley, model, stdin, flags, want):
+    output = motley.run("tokenize", model, *flags, stdin=stdin).stdout
+    assert output == " ".join(map(str, want)) + "\n"
+
+
+def test_serve_drops_placement_flags_and_prints_its_ports(motley, model):
+    server = motley.serve("-m", model, "-c", 256, "-ngl", 99, "--mlock", "-fa", "--jinja")
+    assert re.findall(r"Ignoring (\S+):", server.log()) == ["-ngl", "--mlock", "-fa"]
+    assert server.url in server.log() and server.grpc_address in server.log()
+
+
+def test_serve_refuses_to_run_without_a_protection_that_was_asked_for(motley, model):
+    assert "--api-key" in failure(motley, "serve", model, "--port", 0, "--api-key", "k")
+    variable = {"LLAMA_API_KEY": "k"}
+    assert "LLAMA_API_KEY" in failure(motley, "serve", model, "--port", 0, env=variable)
+
+
+def test_serve_names_a_busy_port_before_it_reads_the_model(motley, model):
+    first = motley.serve(model, "-c", 256)
+    for flag, port in (("--port", first.port), ("--grpc-port", first.grpc_port)):
+        message = failure(motley, "serve", "absent.gguf", "--port", 0, flag, port)
+        assert f":{port}: Address already in use" in message and flag in message
+
+
+@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM])
+def test_serve_exits_cleanly_in_mid_stream(motley, model, signal_number):
+    server = motley.serve(model, "-c", CONTEXT, "-t", 1)
+    workers = server.workers()
+    events = server.stream("/completion", prompt="a", ignore_eos=True)
+    next(events)
+    server.process.send_signal(signal_number)
+    assert server.process.wait(PATIENCE_SECONDS) == 0
+    assert workers and not any(map(is_running, workers))
+    assert not list(motley.home.rglob("*.server"))
+
+
+def test_status_shows_the_model_and_its_workers(motley, model):
+    server = motley.serve(model, "-c", 256, "--devices", "cpu,cpu", "-a", "house")
+    [found] = status(motley)
+    [held] = found["models"]
+    assert (held["name"], held["state"], held["cache_tokens"]) == ("house", "ready", 256)
+    assert [worker["first_layer"] for worker in held["workers"]] == [0, 1]
+    assert sorted(worker["pid"] for worker in held["workers"]) == server.workers()
+    for address in (server.grpc_address, server.grpc_port):
+        assert status(motley, "--server", address)[0]["grpc_address"] == found["grpc_address"]
+    text = motley.run("status").stdout
+    assert all(str(word) in text for word in ("house", server.url, *server.workers()))
+    assert "gRPC address" in failure(motley, "status", "--server", server.port)
+
+
+def test_a_killed_server_is_forgotten(motley, model):
+    server = motley.serve(model, "-c", 256)
+    server.process.kill()
+    server.process.wait()
+    assert "no server" in failure(motley, "status")
+    assert not list(motley.home.rglob("*.server"))
+
+
+def test_records_that_others_could_write_are_not_trusted(motley):
+    folder = motley.home / "open"
+    folder.mkdir()
+    folder.chmod(0o777)
+    assert "only you" in failure(motley, "status", env={"MOTLEY_RUNTIME_DIR": str(folder)})
+
+
+def test_run_reuses_a_server_only_if_it_has_the_model(motley, model):
+    server = motley.serve(model, "-c", 256)
+    messages = [{"role": "user", "content": "one\n北京"}]
+    reply = server.post("/v1/chat/completions", messages=messages, max_tokens=8, temperature=0)
+    want = reply["choices"][0]["message"]["content"] + "\n"
+    # A proxy would be the server's own HTTP port, which refuses to be one.
+    proxied = {"http_proxy": server.url, "no_proxy": ""}
+    (motley.home / "link.gguf").symlink_to(model)
+
+    for args, stdin in (
+        (["-p", "one\n北京"], ""),
+        (["link.gguf", "one\n北京"], ""),
+        (["--server", server.grpc_address], "\ufeffone\r\n北京\r\n"),
+    ):
+        result = motley.run("run", *args, *SHORT, stdin=stdin, env=proxied)
+        assert result.stdout == want and "tokens/s" in result.stderr
+    wait_until(lambda: generated(motley) == 4 * 8, "the server's count")
+
+    namesake = Path(shutil.copy(model, motley.home)).name
+    result = motley.run("run", namesake, "one\n北京", *SHORT, "-c", 256, "--devices", "cpu,cpu")
+    assert result.stdout == want and len(result.stderr.splitlines()) == 1
+    assert generated(motley) == 4 * 8
+
+
+@pytest.mark.parametrize(
+    ("args", "stdin", "words"),
+    [
+        (["absent.gguf", "a"], "", "absent.gguf"),
+        (["what is 1/2?"], "a", "-p"),
+        (["absent.gguf"], "", "no question"),
+        (["absent.gguf"], "你好".encode("gbk"), "UTF-8"),
+    ],
+)
+def test_run_says_what_is_wrong(motley, args, stdin, words):
+    assert words in failure(motley, "run", *args, stdin=stdin)
+
+
+class Terminal:
+    """`motley run` on a pseudo-terminal of its own."""
+
+    def __init__(self, motley, *args):
+        self.fd, child = pty.openpty()
+        self.process = subprocess.Popen(
+            ["setsid", "--ctty", *motley.command("run", *args)],
+            stdin=child,
+            stdout=child,
+            stderr=child,
+            env=motley.env | {"TERM": "xterm", "LC_ALL": "C"},
+        )
+        os.close(child)
+        self.unread = b""
+
+    def __enter__(self):
+        self.expect(rb"leaves\.\s+> ")
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        os.close(self.fd)
+
+    def expect(self, pattern):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not (match := re.search(pattern, self.unread)):
+            left = max(deadline - time.monotonic(), 0)
+            assert select.select([self.fd], [], [], left)[0], f"no {pattern} in {self.unread}"
+            self.unread += os.read(self.fd, 4096)
+        self.unread = self.unread[match.end() :]
+        return match
+
+    def type(self, keys):
+        # A prompt appears a moment before its editor takes keys one at a time.
+        wait_until(lambda: not termios.tcgetattr(self.fd)[3] & termios.ICANON, "the editor")
+        os.write(self.fd, keys.encode())
+
+    def ask(self, keys):
+        """Returns the length of the prompt that the keys lead to, in tokens."""
+        self.type(keys + "\n")
+        return int(self.expect(rb"prompt: (\d+) tokens.*\s+> ")[1])
+
+
+def test_a_terminal_has_turns_editing_and_history(motley, model):
+    with Terminal(motley, model, *SHORT, "-c", 256) as terminal:
+        first = terminal.ask("北京")
+        assert terminal.ask("北京") > 2 * first
+        terminal.type("/clear\n")
+        terminal.expect(rb"\n> ")
+        assert terminal.ask("北上\x7f京") == first
+        workers = children(terminal.process.pid)
+        terminal.type("\x04")
+        assert terminal.process.wait(PATIENCE_SECONDS) == 0
+        assert workers and not any(map(is_running, workers))
+    with Terminal(motley, model, *SHORT, "-c", 256) as terminal:
+        assert terminal.ask("\x1b[A") == first
+
+
+def test_ctrl_c_stops_an_answer_and_nothing_else(motley, model):
+    with Terminal(motley, model, "--temp", 0, "-c", CONTEXT, "-t", 1) as terminal:
+        workers = children(terminal.process.pid)
+        for _ in range(2):
+            terminal.type("go on\n")
+            terminal.expect(rb"go on\s+\S")
+            os.write(terminal.fd, b"\x03")
+            terminal.expect(rb"\[stopped\]\s+> ")
+        assert workers and children(terminal.process.pid) == workers
+        terminal.type("/exit\n")
+        assert terminal.process.wait(PATIENCE_SECONDS) == 0

@@ -1,0 +1,179 @@
+"""The gRPC API. The client learns it by reflection alone, as grpcurl does."""
+
+import contextlib
+
+import grpc
+import pytest
+from google.protobuf import descriptor_pool, message_factory
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
+
+from support import tiny_vocabulary
+from support.programs import PATIENCE_SECONDS, wait_until
+
+INFERENCE = "motley.v1.Inference"
+# An answer that fills this takes far longer than any test.
+CONTEXT = 1 << 17
+ENDLESS = {"text": "a", "options": {"ignore_eos": True}}
+
+
+class Client:
+    def __init__(self, channel):
+        self.channel = channel
+        self.database = ProtoReflectionDescriptorDatabase(channel)
+        self.pool = descriptor_pool.DescriptorPool(self.database)
+
+    def call(self, name, timeout=PATIENCE_SECONDS, **fields):
+        method = self.pool.FindServiceByName(INFERENCE).methods_by_name[name]
+        request = message_factory.GetMessageClass(method.input_type)
+        response = message_factory.GetMessageClass(method.output_type)
+        kind = self.channel.unary_stream if method.server_streaming else self.channel.unary_unary
+        stub = kind(f"/{INFERENCE}/{name}", request.SerializeToString, response.FromString)
+        return stub(request(**fields), timeout=timeout)
+
+    def answer(self, name, **fields):
+        """Returns the text, the tokens and the finish of a stream."""
+        *events, last = self.call(name, **fields)
+        assert last.WhichOneof("event") == "finish"
+        tokens = [token for event in events for token in event.delta.tokens]
+        return "".join(event.delta.text for event in events), tokens, last.finish
+
+    def load(self):
+        load = self.call("GetStatus").models[0].load
+        return load.running_requests, load.waiting_requests
+
+
+@contextlib.contextmanager
+def connect(server):
+    with grpc.insecure_channel(server.grpc_address, [("grpc.enable_http_proxy", 0)]) as channel:
+        yield Client(channel)
+
+
+def reason(finish):
+    return finish.Reason.Name(finish.reason)
+
+
+@pytest.fixture(scope="module")
+def server(module_motley, tiny_model):
+    model = tiny_model("llama", layers=2, context=CONTEXT)
+    return module_motley.serve(model.path, "-c", CONTEXT, "-np", 1, "-t", 1, "--top-k", 1)
+
+
+@pytest.fixture(scope="module")
+def client(server):
+    with connect(server) as connected:
+        yield connected
+
+
+def test_the_trained_model_answers_a_factual_question(motley, trained_model):
+    with connect(motley.serve(trained_model, "-c", 512)) as client:
+        text, _, finish = client.answer(
+            "Chat",
+            messages=[{"role": "user", "content": "What is the capital of France?"}],
+            options={"max_tokens": 200, "sampling": {"temperature": 0}},
+        )
+    assert "Paris" in text
+    assert reason(finish) == "REASON_END_TOKEN"
+
+
+def test_reflection_describes_every_service(client):
+    names = list(client.database.get_services())
+    assert {INFERENCE, "grpc.health.v1.Health"} <= set(names)
+    assert all(client.pool.FindServiceByName(name).methods for name in names)
+
+
+def test_the_standard_health_client_works(client):
+    health = health_pb2_grpc.HealthStub(client.channel)
+    serving = health_pb2.HealthCheckResponse.SERVING
+    for name in ("", INFERENCE):
+        assert health.Check(health_pb2.HealthCheckRequest(service=name)).status == serving
+    assert next(health.Watch(health_pb2.HealthCheckRequest())).status == serving
+    with pytest.raises(grpc.RpcError) as error:
+        health.Check(health_pb2.HealthCheckRequest(service="other"))
+    assert error.value.code() == grpc.StatusCode.NOT_FOUND
+
+
+def test_generate_agrees_with_http_to_the_bit(server, client):
+    want = server.post("/completion", prompt="the user", n_predict=7, n_probs=3)
+    ids = client.call("Tokenize", text="the user").ids
+    for prompt in ({"text": "the user"}, {"tokens": {"ids": ids}}):
+        text, tokens, finish = client.answer(
+            "Generate", **prompt, options={"max_tokens": 7, "top_logprobs": 3}
+        )
+        assert text == want["content"]
+        assert [[(top.id, top.logprob) for top in token.top] for token in tokens] == [
+            [(top["id"], top["logprob"]) for top in step["top_logprobs"]]
+            for step in want["completion_probabilities"]
+        ]
+        assert reason(finish) == "REASON_MAX_TOKENS"
+        assert (finish.usage.prompt_tokens, finish.usage.generated_tokens) == (len(ids), 7)
+
+
+def test_an_unset_field_takes_the_default_and_zero_does_not(client):
+    def text(**sampling):
+        options = {"max_tokens": 24, "sampling": {"temperature": 5, "min_p": 0, **sampling}}
+        return client.answer("Generate", text="a", options=options)[0]
+
+    assert text() == text(temperature=0)  # The server was given --top-k 1.
+    assert text(top_k=0, seed=0) == text(top_k=0, seed=0) != text()
+
+
+def test_a_stop_string_ends_a_chat(client):
+    text, tokens, finish = client.answer(
+        "Chat",
+        messages=[{"role": "user", "content": "a"}],
+        options={"stop": ["xxx"], "sampling": {"logit_bias": {ord("x"): 1000}}},
+    )
+    assert (text, len(tokens)) == ("", 3)
+    assert (reason(finish), finish.stop_string) == ("REASON_STOP_STRING", "xxx")
+
+
+def test_tokenize_can_keep_a_control_token_as_text(client):
+    assert client.call("Tokenize", text="<|im_end|>").ids == [tiny_vocabulary.IM_END]
+    assert len(client.call("Tokenize", text="<|im_end|>", literal=True).ids) > 1
+
+
+@pytest.mark.parametrize(
+    ("method", "fields", "words"),
+    [
+        ("Generate", {}, "no prompt"),
+        ("Generate", {"tokens": {"ids": [999]}}, "999"),
+        ("Generate", {"tokens": {"ids": [1] * (CONTEXT + 1)}}, str(CONTEXT)),
+        ("Generate", {"text": "a", "options": {"max_tokens": -5}}, "negative"),
+        ("Generate", {"text": "a", "options": {"sampling": {"top_p": float("nan")}}}, "top"),
+        ("Chat", {}, "messages"),
+        ("Chat", {"messages": [{"content": "a"}]}, "role"),
+        ("Chat", {"template_variables_json": "{"}, "template_variables_json"),
+    ],
+)
+def test_a_wrong_request_fails_before_any_event(client, method, fields, words):
+    with pytest.raises(grpc.RpcError) as error:
+        next(client.call(method, **fields))
+    assert error.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+    assert words in error.value.details()
+
+
+def test_cancellation_and_a_deadline_free_their_places(client):
+    running = client.call("Generate", **ENDLESS)
+    next(running)
+    with pytest.raises(grpc.RpcError) as error:
+        next(client.call("Generate", **ENDLESS, timeout=0.5))
+    assert error.value.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+    wait_until(lambda: client.load() == (1, 0), "the queued request to go")
+    running.cancel()
+    wait_until(lambda: client.load() == (0, 0), "the running request to go")
+
+
+def test_open_calls_do_not_keep_a_server_from_stopping(motley, tiny_model):
+    model = tiny_model("llama", layers=2, context=CONTEXT)
+    server = motley.serve(model.path, "-c", CONTEXT, "-t", 1)
+    with connect(server) as client:
+        stream = client.call("Generate", **ENDLESS)
+        watch = health_pb2_grpc.HealthStub(client.channel).Watch(health_pb2.HealthCheckRequest())
+        next(stream), next(watch)
+        server.stop()
+        assert server.process.returncode == 0
+        with pytest.raises(grpc.RpcError):
+            list(stream)
