@@ -132,7 +132,9 @@ absl::Status ReadStops(const Json& stops, std::vector<std::string>& out) {
 }
 
 Json LogprobJson(int32_t token, float logprob, const Tokenizer& tokenizer) {
-  const absl::string_view piece = tokenizer.Piece(token);
+  // As in the answer, so that a client can line the two up.
+  const absl::string_view piece =
+      tokenizer.IsControl(token) ? "" : tokenizer.Piece(token);
   Json json;
   json["id"] = token;
   json["token"] = ToValidUtf8(piece);

@@ -337,6 +337,16 @@ TEST(HttpRoutesTest, PrintsLogprobsThatReadBackExactly) {
   }
 }
 
+TEST(HttpRoutesTest, HidesControlTokensInLogprobsToo) {
+  const FakeService fake;
+  fake.engine->script = {'a', kEnd};
+  Json reply = Post(fake, kChat, BodyWith(R"("logprobs": true)")).json();
+  Json& tokens = reply["choices"][0]["logprobs"]["content"];
+  EXPECT_EQ(tokens[0]["token"], "a");
+  EXPECT_EQ(tokens[1]["token"], "");
+  EXPECT_EQ(tokens[1]["id"], kEnd);
+}
+
 TEST(HttpRoutesTest, ABrokenTemplateStopsOnlyChat) {
   const FakeService fake(absl::InvalidArgumentError("unknown tag"));
   EXPECT_EQ(Post(fake, "/completion", BodyWith("")).status, 200);
