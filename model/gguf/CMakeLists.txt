@@ -1,3 +1,3 @@
 motley_library(gguf
-  SOURCES atomic_file.cc gguf_file.cc metadata.cc parser.cc writer.cc
+  SOURCES gguf_file.cc metadata.cc parser.cc writer.cc
   DEPS motley_base motley_quant)

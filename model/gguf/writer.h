@@ -9,8 +9,8 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "base/atomic_file.h"
 #include "kernels/quant/tensor_type.h"
-#include "model/gguf/atomic_file.h"
 
 namespace motley {
 

@@ -10,9 +10,9 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
+#include "base/atomic_file.h"
 #include "base/status.h"
 #include "base/units.h"
-#include "model/gguf/atomic_file.h"
 #include "model/hub/names.h"
 
 namespace motley::hub {

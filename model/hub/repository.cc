@@ -9,10 +9,10 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "base/atomic_file.h"
 #include "base/mapped_memory.h"
 #include "base/status.h"
 #include "base/units.h"
-#include "model/gguf/atomic_file.h"
 #include "model/hub/json.h"
 #include "model/hub/names.h"
 

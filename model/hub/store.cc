@@ -14,8 +14,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "base/atomic_file.h"
 #include "base/status.h"
-#include "model/gguf/atomic_file.h"
 #include "model/gguf/gguf_file.h"
 #include "model/hub/json.h"
 

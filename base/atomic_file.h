@@ -1,7 +1,7 @@
 // Writing files so that neither a full disk nor a crash leaves half of one.
 
-#ifndef MOTLEY_MODEL_GGUF_ATOMIC_FILE_H_
-#define MOTLEY_MODEL_GGUF_ATOMIC_FILE_H_
+#ifndef MOTLEY_BASE_ATOMIC_FILE_H_
+#define MOTLEY_BASE_ATOMIC_FILE_H_
 
 #include <cstdint>
 #include <functional>
@@ -31,4 +31,4 @@ absl::Status CheckFreeSpace(const std::string& path, int64_t bytes);
 
 }  // namespace motley
 
-#endif  // MOTLEY_MODEL_GGUF_ATOMIC_FILE_H_
+#endif  // MOTLEY_BASE_ATOMIC_FILE_H_
