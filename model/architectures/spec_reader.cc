@@ -201,9 +201,15 @@ SwiGluSpec SpecReader::SwiGlu(absl::string_view suffix,
   const auto name = [&](absl::string_view role) {
     return absl::StrCat("ffn_", role, suffix, ".weight");
   };
-  return {.gate = Tensor(name("gate"), {width(), inner, experts}),
-          .up = Tensor(name("up"), {width(), inner, experts}),
-          .down = Tensor(name("down"), {inner, width(), experts})};
+  const WeightSource down = Tensor(name("down"), {inner, width(), experts});
+  const WeightSource both =
+      OptionalTensor(name("gate_up"), {width(), int64_t{2} * inner, experts});
+  if (!both.empty()) {
+    return {EveryOtherRun(both, 0, inner), EveryOtherRun(both, inner, inner),
+            down};
+  }
+  return {Tensor(name("gate"), {width(), inner, experts}),
+          Tensor(name("up"), {width(), inner, experts}), down};
 }
 
 }  // namespace motley

@@ -67,7 +67,8 @@ class SpecReader {
   AttentionSpec NormedAttention(bool gated = false);
   SwiGluSpec DenseFeedForward();
   MoeSpec Experts();
-  // Reads "ffn_gate<suffix>" and its fellows, `width_key` wide.
+  // Reads "ffn_gate<suffix>" and its fellows, `width_key` wide. A file may
+  // join the gate and up rows in one tensor.
   SwiGluSpec SwiGlu(absl::string_view suffix, absl::string_view width_key,
                     int experts = 1);
 

@@ -75,6 +75,7 @@ VARIANTS = {
     "delta heads of 128": ("qwen35", {"delta_size": 128, "delta_value_heads": 2}),
     "attention in every fourth layer": ("qwen35", {"attention_interval": 4, "layers": 5}),
     "every expert used": ("qwen3moe", {"experts": 3, "experts_used": 3}),
+    "gate and up in one tensor": ("qwen35moe", {"joined_experts": True}),
     "many experts": ("qwen35moe", {"experts": 41, "experts_used": 8, "ffn_width": 32}),
 }
 

@@ -41,6 +41,7 @@ class Spec:
     attention_interval: int = 2
     tied: bool = False
     rope_freqs: bool = False
+    joined_experts: bool = False  # One tensor holds each expert's gate rows and up rows.
     template: str | None = tiny_vocabulary.TEMPLATE
     parts: int = 1  # Files to split into.
     without: str = ""  # A tensor or a metadata key to leave out.
@@ -221,6 +222,11 @@ def write_model(spec: Spec, path: Path) -> TinyModel:
     stored.pop(spec.without, None)
     if spec.nan_in:
         stored[spec.nan_in][0].fill(np.nan)
+    weights = {name: gguf.quants.dequantize(*tensor) for name, tensor in stored.items()}
+    for layer in range(spec.layers if spec.joined_experts else 0):
+        gate, up, both = (f"blk.{layer}.ffn_{x}_exps.weight" for x in ("gate", "up", "gate_up"))
+        (gate_rows, stored_type), (up_rows, _) = stored.pop(gate), stored.pop(up)
+        stored[both] = np.concatenate([gate_rows, up_rows], axis=1), stored_type
 
     per_part = -(-len(stored) // spec.parts) if spec.parts > 1 else 0
     writer = gguf.GGUFWriter(path, spec.architecture, split_max_tensors=per_part)
@@ -241,6 +247,4 @@ def write_model(spec: Spec, path: Path) -> TinyModel:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-
-    weights = {name: gguf.quants.dequantize(*tensor) for name, tensor in stored.items()}
     return TinyModel(spec, writer.format_shard_names(path), weights)
