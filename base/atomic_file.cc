@@ -24,7 +24,7 @@ std::string FolderOf(const std::string& path) {
 
 absl::Status CannotWrite(const std::string& path) {
   const int error = errno;
-  const absl::Status status = SystemError("cannot write " + path, error);
+  absl::Status status = SystemError("cannot write " + path, error);
   if (error != ENOSPC && error != EDQUOT) return status;
   return absl::ResourceExhaustedError(
       absl::StrCat(status.message(), ". Free some space and try again."));

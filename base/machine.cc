@@ -4,6 +4,7 @@
 #include <sys/sysinfo.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <fstream>
 #include <set>
 #include <string>
@@ -29,26 +30,43 @@ int PhysicalCores() {
   return static_cast<int>(cores.size());
 }
 
+// This process's folder in the unified cgroup hierarchy, from its root.
+std::filesystem::path OwnCgroup() {
+  std::ifstream file("/proc/self/cgroup");
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with("0::/")) return line.substr(4);
+  }
+  return {};
+}
+
+// "max" fails to parse, which leaves a figure as it is.
+void ApplyLimits(const std::filesystem::path& cgroup, Machine& machine) {
+  int64_t limit = 0;
+  int64_t period = 0;
+  if (std::ifstream(cgroup / "cpu.max") >> limit >> period) {
+    machine.cores = static_cast<int>(
+        std::min<int64_t>(machine.cores, DivideRoundingUp(limit, period)));
+  }
+  if (std::ifstream(cgroup / "memory.max") >> limit) {
+    machine.memory_bytes = std::min(machine.memory_bytes, limit);
+  }
+  if (std::ifstream(cgroup / "memory.swap.max") >> limit) {
+    machine.swap_bytes = std::min(machine.swap_bytes, limit);
+  }
+}
+
 }  // namespace
 
 Machine ThisMachine() {
   struct sysinfo info = {};
   sysinfo(&info);
-  Machine machine = {.cores = PhysicalCores(),
-                     .memory_bytes = static_cast<int64_t>(
-                         (info.totalram + info.totalswap) * info.mem_unit)};
-
-  // A container sees its own cgroup at the root. "max" fails to parse, which
-  // leaves the figure unlimited.
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period) {
-    machine.cores = static_cast<int>(
-        std::min<int64_t>(machine.cores, DivideRoundingUp(quota, period)));
-  }
-  if (std::ifstream("/sys/fs/cgroup/memory.max") >> quota) {
-    machine.memory_bytes = std::min(machine.memory_bytes, quota);
-  }
+  Machine machine = {
+      .cores = PhysicalCores(),
+      .memory_bytes = static_cast<int64_t>(info.totalram * info.mem_unit),
+      .swap_bytes = static_cast<int64_t>(info.totalswap * info.mem_unit)};
+  std::filesystem::path cgroup = "/sys/fs/cgroup";
+  ApplyLimits(cgroup, machine);
+  for (const auto& name : OwnCgroup()) ApplyLimits(cgroup /= name, machine);
   return machine;
 }
 

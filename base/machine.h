@@ -10,8 +10,9 @@ namespace motley {
 struct Machine {
   // Physical cores within the affinity mask and the cgroup's CPU quota.
   int cores = 1;
-  // RAM and swap, within the cgroup's limit.
+  // RAM, within the cgroup's limit.
   int64_t memory_bytes = 0;
+  int64_t swap_bytes = 0;
 };
 
 Machine ThisMachine();

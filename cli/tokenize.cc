@@ -14,7 +14,8 @@ namespace motley {
 
 absl::Status Execute(const TokenizeCommand& command) {
   ASSIGN_OR_RETURN(const std::string path, FindModel(command.model));
-  ASSIGN_OR_RETURN(const GgufFile file, GgufFile::Open(path));
+  ASSIGN_OR_RETURN(const GgufFile file,
+                   GgufFile::Open(path, GgufReading::kMetadata));
   const absl::StatusOr<std::unique_ptr<Tokenizer>> tokenizer =
       Tokenizer::Load(file.metadata());
   RETURN_IF_ERROR(WithContext(tokenizer.status(), path));

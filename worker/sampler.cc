@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <functional>
 #include <limits>
 
 #include "absl/container/flat_hash_map.h"
@@ -119,7 +120,7 @@ void Sampler::KeepLikeliest(absl::Span<const float> logits, size_t count,
     if (candidates_.size() == 2 * count) drop_the_rest();
   }
   if (candidates_.size() > count) drop_the_rest();
-  std::sort(candidates_.begin(), candidates_.end());
+  std::ranges::sort(candidates_, std::less());
 }
 
 // Top-k, top-p and min-p each keep some of the likeliest tokens, so together

@@ -158,9 +158,10 @@ int RunWorkerProcess(int argc, char** argv, BackendFactory make_backend) {
   // stuck. The parent may have died before the request was made.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != coordinator) return EXIT_FAILURE;
-  // A terminal sends Ctrl-C to every process; it is the coordinator's to act
-  // on.
+  // Terminals and service managers signal every process of a server. It is for
+  // the coordinator to act on that.
   std::signal(SIGINT, SIG_IGN);
+  std::signal(SIGTERM, SIG_IGN);
 
   WorkerService service(make_backend);
   const std::unique_ptr<grpc::Server> server =

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/synchronization/mutex.h"
+#include "base/file_stamp.h"
 #include "base/machine.h"
 #include "base/status.h"
 #include "coordinator/planner/planner.h"
@@ -52,9 +53,12 @@ EngineInfo InfoOf(const GgufFile& file, const ModelSpec& model,
 // step that follows from it.
 class PipelineEngine final : public Engine {
  public:
-  PipelineEngine(EngineInfo info, internal::Plan plan)
+  // `files` are those that the workers run and load.
+  PipelineEngine(EngineInfo info, internal::Plan plan,
+                 std::vector<FileStamp> files)
       : info_(std::move(info)),
         plan_(std::move(plan)),
+        files_(std::move(files)),
         scheduler_(LimitsOf(plan_, info_.vocabulary)),
         thread_([this] { Run(); }) {}
 
@@ -93,7 +97,7 @@ class PipelineEngine final : public Engine {
   void Run() {
     mutex_.Lock();
     while (failure_.ok()) {
-      auto pipeline = Pipeline::Start(plan_, scheduler_.epoch());
+      auto pipeline = StartPipeline();
       if (!pipeline.ok()) {
         FailForGood(pipeline.status());
         break;
@@ -105,6 +109,18 @@ class PipelineEngine final : public Engine {
       mutex_.Lock();
     }
     mutex_.Unlock();
+  }
+
+  absl::StatusOr<std::unique_ptr<Pipeline>> StartPipeline() const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    // New workers would no longer match the plan, the tokenizer or this build.
+    for (const FileStamp& file : files_) {
+      if (file.IsCurrent()) continue;
+      return absl::FailedPreconditionError(absl::StrCat(
+          file.path(),
+          " has changed since the server started. Start the server again."));
+    }
+    return Pipeline::Start(plan_, scheduler_.epoch());
   }
 
   void Serve(Pipeline& pipeline) ABSL_LOCKS_EXCLUDED(mutex_) {
@@ -154,6 +170,7 @@ class PipelineEngine final : public Engine {
 
   const EngineInfo info_;
   const internal::Plan plan_;
+  const std::vector<FileStamp> files_;
 
   mutable absl::Mutex mutex_;
   Scheduler scheduler_ ABSL_GUARDED_BY(mutex_);
@@ -174,8 +191,10 @@ absl::StatusOr<std::unique_ptr<Engine>> StartEngine(
   for (const std::string& notice : planned.notices) LOG(WARNING) << notice;
   for (const std::string& line : DescribePlan(planned.plan)) LOG(INFO) << line;
   EngineInfo info = InfoOf(file, model, planned.plan.capacity());
-  return std::make_unique<PipelineEngine>(std::move(info),
-                                          std::move(planned.plan));
+  std::vector<FileStamp> files = {FileStamp(WorkerProgramPath())};
+  for (const std::string& path : file.part_paths()) files.emplace_back(path);
+  return std::make_unique<PipelineEngine>(
+      std::move(info), std::move(planned.plan), std::move(files));
 }
 
 }  // namespace motley

@@ -43,7 +43,7 @@ absl::Status CheckOptions(const PlanOptions& options) {
   RETURN_IF_ERROR(CheckRange("-np", options.parallel, 1, kMaxSlots));
   RETURN_IF_ERROR(CheckRange("-t", options.threads, 1, kMaxThreads));
   RETURN_IF_ERROR(CheckRange("-b", options.batch_tokens, 1, kMaxContext));
-  RETURN_IF_ERROR(CheckRange("-ub", options.step_tokens, 1, kMaxStepRows));
+  RETURN_IF_ERROR(CheckRange("-ub", options.step_tokens, 1, kMaxContext));
   for (const double share : options.layer_shares) {
     if (share >= 0 && share < 1e15) continue;
     return absl::InvalidArgumentError(absl::StrFormat(
@@ -61,6 +61,7 @@ bool IsDevice(absl::string_view name, absl::string_view kind) {
 }
 
 struct Candidate {
+  size_t number;  // Its place in --devices, from 1.
   std::string device;
   double share;
 };
@@ -84,7 +85,7 @@ absl::StatusOr<std::vector<Candidate>> ChooseDevices(
       return IsDevice(name, kind);
     };
     if (is("cpu")) {
-      candidates.push_back({absl::AsciiStrToLower(name), shares[i]});
+      candidates.push_back({i + 1, absl::AsciiStrToLower(name), shares[i]});
     } else if (is("cuda") || is("vulkan") || is("rocm") || is("sycl")) {
       notices.push_back(absl::StrFormat(
           "Device %s is dropped: this build has only CPU workers.", name));
@@ -95,7 +96,7 @@ absl::StatusOr<std::vector<Candidate>> ChooseDevices(
           name));
     }
   }
-  if (candidates.empty()) candidates.push_back({"cpu", 1});
+  if (candidates.empty()) candidates.push_back({1, "cpu", 1});
   if (std::ranges::max(candidates, {}, &Candidate::share).share == 0) {
     for (Candidate& candidate : candidates) candidate.share = 1;
   }
@@ -110,17 +111,15 @@ std::vector<Placement> SplitLayers(const std::vector<Candidate>& candidates,
   std::vector<Placement> placements;
   double so_far = 0;
   int begin = 0;
-  int number = 0;
   for (const Candidate& candidate : candidates) {
     so_far += candidate.share;
-    ++number;
     const auto end = static_cast<int>(std::lround(so_far / total * layers));
     if (end > begin) {
       placements.push_back({candidate.device, {begin, end}});
     } else {
       notices.push_back(absl::StrFormat(
-          "Device %d (%s) is dropped: its share is no layer of the %d.", number,
-          candidate.device, layers));
+          "Device %d (%s) is dropped: its share is no layer of the %d.",
+          candidate.number, candidate.device, layers));
     }
     begin = end;
   }
@@ -145,7 +144,8 @@ internal::Capacity CapacityFor(const ModelSpec& model,
                parts * DivideRoundingUp(sequence_tokens, kPageTokens)));
   capacity.set_checkpoints(recurrent ? kCheckpointsPerSlot * slots : 0);
   capacity.set_sequence_tokens(sequence_tokens);
-  capacity.set_step_rows(std::min(options.step_tokens, options.batch_tokens));
+  capacity.set_step_rows(
+      std::min({options.step_tokens, options.batch_tokens, kMaxStepRows}));
   return capacity;
 }
 
@@ -157,10 +157,12 @@ internal::Budget BudgetFor(const ModelSpec& model, Range layers,
   budget.set_weight_bytes(footprint.weight_bytes);
   budget.set_cache_bytes(footprint.page_bytes * capacity.pages() +
                          footprint.state_bytes * capacity.slots());
+  // A step's input and output each have a copy on the host.
+  const int64_t row_floats =
+      footprint.scratch_floats_per_row + int64_t{2} * model.width();
   budget.set_scratch_bytes(
       int64_t{sizeof(float)} *
-      (footprint.scratch_floats_per_row * capacity.step_rows() +
-       logits * capacity.slots()));
+      (row_floats * capacity.step_rows() + 2 * logits * capacity.slots()));
   budget.set_checkpoint_bytes(footprint.state_bytes * capacity.checkpoints());
   return budget;
 }
@@ -180,7 +182,7 @@ int ChooseContext(const ModelSpec& model, const Machine& machine,
   if (options.context_tokens) return *options.context_tokens;
   const Footprint all = FootprintOf(model, {0, model.layers()});
   const int64_t allowance = (machine.memory_bytes - all.weight_bytes) / 4;
-  int context = kDefaultContext;
+  int context = kDefaultContext * options.parallel.value_or(1);
   while (context > kSmallestDefaultContext &&
          context / kPageTokens * all.page_bytes > allowance) {
     context /= 2;
@@ -188,7 +190,8 @@ int ChooseContext(const ModelSpec& model, const Machine& machine,
   return context;
 }
 
-absl::Status CheckFits(const internal::Plan& plan, const Machine& machine) {
+absl::Status CheckFits(const internal::Plan& plan, const Machine& machine,
+                       std::vector<std::string>& notices) {
   int64_t weight_bytes = 0;
   int64_t other_bytes = 0;
   for (const internal::WorkerPlan& worker : plan.workers()) {
@@ -198,14 +201,19 @@ absl::Status CheckFits(const internal::Plan& plan, const Machine& machine) {
   if (weight_bytes + other_bytes <= machine.memory_bytes) {
     return absl::OkStatus();
   }
-  return absl::ResourceExhaustedError(absl::StrFormat(
+  const std::string shortfall = absl::StrFormat(
       "The model needs %s for its weights and %s for a context of %d tokens, "
       "but this machine has %s of memory. %s",
       FormatBytes(weight_bytes), FormatBytes(other_bytes),
       plan.capacity().pages() * kPageTokens, FormatBytes(machine.memory_bytes),
       weight_bytes < machine.memory_bytes
           ? "Pass a smaller -c, -np or -ub."
-          : "Use a smaller model or a smaller quantisation."));
+          : "Use a smaller model or a smaller quantisation.");
+  if (weight_bytes + other_bytes > machine.memory_bytes + machine.swap_bytes) {
+    return absl::ResourceExhaustedError(shortfall);
+  }
+  notices.push_back(absl::StrCat("This will swap and be slow. ", shortfall));
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -230,6 +238,10 @@ absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
         model.trained_context));
   }
 
+  if (std::min(options.step_tokens, options.batch_tokens) > kMaxStepRows) {
+    notices.push_back(absl::StrFormat("-ub is held to %d.", kMaxStepRows));
+  }
+
   const int threads = options.threads.value_or(machine.cores);
   const bool take_turns = stages > 1 && stages * threads > machine.cores;
   plan.set_lanes(take_turns ? 1 : stages);
@@ -251,7 +263,7 @@ absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
     worker.mutable_cpu()->set_takes_turns(take_turns);
     *worker.mutable_budget() = BudgetFor(model, layers, plan.capacity());
   }
-  RETURN_IF_ERROR(CheckFits(plan, machine));
+  RETURN_IF_ERROR(CheckFits(plan, machine, notices));
   return planned;
 }
 

@@ -28,6 +28,7 @@ PagePool::Match PagePool::Find(absl::Span<const int32_t> tokens) const {
       match.checkpoint = checkpoint;
     }
   }
+  match.known_tokens = static_cast<int>(match.pages.size()) * kPageTokens;
   match.pages.resize(usable_pages);
   return match;
 }
@@ -57,14 +58,15 @@ int32_t PagePool::Take() {
 
 void PagePool::Release(absl::Span<const int32_t> pages) {
   // The end of a sequence goes stale first, as it is no use without the start.
-  for (auto id = pages.rbegin(); id != pages.rend(); ++id) {
-    Page& page = pages_[*id];
+  for (size_t i = pages.size(); i-- > 0;) {
+    const int32_t id = pages[i];
+    Page& page = pages_[id];
     CHECK_GT(page.holders, 0);
     if (--page.holders > 0) continue;
     if (page.key) {
-      page.place_in_idle = idle_.insert(idle_.end(), *id);
+      page.place_in_idle = idle_.insert(idle_.end(), id);
     } else {
-      blank_.push_back(*id);
+      blank_.push_back(id);
     }
   }
 }

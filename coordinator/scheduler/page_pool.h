@@ -33,6 +33,8 @@ class PagePool {
     std::vector<int32_t> pages;
     PrefixId prefix = PrefixId::kEmpty;
     int32_t checkpoint = kNoCheckpoint;
+    // How far the tokens are known, which may be beyond the last checkpoint.
+    int known_tokens = 0;
   };
 
   // With any `checkpoints`, the model is recurrent: pages are then of use only

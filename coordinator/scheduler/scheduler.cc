@@ -1,8 +1,10 @@
 #include "coordinator/scheduler/scheduler.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "base/status.h"
@@ -28,10 +30,11 @@ struct Scheduler::Sequence {
   // With none, the sequence is waiting for its next token.
   int unsent() const { return size() - seat.sent; }
   int pages_needed() const { return DivideRoundingUp(size(), kPageTokens); }
-  // Where a recurrent model's state is worth saving.
-  int checkpoint_at() const {
-    return std::max(prompt_tokens - kUnsteadyTokens, 0) / kPageTokens *
-           kPageTokens;
+  // Where a recurrent model's state is worth saving: where this prompt parts
+  // from an earlier one, as a later one may too, and near its end.
+  std::array<int, 2> checkpoints_at() const {
+    return {seat.known_tokens, std::max(prompt_tokens - kUnsteadyTokens, 0) /
+                                   kPageTokens * kPageTokens};
   }
 
   RequestId id = 0;
@@ -51,6 +54,7 @@ struct Scheduler::Sequence {
     int published_pages = 0;
     PrefixId published = PrefixId::kEmpty;
     int32_t restore_checkpoint = kNoCheckpoint;
+    int known_tokens = 0;  // That the pool had seen when it started.
   } seat;
 
   int cached_tokens = 0;
@@ -187,7 +191,8 @@ bool Scheduler::AdmitNext() {
             .sent = known_pages * kPageTokens,
             .published_pages = known_pages,
             .published = match.prefix,
-            .restore_checkpoint = match.checkpoint};
+            .restore_checkpoint = match.checkpoint,
+            .known_tokens = match.known_tokens};
   free_slots_.pop_back();
   while (std::ssize(s.seat.pages) < s.pages_needed()) {
     s.seat.pages.push_back(pool_.Take());
@@ -204,9 +209,10 @@ void Scheduler::AddRows(Sequence& sequence, Step& step) {
   Sequence::Seat& seat = sequence.seat;
   const int room = limits_.step_rows - static_cast<int>(step.rows.size());
   int end = std::min(sequence.size(), seat.sent + room);
-  if (limits_.checkpoints > 0 && sequence.use_cache &&
-      seat.sent < sequence.checkpoint_at()) {
-    end = std::min(end, sequence.checkpoint_at());
+  if (limits_.checkpoints > 0 && sequence.use_cache) {
+    for (const int at : sequence.checkpoints_at()) {
+      if (seat.sent < at) end = std::min(end, at);
+    }
   }
 
   StepSequence& part = step.sequences.emplace_back();
@@ -244,7 +250,8 @@ void Scheduler::PublishPages(Sequence& sequence, StepSequence& part) {
         absl::MakeSpan(sequence.tokens).subspan(size_t{kPageTokens} * page),
         seat.pages[page]);
   }
-  if (limits_.checkpoints > 0 && seat.sent == sequence.checkpoint_at()) {
+  if (limits_.checkpoints > 0 &&
+      absl::c_linear_search(sequence.checkpoints_at(), seat.sent)) {
     part.save_checkpoint = pool_.ClaimCheckpoint(seat.published);
   }
 }

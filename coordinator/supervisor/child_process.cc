@@ -7,7 +7,6 @@
 
 #include <csignal>
 #include <cstring>
-#include <filesystem>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -36,11 +35,8 @@ std::string AwaitExit(pid_t pid) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(
-    absl::string_view name, std::vector<std::string> arguments,
+    std::string path, std::vector<std::string> arguments,
     absl::Span<const int> descriptors, OnExit on_exit) {
-  std::error_code unreadable;
-  std::string path = std::filesystem::read_symlink("/proc/self/exe", unreadable)
-                         .replace_filename(std::string(name));
   std::vector<char*> argv = {path.data()};
   for (std::string& argument : arguments) argv.push_back(argument.data());
   argv.push_back(nullptr);
@@ -75,11 +71,7 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(
   pid_t pid = 0;
   const int error =
       posix_spawn(&pid, argv[0], &actions, &attributes, argv.data(), environ);
-  if (error != 0) {
-    return SystemError(
-        absl::StrCat("cannot start ", path, ", which must lie beside motley"),
-        error);
-  }
+  if (error != 0) return SystemError("cannot start " + path, error);
   return std::unique_ptr<ChildProcess>(
       new ChildProcess(pid, std::move(on_exit)));
 }

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 
 namespace motley {
@@ -26,10 +25,9 @@ class ChildProcess {
   // once, on a thread of its own, at the latest during the destructor.
   using OnExit = std::function<void(pid_t pid, const std::string& how)>;
 
-  // Starts the program `name` that lies beside this one. A worker dies with
-  // the *thread* that started it, so that thread must stay.
+  // A worker dies with the *thread* that started it, so that thread must stay.
   static absl::StatusOr<std::unique_ptr<ChildProcess>> Start(
-      absl::string_view name, std::vector<std::string> arguments,
+      std::string path, std::vector<std::string> arguments,
       absl::Span<const int> descriptors, OnExit on_exit);
 
   // Kills the process and waits for it.

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <string>
 #include <thread>
 #include <utility>
@@ -44,6 +45,12 @@ absl::Status WorkerLost(const std::string& name, pid_t pid,
 
 }  // namespace
 
+std::string WorkerProgramPath() {
+  std::error_code unreadable;
+  return std::filesystem::read_symlink("/proc/self/exe", unreadable)
+      .replace_filename("motley-worker-cpu");
+}
+
 struct Pipeline::Worker {
   int index = 0;
   std::string name;
@@ -54,8 +61,8 @@ struct Pipeline::Worker {
   std::jthread loader;
 };
 
-Pipeline::Pipeline(const internal::Plan& plan, uint32_t epoch)
-    : plan_(plan), epoch_(epoch) {}
+Pipeline::Pipeline(internal::Plan plan, uint32_t epoch)
+    : plan_(std::move(plan)), epoch_(epoch) {}
 
 Pipeline::~Pipeline() {
   Fail(absl::CancelledError("The workers were stopped."));
@@ -120,7 +127,7 @@ absl::Status Pipeline::StartWorker(const internal::Stage& stage, int input_fd,
   ASSIGN_OR_RETURN(
       worker->process,
       ChildProcess::Start(
-          "motley-worker-cpu",
+          WorkerProgramPath(),
           {absl::StrCat(getpid()), absl::StrCat(int{kControlFd})},
           {theirs.get(), input_fd, output_fd, checkpoints.get(), turn_fd},
           [this, name = worker->name](pid_t pid, const std::string& how) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -14,6 +15,9 @@
 #include "transport/step.h"
 
 namespace motley {
+
+// The worker program, which lies beside the running one.
+std::string WorkerProgramPath();
 
 // One epoch's workers and the rings that join them. It watches them, and when
 // one dies or stops answering, the whole pipeline has failed for good: every
@@ -42,7 +46,7 @@ class Pipeline {
  private:
   struct Worker;
 
-  Pipeline(const internal::Plan& plan, uint32_t epoch);
+  Pipeline(internal::Plan plan, uint32_t epoch);
 
   absl::Status StartWorkers();
   absl::Status StartWorker(const internal::Stage& stage, int input_fd,

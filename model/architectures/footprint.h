@@ -1,5 +1,6 @@
 // How much memory a range of layers takes. The planner budgets with these
-// figures and the worker allocates with them, so the two cannot disagree.
+// figures and the worker allocates with them. A backend's own workspace, a few
+// megabytes, comes on top.
 
 #ifndef MOTLEY_MODEL_ARCHITECTURES_FOOTPRINT_H_
 #define MOTLEY_MODEL_ARCHITECTURES_FOOTPRINT_H_

@@ -11,7 +11,7 @@ BlockSpec ReadBlock(SpecReader& reader, Pairing pairing) {
       .mixer_norm = reader.Tensor("attn_norm.weight", {reader.width()}),
       .mixer = reader.Attention(pairing),
       .feed_forward_norm = reader.Tensor("ffn_norm.weight", {reader.width()}),
-      .feed_forward = reader.DenseFeedForward()};
+      .feed_forward = reader.SwiGlu("")};
 }
 
 }  // namespace

@@ -48,6 +48,22 @@ absl::StatusOr<Architecture> FindArchitecture(const GgufFile& file) {
       })));
 }
 
+float ReadRotaryDivisor(SpecReader& reader) {
+  const absl::string_view type = reader.String("rope.scaling.type", "linear");
+  if (type != "linear" && type != "none") {
+    reader.Refuse(absl::StrCat("RoPE scaling of the type ",
+                               absl::CHexEscape(type.substr(0, 80))));
+  }
+  if (reader.Float("rope.scaling.attn_factor", 1) != 1) {
+    reader.Refuse("rope.scaling.attn_factor");
+  }
+  // The second key is the older one. A factor of 0 means none.
+  const float factor =
+      reader.Float("rope.scaling.factor", reader.Float("rope.scale_linear", 0));
+  reader.Require(factor >= 0, "the RoPE scaling factor is not positive");
+  return type == "linear" && factor > 0 ? factor : 1;
+}
+
 std::vector<RotaryPair> ReadRotary(SpecReader& reader) {
   const int dimensions = reader.Size("rope.dimension_count", reader.head_size(),
                                      reader.head_size());
@@ -55,15 +71,7 @@ std::vector<RotaryPair> ReadRotary(SpecReader& reader) {
   const int count = dimensions / 2;
 
   // Long-context models slow all pairs down alike, or each by its own divisor.
-  std::vector<float> divisors(count, 1);
-  const absl::string_view scaling =
-      reader.String("rope.scaling.type", "linear");
-  if (scaling == "linear" && reader.HasKey("rope.scaling.factor")) {
-    divisors.assign(count, reader.Positive("rope.scaling.factor"));
-  } else if (scaling != "linear" && scaling != "none") {
-    reader.Refuse(absl::StrCat("RoPE scaling of the type ",
-                               absl::CHexEscape(scaling.substr(0, 80))));
-  }
+  std::vector<float> divisors(count, ReadRotaryDivisor(reader));
   const WeightSource own = reader.OptionalTensor("rope_freqs.weight", {count});
   if (!own.empty()) Dequantize(own.type, own.data, divisors);
 
@@ -113,8 +121,13 @@ absl::StatusOr<ModelSpec> Read(const GgufFile& file) {
        ++layer) {
     reader.EnterBlock(layer);
     model.blocks.push_back(architecture.read_block(reader));
-    reader.RefuseUnreadTensors();
   }
+  // Some files also hold an image encoder, or name the drafting block apart.
+  std::vector<std::string> other_parts = {"v.", "mm.", "mtp."};
+  for (int layer = model.layers(); layer < blocks; ++layer) {
+    other_parts.push_back(absl::StrCat("blk.", layer, "."));
+  }
+  reader.RefuseUnreadTensors(other_parts);
   RETURN_IF_ERROR(reader.status());
   return model;
 }

@@ -16,7 +16,7 @@ BlockSpec ReadAllButFeedForward(SpecReader& reader) {
 
 BlockSpec ReadQwen3Block(SpecReader& reader) {
   BlockSpec block = ReadAllButFeedForward(reader);
-  block.feed_forward = reader.DenseFeedForward();
+  block.feed_forward = reader.SwiGlu("");
   return block;
 }
 

@@ -63,14 +63,14 @@ BlockSpec ReadAllButFeedForward(SpecReader& reader) {
 
 BlockSpec ReadQwen35Block(SpecReader& reader) {
   BlockSpec block = ReadAllButFeedForward(reader);
-  block.feed_forward = reader.DenseFeedForward();
+  block.feed_forward = reader.SwiGlu("");
   return block;
 }
 
 BlockSpec ReadQwen35MoeBlock(SpecReader& reader) {
   BlockSpec block = ReadAllButFeedForward(reader);
   MoeSpec moe = reader.Experts();
-  moe.shared = reader.SwiGlu("_shexp", "expert_shared_feed_forward_length");
+  moe.shared = reader.SwiGlu("_shexp");
   moe.shared_gate =
       reader.Tensor("ffn_gate_inp_shexp.weight", {reader.width()});
   block.feed_forward = std::move(moe);

@@ -1,5 +1,6 @@
 #include "model/architectures/spec_reader.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -83,10 +84,14 @@ std::vector<int64_t> SpecReader::Ints(absl::string_view key) {
   return ValueOr(file_.metadata().Ints(Key(key)), {});
 }
 
+float SpecReader::Float(absl::string_view key, std::optional<float> fallback) {
+  return static_cast<float>(
+      ValueOr(file_.metadata().Float(Key(key), fallback), 1.0));
+}
+
 float SpecReader::Positive(absl::string_view key,
                            std::optional<float> fallback) {
-  const auto value = static_cast<float>(
-      ValueOr(file_.metadata().Float(Key(key), fallback), 1.0));
+  const float value = Float(key, fallback);
   Require(std::isfinite(value) && value > 0,
           absl::StrFormat("%s is %g, not a positive number", Key(key), value));
   return value;
@@ -139,10 +144,13 @@ WeightSource SpecReader::OptionalTensor(absl::string_view name,
           .row_ranges = {{0, rows}}};
 }
 
-void SpecReader::RefuseUnreadTensors() {
+void SpecReader::RefuseUnreadTensors(const std::vector<std::string>& but_for) {
   for (const GgufTensor& tensor : file_.tensors()) {
-    if (absl::StartsWith(tensor.name, tensor_prefix_) &&
-        !read_.contains(tensor.name)) {
+    const auto excuses = [&](const std::string& prefix) {
+      return absl::StartsWith(tensor.name, prefix);
+    };
+    if (!read_.contains(tensor.name) &&
+        std::ranges::none_of(but_for, excuses)) {
       Refuse(absl::StrCat("the tensor ",
                           absl::CHexEscape(tensor.name.substr(0, 80))));
     }
@@ -184,23 +192,22 @@ AttentionSpec SpecReader::NormedAttention(bool gated) {
   return spec;
 }
 
-SwiGluSpec SpecReader::DenseFeedForward() {
-  return SwiGlu("", "feed_forward_length");
-}
-
 MoeSpec SpecReader::Experts() {
   const int experts = Size("expert_count");
   return {.experts_per_row = Size("expert_used_count", {}, experts),
           .router = Tensor("ffn_gate_inp.weight", {width(), experts}),
-          .routed = SwiGlu("_exps", "expert_feed_forward_length", experts)};
+          .routed = SwiGlu("_exps", experts)};
 }
 
-SwiGluSpec SpecReader::SwiGlu(absl::string_view suffix,
-                              absl::string_view width_key, int experts) {
-  const int inner = Size(width_key, {}, kMaxWidth);
+SwiGluSpec SpecReader::SwiGlu(absl::string_view suffix, int experts) {
   const auto name = [&](absl::string_view role) {
     return absl::StrCat("ffn_", role, suffix, ".weight");
   };
+  const GgufTensor* stored = file_.FindTensor(tensor_prefix_ + name("down"));
+  const int inner =
+      stored == nullptr
+          ? 1
+          : static_cast<int>(std::min<int64_t>(stored->shape[0], kMaxWidth));
   const WeightSource down = Tensor(name("down"), {inner, width(), experts});
   const WeightSource both =
       OptionalTensor(name("gate_up"), {width(), int64_t{2} * inner, experts});

@@ -42,6 +42,7 @@ class SpecReader {
            int limit = 1 << 14);
   int64_t Int(absl::string_view key, int64_t fallback);
   std::vector<int64_t> Ints(absl::string_view key);
+  float Float(absl::string_view key, std::optional<float> fallback);
   // Finite and above zero.
   float Positive(absl::string_view key, std::optional<float> fallback = {});
   absl::string_view String(absl::string_view key, absl::string_view fallback);
@@ -55,9 +56,9 @@ class SpecReader {
   WeightSource Tensor(absl::string_view name, std::vector<int64_t> shape);
   WeightSource OptionalTensor(absl::string_view name,
                               std::vector<int64_t> shape);
-  // Refuses a tensor of the current block that nothing has read: ignoring it
-  // would give wrong answers in silence.
-  void RefuseUnreadTensors();
+  // Refuses any tensor that nothing has read, unless its name has one of these
+  // prefixes: ignoring it would give wrong answers in silence.
+  void RefuseUnreadTensors(const std::vector<std::string>& but_for);
 
   // --- Parts of a block. ---
 
@@ -65,12 +66,10 @@ class SpecReader {
   AttentionSpec Attention(Pairing pairing, bool gated = false);
   // The same, with a norm on each query and key head, as from Qwen3 on.
   AttentionSpec NormedAttention(bool gated = false);
-  SwiGluSpec DenseFeedForward();
   MoeSpec Experts();
-  // Reads "ffn_gate<suffix>" and its fellows, `width_key` wide. A file may
-  // join the gate and up rows in one tensor.
-  SwiGluSpec SwiGlu(absl::string_view suffix, absl::string_view width_key,
-                    int experts = 1);
+  // Reads "ffn_gate<suffix>" and its fellows, whose shapes give the width. A
+  // file may join the gate and up rows in one tensor.
+  SwiGluSpec SwiGlu(absl::string_view suffix, int experts = 1);
 
  private:
   template <typename T>

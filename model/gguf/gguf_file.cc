@@ -36,10 +36,10 @@ std::string PartMark(int64_t index, int64_t count) {
 
 }  // namespace
 
-absl::StatusOr<GgufFile> GgufFile::Open(const std::string& path) {
+absl::StatusOr<GgufFile> GgufFile::Open(const std::string& path,
+                                        GgufReading reading) {
   GgufFile file;
-  file.path_ = path;
-  ASSIGN_OR_RETURN(file.metadata_, file.AddPart(path));
+  ASSIGN_OR_RETURN(file.metadata_, file.AddPart(path, reading));
   ASSIGN_OR_RETURN(const Split split, SplitOf(file.metadata_, path));
   if (split.count <= 1) return file;
 
@@ -56,10 +56,12 @@ absl::StatusOr<GgufFile> GgufFile::Open(const std::string& path) {
   const auto count = static_cast<int>(split.count);
   if (split.index != 0) {
     file = GgufFile();
-    file.path_ = absl::StrCat(stem, PartMark(0, count), extension);
-    ASSIGN_OR_RETURN(file.metadata_, file.AddPart(file.path_));
+    const std::string first = absl::StrCat(stem, PartMark(0, count), extension);
+    ASSIGN_OR_RETURN(file.metadata_, file.AddPart(first, reading));
   }
-  RETURN_IF_ERROR(file.AddOtherParts(stem, count, extension));
+  if (reading == GgufReading::kAll) {
+    RETURN_IF_ERROR(file.AddOtherParts(stem, count, extension));
+  }
   return file;
 }
 
@@ -68,9 +70,11 @@ const GgufTensor* GgufFile::FindTensor(absl::string_view name) const {
   return found == tensor_indices_.end() ? nullptr : &tensors_[found->second];
 }
 
-absl::StatusOr<Metadata> GgufFile::AddPart(const std::string& path) {
+absl::StatusOr<Metadata> GgufFile::AddPart(const std::string& path,
+                                           GgufReading reading) {
+  paths_.push_back(path);
   ASSIGN_OR_RETURN(parts_.emplace_back(), MappedMemory::OfFile(path));
-  auto contents = ParseGguf(parts_.back().text());
+  auto contents = ParseGguf(parts_.back().text(), reading);
   RETURN_IF_ERROR(WithContext(contents.status(), path));
   for (GgufTensor& tensor : contents->tensors) {
     if (!tensor_indices_.emplace(tensor.name, tensors_.size()).second) {
@@ -88,7 +92,7 @@ absl::Status GgufFile::AddOtherParts(absl::string_view stem, int count,
   for (int index = 1; index < count; ++index) {
     const std::string path =
         absl::StrCat(stem, PartMark(index, count), extension);
-    const absl::StatusOr<Metadata> metadata = AddPart(path);
+    const absl::StatusOr<Metadata> metadata = AddPart(path, GgufReading::kAll);
     if (absl::IsNotFound(metadata.status())) {
       return absl::NotFoundError(absl::StrFormat(
           "%s is missing. The model is split into %d files; put them all in "
@@ -105,12 +109,12 @@ absl::Status GgufFile::AddOtherParts(absl::string_view stem, int count,
   }
   const auto found = static_cast<int64_t>(tensors_.size());
   const auto expected = metadata_.Int("split.tensors.count", found);
-  RETURN_IF_ERROR(WithContext(expected.status(), path_));
+  RETURN_IF_ERROR(WithContext(expected.status(), path()));
   if (*expected == found) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrFormat(
       "%s: its %d parts hold %d tensors instead of %d, so they are not all of "
       "one model. Download them again.",
-      path_, count, found, *expected));
+      path(), count, found, *expected));
 }
 
 }  // namespace motley

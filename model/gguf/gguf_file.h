@@ -19,12 +19,14 @@ namespace motley {
 class GgufFile {
  public:
   // `path` may name any part of a split model. Errors name the file at fault.
-  static absl::StatusOr<GgufFile> Open(const std::string& path);
+  static absl::StatusOr<GgufFile> Open(const std::string& path,
+                                       GgufReading reading = GgufReading::kAll);
 
   // Of the first part, if there are several.
-  const std::string& path() const { return path_; }
+  const std::string& path() const { return paths_.front(); }
   const Metadata& metadata() const { return metadata_; }
 
+  const std::vector<std::string>& part_paths() const { return paths_; }
   const std::vector<GgufTensor>& tensors() const { return tensors_; }
   // Null if there is no such tensor.
   const GgufTensor* FindTensor(absl::string_view name) const;
@@ -33,11 +35,12 @@ class GgufFile {
   GgufFile() = default;
 
   // Takes over the tensors of one file and returns its metadata.
-  absl::StatusOr<Metadata> AddPart(const std::string& path);
+  absl::StatusOr<Metadata> AddPart(const std::string& path,
+                                   GgufReading reading);
   absl::Status AddOtherParts(absl::string_view stem, int count,
                              absl::string_view extension);
 
-  std::string path_;
+  std::vector<std::string> paths_;
   std::vector<MappedMemory> parts_;
   Metadata metadata_;
   std::vector<GgufTensor> tensors_;

@@ -80,7 +80,7 @@ class Parser {
  public:
   explicit Parser(absl::string_view bytes) : file_(bytes), rest_(bytes) {}
 
-  absl::StatusOr<GgufContents> Parse() {
+  absl::StatusOr<GgufContents> Parse(GgufReading reading) {
     RETURN_IF_ERROR(ReadMagicAndVersion());
     ASSIGN_OR_RETURN(const uint64_t tensor_count, Read<uint64_t>());
     ASSIGN_OR_RETURN(const uint64_t key_count, Read<uint64_t>());
@@ -96,6 +96,8 @@ class Parser {
         return Damaged(absl::StrCat("the key ", Printable(key), " repeats"));
       }
     }
+
+    if (reading == GgufReading::kMetadata) return contents;
 
     section_ = "tensor table";
     std::vector<Extent> extents;
@@ -276,8 +278,9 @@ class Parser {
 
 }  // namespace
 
-absl::StatusOr<GgufContents> ParseGguf(absl::string_view bytes) {
-  return Parser(bytes).Parse();
+absl::StatusOr<GgufContents> ParseGguf(absl::string_view bytes,
+                                       GgufReading reading) {
+  return Parser(bytes).Parse(reading);
 }
 
 }  // namespace motley

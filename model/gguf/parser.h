@@ -27,10 +27,14 @@ struct GgufContents {
   std::vector<GgufTensor> tensors;
 };
 
+// With kMetadata, nothing about the tensors is looked at, or can be wrong.
+enum class GgufReading : uint8_t { kAll, kMetadata };
+
 // The result points into `bytes`. It reads no weights, and takes time and
 // memory in proportion to the header. An error says what is wrong and what to
 // do, and leaves naming the file to the caller.
-absl::StatusOr<GgufContents> ParseGguf(absl::string_view bytes);
+absl::StatusOr<GgufContents> ParseGguf(absl::string_view bytes,
+                                       GgufReading reading = GgufReading::kAll);
 
 }  // namespace motley
 

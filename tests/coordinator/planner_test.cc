@@ -47,6 +47,7 @@ TEST_F(PlannerTest, SharesOutLayersAndSaysWhatItDrops) {
       {{"cpu", "cpu"}, {1}, {4}, "Device 2 (cpu) is dropped"},
       {{5, "cpu"}, {}, {1, 2, 3, 4}, "no layer of the 4"},
       {{"CUDA0", "cpu", "cpu"}, {9, 1, 3}, {1, 4}, "CUDA0 is dropped"},
+      {{"none", "cpu", "cpu"}, {1, 1, 0}, {4}, "Device 3 (cpu) is dropped"},
       {{"cuda:0"}, {}, {4}, "cuda:0 is dropped"},
   };
   for (const auto& c : cases) {
@@ -70,6 +71,7 @@ TEST_F(PlannerTest, ContextIsATotalThatSlotsShareOrDivide) {
       {0, {}, 4, kTinyContext, 32},
       {{}, {}, 4, kTinyContext, 128},
       {1 << 20, 1, 1, kTinyContext, 32},
+      {{}, 64, 64, kTinyContext, 64 * 32},
   };
   for (const auto& c : cases) {
     SCOPED_TRACE(testing::Message() << "case " << &c - cases);
@@ -101,6 +103,14 @@ TEST_F(PlannerTest, RefusesWithARemedy) {
   EXPECT_THAT(MessageOf(PlanFor({.parallel = 0})), HasSubstr("-np is 0"));
   EXPECT_THAT(MessageOf(PlanFor({}, 2 * kMiB)), HasSubstr("a smaller -c"));
   EXPECT_THAT(MessageOf(PlanFor({}, kKiB)), HasSubstr("a smaller model"));
+}
+
+TEST_F(PlannerTest, WarnsOfSwappingAndOfAStepThatIsTooLarge) {
+  const auto notices = MakePlan(model_, {1, kKiB, kGiB},
+                                {.batch_tokens = 9000, .step_tokens = 9000})
+                           ->notices;
+  EXPECT_THAT(notices, testing::ElementsAre("-ub is held to 8192.",
+                                            HasSubstr("will swap")));
 }
 
 TEST_F(PlannerTest, AnySharesGiveEachLayerToExactlyOneStage) {

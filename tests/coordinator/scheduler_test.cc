@@ -226,6 +226,20 @@ TEST(SchedulerTest, ReusesWholePagesAndOnHybridsOnlyUpToACheckpoint) {
   }
 }
 
+TEST(SchedulerTest, AHybridLearnsWherePromptsPart) {
+  Rig rig(RoomyBut([](auto& l) { l.slots = 1, l.checkpoints = 2; }));
+  std::vector<int> cached;
+  for (int question = 2; question < 6; ++question) {
+    Tokens prompt(100, 1);
+    prompt.resize(200, question);
+    const auto client = rig.Submit({prompt, {}, 3});
+    rig.Drain();
+    EXPECT_EQ(client->answer, AnswerTo(prompt, 3));
+    cached.push_back(client->outcome->cached_tokens);
+  }
+  EXPECT_THAT(cached, ElementsAre(0, 0, 96, 96));
+}
+
 TEST(SchedulerTest, SaysWhyARequestEnded) {
   Rig rig(kRoomy);
   const auto limited = rig.Submit({.prompt = {1}, .max_tokens = 2});

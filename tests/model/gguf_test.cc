@@ -101,6 +101,14 @@ TEST(GgufTest, NamesWhatIsWrong) {
   }
 }
 
+TEST(GgufTest, TheMetadataCanBeReadWhateverTheTensorsAre) {
+  const std::string file =
+      File({Text("a") + U32(4) + U32(7)}, {TensorEntry("t", 256, 11, 0)});
+  EXPECT_EQ(
+      ParseGguf(file, GgufReading::kMetadata).value().metadata.Int("a").value(),
+      7);
+}
+
 TEST(GgufTest, NoticesACutAnywhere) {
   const std::string file = GoodFile();
   for (size_t size = 4; size < file.size(); ++size) {

@@ -33,6 +33,26 @@ TEST(ModelSpecTest, PartsQueriesFromGatesAndSharesOutTheAxes) {
   EXPECT_THAT(axes, ElementsAre(0, 1, 2, 0, 1, 0));
 }
 
+TEST(ModelSpecTest, KnowsEachWayOfWritingLinearScaling) {
+  const struct {
+    const char* key;
+    float factor;
+    const char* type;
+    float want;
+  } cases[] = {{"rope.scale_linear", 4, "linear", 0.25F},
+               {"rope.scaling.factor", 0, "linear", 1},
+               {"rope.scaling.factor", 4, "none", 1}};
+  GgufWriter good = TinyModel();
+  good.AddWeights("v.patch_embed", TensorType::kF32, {1}, {{1}});
+  for (const auto& c : cases) {
+    GgufWriter writer = good;
+    writer.SetFloat(absl::StrCat("qwen35moe.", c.key), c.factor);
+    writer.SetString("qwen35moe.rope.scaling.type", c.type);
+    ASSERT_OK_AND_ASSIGN(const GgufFile file, WriteAndOpen(writer));
+    EXPECT_EQ(ReadModelSpec(file).value().rotary[0].frequency, c.want);
+  }
+}
+
 TEST(ModelSpecTest, LeavesTheDraftingBlockOutOfTheTrunk) {
   GgufWriter writer = TinyModel();
   writer.SetUint32("qwen35moe.nextn_predict_layers", 1);
@@ -62,6 +82,12 @@ TEST(ModelSpecTest, NamesTheFileAndWhatIsWrongWithIt) {
          w.SetInt32s("qwen35moe.attention.recurrent_layers", {1});
        },
        "recurrent_layers is too short"},
+      {[](auto& w) {
+         w.AddWeights("output.bias", TensorType::kF32, {1}, {{1}});
+       },
+       "the tensor output.bias"},
+      {set("rope.scaling.attn_factor", 2), "attn_factor"},
+      {set("block_count", 3), "the tensor blk.3."},
       {set("attention.head_count", 0), "head_count is 0"},
       {set("attention.head_count_kv", 3), "cannot share 3 key heads"},
       {set("expert_used_count", 6), "expert_used_count is 6"},

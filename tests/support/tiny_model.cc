@@ -20,23 +20,20 @@ GgufWriter TinyModel() {
                     std::vector<std::string>(kTinyVocabulary, "x"));
   writer.SetFloat("qwen35moe.attention.layer_norm_rms_epsilon", 1e-6F);
   writer.SetInt32s("qwen35moe.rope.dimension_sections", {3, 2, 1, 0});
-  const std::pair<const char*, int> sizes[] = {
-      {"block_count", kTinyLayers},
-      {"context_length", kTinyContext},
-      {"embedding_length", kTinyWidth},
-      {"attention.head_count", 4},
-      {"attention.head_count_kv", 2},
-      {"attention.key_length", 24},
-      {"rope.dimension_count", 12},
-      {"full_attention_interval", 2},
-      {"ssm.conv_kernel", 4},
-      {"ssm.state_size", 16},
-      {"ssm.group_count", 2},
-      {"ssm.time_step_rank", 4},
-      {"expert_count", 5},
-      {"expert_used_count", 2},
-      {"expert_feed_forward_length", 32},
-      {"expert_shared_feed_forward_length", 64}};
+  const std::pair<const char*, int> sizes[] = {{"block_count", kTinyLayers},
+                                               {"context_length", kTinyContext},
+                                               {"embedding_length", kTinyWidth},
+                                               {"attention.head_count", 4},
+                                               {"attention.head_count_kv", 2},
+                                               {"attention.key_length", 24},
+                                               {"rope.dimension_count", 12},
+                                               {"full_attention_interval", 2},
+                                               {"ssm.conv_kernel", 4},
+                                               {"ssm.state_size", 16},
+                                               {"ssm.group_count", 2},
+                                               {"ssm.time_step_rank", 4},
+                                               {"expert_count", 5},
+                                               {"expert_used_count", 2}};
   for (const auto& [key, size] : sizes) {
     writer.SetUint32(absl::StrCat("qwen35moe.", key), size);
   }

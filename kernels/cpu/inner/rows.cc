@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "kernels/cpu/inner/kernels.h"
 #include "kernels/cpu/inner/simd.h"
@@ -15,10 +16,13 @@ namespace {
 MOTLEY_INLINE Floats Exp(Floats x) {
   const Floats capped = x > 88.0F ? Splat(88) : x;
   // x = n ln 2 + r, with ln 2 in two parts so that r is exact.
-  const Floats rounded = MulAdd(capped, Splat(0x1.715476p0F), Splat(kRounder));
+  constexpr auto kLn2Low = 0x1.7f7d1cp-20F;
+  constexpr auto kLn2High = static_cast<float>(std::numbers::ln2 - kLn2Low);
+  const Floats rounded =
+      MulAdd(capped, Splat(std::numbers::log2e_v<float>), Splat(kRounder));
   const Floats n = rounded - kRounder;
-  const Floats r = MulAdd(n, Splat(-0x1.7f7d1cp-20F),
-                          MulAdd(n, Splat(-0x1.62e4p-1F), capped));
+  const Floats r =
+      MulAdd(n, Splat(-kLn2Low), MulAdd(n, Splat(-kLn2High), capped));
   Floats series = Splat(1.0F / 5040);
   constexpr float kTerms[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6,
                               0.5F,       1,          1};

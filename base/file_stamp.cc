@@ -1,0 +1,20 @@
+#include "base/file_stamp.h"
+
+#include <sys/stat.h>
+
+#include <utility>
+
+#include "absl/time/time.h"
+
+namespace motley {
+
+FileStamp::FileStamp(std::string path) : path_(std::move(path)) {
+  struct stat info = {};
+  if (stat(path_.c_str(), &info) != 0) return;
+  inode_ = info.st_ino;
+  bytes_ = info.st_size;
+  modified_nanoseconds_ =
+      absl::ToUnixNanos(absl::TimeFromTimespec(info.st_mtim));
+}
+
+}  // namespace motley
