@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "google/protobuf/unknown_field_set.h"
+#include "model/tokenizer/control_spelling.h"
 
 namespace motley::hub {
 namespace {
@@ -294,11 +295,8 @@ absl::Status AddToken(int64_t id, const Json& token, Vocabulary& vocabulary) {
       return absl::OkStatus();
     }
   }
-  // Qwen does not mark <|fim_prefix|> and the like as special, though they are
-  // no more text than <|im_start|> is.
   const bool control =
-      token["special"].Bool() == true ||
-      (absl::StartsWith(text, "<|") && absl::EndsWith(text, "|>"));
+      token["special"].Bool() == true || IsSpelledAsControl(text);
   return SetToken(id,
                   {std::string(text),
                    control ? TokenKind::kControl : TokenKind::kUserDefined},

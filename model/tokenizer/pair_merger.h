@@ -42,7 +42,7 @@ class PairMerger {
       const Symbol& right = symbols[links_[left].next];
       if (const std::optional<Merge> merge = find_merge(symbols[left], right)) {
         heap_.push_back({*merge, left, right.end});
-        std::push_heap(heap_.begin(), heap_.end(), std::greater<>());
+        std::ranges::push_heap(heap_, std::greater<>());
       }
     };
     links_.resize(count);
@@ -52,7 +52,7 @@ class PairMerger {
     for (uint32_t i = 0; i < count; ++i) offer(i);
 
     while (!heap_.empty()) {
-      std::pop_heap(heap_.begin(), heap_.end(), std::greater<>());
+      std::ranges::pop_heap(heap_, std::greater<>());
       const auto [merge, left, end] = heap_.back();
       heap_.pop_back();
       const uint32_t right = links_[left].next;

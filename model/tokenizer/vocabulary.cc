@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "base/status.h"
+#include "model/tokenizer/control_spelling.h"
 #include "model/tokenizer/utf8.h"
 
 namespace motley {
@@ -142,10 +143,13 @@ absl::Status Vocabulary::ReadRoles(
     if (absl::c_linear_search(kEndSpellings, spelled[token])) {
       end_tokens_.push_back(token);
       types_[token] = TokenType::kControl;
+    } else if (types_[token] == TokenType::kUserDefined &&
+               IsSpelledAsControl(spelled[token])) {
+      types_[token] = TokenType::kControl;
     }
   }
   absl::c_sort(end_tokens_);
-  end_tokens_.erase(std::unique(end_tokens_.begin(), end_tokens_.end()),
+  end_tokens_.erase(std::ranges::unique(end_tokens_).begin(),
                     end_tokens_.end());
   const auto make_control = [this](int32_t token) {
     if (types_[token] == TokenType::kUserDefined) {

@@ -120,6 +120,27 @@ TEST(SpecialTokenTest, AControlTokenCountsOnlyOutsideLiteralText) {
   }
 }
 
+TEST(SpecialTokenTest, AUserDefinedTokenBetweenBarsIsAControlToken) {
+  const struct {
+    std::string spelling;
+    bool control;
+  } kCases[] = {
+      {"<|User|>", true}, {"<\uFF5CUser\uFF5C>", true},
+      {"<think>", false}, {"<|User>", false},
+      {"<|>", false},
+  };
+  for (const auto& c : kCases) {
+    SCOPED_TRACE(c.spelling);
+    auto vocabulary = TestVocabulary::ByteLevel("qwen2");
+    vocabulary.Add(c.spelling, TokenType::kUserDefined);
+    EXPECT_EQ(Show(vocabulary, c.spelling),
+              c.control ? "[" + c.spelling + "]" : c.spelling);
+    // In a message, a control token falls apart into its bytes.
+    EXPECT_EQ(Show(vocabulary, PromptText::Literal(c.spelling)).size(),
+              c.control ? 2 * c.spelling.size() - 1 : c.spelling.size());
+  }
+}
+
 TEST(SpecialTokenTest, MergingNeverMakesAControlToken) {
   auto byte_level = TestVocabulary::ByteLevel("llama-bpe", {"< |", "<| >"});
   byte_level.types.back() = static_cast<int32_t>(TokenType::kControl);
