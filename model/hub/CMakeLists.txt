@@ -2,5 +2,5 @@ motley_library(hub
   SOURCES checkpoint_config.cc convert.cc http.cc json.cc names.cc
           partial_file.cc pull.cc repository.cc safetensors.cc store.cc
           tensor_map.cc text_metadata.cc vocabulary.cc
-  DEPS motley_gguf CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto
-       protobuf::libprotobuf)
+  DEPS motley_architectures motley_gguf motley_tokenizer CURL::libcurl
+       nlohmann_json::nlohmann_json OpenSSL::Crypto protobuf::libprotobuf)

@@ -134,6 +134,26 @@ std::string NameOfFolder(const std::string& directory) {
       .filename();
 }
 
+// Keeps a slip in the output's name from costing a file, or from hiding one of
+// the checkpoint's.
+absl::Status CheckOutput(const std::string& path) {
+  if (path.ends_with(".safetensors") || path.ends_with(".json")) {
+    return absl::InvalidArgumentError(
+        path +
+        " is the name of a checkpoint's file. End the output's name in .gguf.");
+  }
+  std::error_code ignored;  // Writing will find any other fault.
+  if (!fs::is_regular_file(path, ignored) || fs::is_empty(path, ignored)) {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const MappedMemory old, MappedMemory::OfFile(path));
+  if (absl::StartsWith(old.text(), "GGUF")) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      path +
+      " exists and is not a GGUF file, so it was left alone. Give -o another "
+      "name, or delete the file.");
+}
+
 absl::Status WriteModel(const std::vector<MappedTensor>& tensors,
                         const Recipe& recipe, const std::string& path,
                         const Reporter& reporter, GgufWriter& writer) {
@@ -171,18 +191,18 @@ absl::Status WriteModel(const std::vector<MappedTensor>& tensors,
 absl::StatusOr<std::string> ConvertModel(const ConvertOptions& options) {
   const std::string& directory = options.directory;
   ASSIGN_OR_RETURN(const Recipe recipe, RecipeNamed(options.type));
-  if (absl::EndsWith(options.output, ".safetensors") ||
-      absl::EndsWith(options.output, ".json")) {
-    return absl::InvalidArgumentError(
-        options.output +
-        " is the name of a checkpoint's file. End the output's name in .gguf.");
+  const std::string folder = NameOfFolder(directory);
+  std::string path = options.output;
+  if (path.empty()) {
+    path =
+        fs::path(directory) / absl::StrCat(folder, "-", recipe.name, ".gguf");
   }
+  RETURN_IF_ERROR(CheckOutput(path));
   ASSIGN_OR_RETURN(const auto config, hub::ReadConfig(directory));
   ASSIGN_OR_RETURN(const auto checkpoint, hub::OpenCheckpoint(directory));
   const auto tensors = hub::MapTensors(config, checkpoint.tensors);
   RETURN_IF_ERROR(WithContext(tensors.status(), directory));
 
-  const std::string folder = NameOfFolder(directory);
   GgufWriter writer;
   writer.SetString("general.name",
                    options.name.empty() ? folder : options.name);
@@ -192,12 +212,6 @@ absl::StatusOr<std::string> ConvertModel(const ConvertOptions& options) {
       !divisors.empty()) {
     writer.AddWeights("rope_freqs.weight", TensorType::kF32,
                       {std::ssize(divisors)}, divisors);
-  }
-
-  std::string path = options.output;
-  if (path.empty()) {
-    path =
-        fs::path(directory) / absl::StrCat(folder, "-", recipe.name, ".gguf");
   }
   RETURN_IF_ERROR(WriteModel(*tensors, recipe, path, options.reporter, writer));
   return path;

@@ -14,7 +14,8 @@ namespace motley {
 struct ConvertOptions {
   // Holds config.json, the tokenizer's files and the safetensors files.
   std::string directory;
-  // Empty means FOLDER-TYPE.gguf inside `directory`. An old file is replaced.
+  // Empty means FOLDER-TYPE.gguf inside `directory`. An old file is replaced
+  // only if it is GGUF or empty.
   std::string output;
   // f32, f16, bf16, q8_0 or q4_k_m, in either case.
   std::string type = "q8_0";

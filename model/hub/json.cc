@@ -1,5 +1,6 @@
 #include "model/hub/json.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "base/mapped_memory.h"
 #include "base/status.h"
@@ -53,6 +54,10 @@ absl::StatusOr<Json> Json::Parse(absl::string_view text,
 
 absl::StatusOr<Json> Json::Read(const std::string& path) {
   ASSIGN_OR_RETURN(const MappedMemory file, MappedMemory::OfFile(path));
+  if (absl::StartsWith(file.text(), "\xFF\xFE") ||
+      absl::StartsWith(file.text(), "\xFE\xFF")) {
+    return absl::DataLossError(path + " is not UTF-8. Save it as UTF-8.");
+  }
   ASSIGN_OR_RETURN(Json json, Parse(file.text(), path));
   if (json.is_object()) return json;
   return absl::DataLossError(

@@ -11,6 +11,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "base/status.h"
+#include "model/architectures/model_spec.h"
+#include "model/gguf/gguf_file.h"
 #include "model/gguf/parser.h"
 #include "model/hub/checkpoint_config.h"
 #include "model/hub/convert.h"
@@ -18,6 +20,7 @@
 #include "model/hub/repository.h"
 #include "model/hub/safetensors.h"
 #include "model/hub/store.h"
+#include "model/tokenizer/tokenizer.h"
 
 namespace motley {
 namespace hub {
@@ -45,6 +48,13 @@ absl::Status CheckTypes(absl::string_view start) {
 void Remove(const fs::path& path) {
   std::error_code ignored;
   fs::remove_all(path, ignored);
+}
+
+// Blames the model for a failure to convert or to read it, unless this machine
+// ran out of room. Unimplemented then means that trying again is no use.
+absl::Status BlameModel(const absl::Status& status) {
+  if (status.ok() || absl::IsResourceExhausted(status)) return status;
+  return absl::UnimplementedError(status.message());
 }
 
 // Fills a locked shelf from its repository.
@@ -108,11 +118,12 @@ class Puller {
     ASSIGN_OR_RETURN(const std::string folder,
                      shelf_.ModelFolder(choice.quant));
     RETURN_IF_ERROR(repository_.Download(choice.paths, folder, inspect));
-    std::vector<std::string> files;
+    std::vector<StoredFile> files;
     files.reserve(choice.paths.size());
-    for (const std::string& path : choice.paths)
-      files.emplace_back(BaseName(path));
-    RETURN_IF_ERROR(shelf_.Publish(choice.quant, files));
+    for (const std::string& path : choice.paths) {
+      files.push_back({std::string(BaseName(path)), repository_.Sha256(path)});
+    }
+    RETURN_IF_ERROR(shelf_.Publish(choice.quant, std::move(files), reporter_));
     return shelf_.Find(choice.quant);
   }
 
@@ -123,13 +134,16 @@ class Puller {
     ASSIGN_OR_RETURN(const std::string folder, shelf_.ModelFolder(quant));
     const std::string model(BaseName(name_.repository));
     const std::string file = absl::StrCat(model, "-", quant, ".gguf");
-    RETURN_IF_ERROR(ConvertModel({.directory = checkpoint,
-                                  .output = absl::StrCat(folder, "/", file),
-                                  .type = quant,
-                                  .name = model,
-                                  .reporter = reporter_})
-                        .status());
-    RETURN_IF_ERROR(shelf_.Publish(quant, {file}));
+    const std::string output = absl::StrCat(folder, "/", file);
+    Remove(output);  // Conversion would not replace what is too damaged.
+    const absl::StatusOr<std::string> converted =
+        ConvertModel({.directory = checkpoint,
+                      .output = output,
+                      .type = quant,
+                      .name = model,
+                      .reporter = reporter_});
+    RETURN_IF_ERROR(BlameModel(converted.status()));
+    RETURN_IF_ERROR(shelf_.Publish(quant, {{file, ""}}, reporter_));
     Remove(checkpoint);
     return shelf_.Find(quant);
   }
@@ -145,15 +159,17 @@ class Puller {
     }
     RETURN_IF_ERROR(repository_.Download(files, folder));
     RETURN_IF_ERROR(InRepository(CheckConvertible(folder), folder));
-    ASSIGN_OR_RETURN(files, WeightFiles(folder, top_level_));
-    return repository_.Download(files, folder);
+    const auto weights = WeightFiles(folder, top_level_);
+    RETURN_IF_ERROR(InRepository(weights.status(), folder));
+    return repository_.Download(*weights, folder);
   }
 
   // Blames the repository's files rather than their copies in `folder`.
   absl::Status InRepository(const absl::Status& status,
                             const std::string& folder) const {
-    return {status.code(), absl::StrReplaceAll(status.message(),
-                                               {{folder, name_.repository}})};
+    return BlameModel(
+        {status.code(),
+         absl::StrReplaceAll(status.message(), {{folder, name_.repository}})});
   }
 
   // The repository may have dropped a file since an earlier try.
@@ -209,30 +225,83 @@ absl::StatusOr<std::string> FindPulled(absl::string_view model) {
   return shelf.Find(name.quant);
 }
 
+// Of the stored quants that `name` covers, those that are damaged.
+absl::StatusOr<std::vector<std::string>> DamagedQuants(
+    const ModelName& name, const Shelf& shelf, const Reporter& reporter) {
+  std::vector<std::string> damaged;
+  for (const std::string& quant : shelf.Quants()) {
+    if (!name.quant.empty() && quant != name.quant) continue;
+    ASSIGN_OR_RETURN(const auto paths, shelf.DamagedFiles(quant, reporter));
+    for (const std::string& path : paths) {
+      reporter.notice(path + " is damaged. Fetching it again.");
+    }
+    if (!paths.empty()) damaged.push_back(quant);
+  }
+  return damaged;
+}
+
+absl::Status CheckLoads(const std::string& path) {
+  ASSIGN_OR_RETURN(const GgufFile file, GgufFile::Open(path));
+  RETURN_IF_ERROR(ReadModelSpec(file).status());
+  return Tokenizer::Load(file.metadata()).status();
+}
+
 // Why a pull failed, if the fault lies with the model and another may do
-// better.
-const char* RefusalOf(const absl::Status& status) {
+// better. Otherwise empty.
+absl::string_view RefusalOf(const absl::Status& status) {
   if (absl::IsPermissionDenied(status)) return "access was refused";
   if (absl::IsNotFound(status)) return "it was not found";
-  if (absl::IsUnimplemented(status)) return "it cannot be converted";
-  return nullptr;
+  if (absl::IsUnimplemented(status)) return "motley cannot run it";
+  return "";
+}
+
+// Pulls one of the default models, and keeps nothing of it if it is no use.
+absl::StatusOr<std::string> PullCandidate(const char* model,
+                                          const Reporter& reporter) {
+  ASSIGN_OR_RETURN(const ModelName name, ParseModelName(model));
+  ASSIGN_OR_RETURN(const Shelf shelf, Shelf::For(name));
+  absl::StatusOr<std::string> path = PullModel({model, reporter});
+  if (path.ok()) {
+    absl::Status status = BlameModel(CheckLoads(*path));
+    if (status.ok()) return path;
+    if (absl::IsUnimplemented(status)) Remove(fs::path(*path).parent_path());
+    return status;
+  }
+  if (!RefusalOf(path.status()).empty()) {
+    shelf.DropCheckpoint(reporter).IgnoreError();
+  }
+  return path;
 }
 
 }  // namespace
 }  // namespace hub
 
 absl::StatusOr<std::string> PullModel(const PullOptions& options) {
+  const Reporter& reporter = options.reporter;
   ASSIGN_OR_RETURN(const auto name, hub::ParseModelName(options.model));
   ASSIGN_OR_RETURN(const auto shelf, hub::Shelf::For(name));
-  absl::StatusOr<std::string> path = shelf.Find(name.quant);
-  if (!absl::IsNotFound(path.status())) return path;
+  ASSIGN_OR_RETURN(const auto damaged,
+                   hub::DamagedQuants(name, shelf, reporter));
+  if (damaged.empty()) {
+    absl::StatusOr<std::string> path = shelf.Find(name.quant);
+    if (!absl::IsNotFound(path.status())) return path;
+  }
 
   ASSIGN_OR_RETURN(auto repository,
-                   hub::Repository::Open(name.repository, options.reporter));
-  ASSIGN_OR_RETURN(const FileDescriptor lock, shelf.Lock(options.reporter));
-  path = shelf.Find(name.quant);  // Another pull may have just finished.
-  if (!absl::IsNotFound(path.status())) return path;
-  return hub::Puller(name, repository, shelf, options.reporter).Pull();
+                   hub::Repository::Open(name.repository, reporter));
+  ASSIGN_OR_RETURN(const FileDescriptor lock, shelf.Lock(reporter));
+  // Another pull may have just done any of this, so each step looks again.
+  const auto find_or_pull = [&](const std::string& quant) {
+    absl::StatusOr<std::string> path = shelf.Find(quant);
+    if (!absl::IsNotFound(path.status())) return path;
+    return hub::Puller({name.repository, quant}, repository, shelf, reporter)
+        .Pull();
+  };
+  for (const std::string& quant : damaged) {
+    RETURN_IF_ERROR(shelf.WithdrawIfDamaged(quant, reporter));
+    RETURN_IF_ERROR(find_or_pull(quant).status());
+  }
+  return find_or_pull(name.quant);
 }
 
 absl::StatusOr<std::string> PullDefaultModel(const Reporter& reporter) {
@@ -244,12 +313,15 @@ absl::StatusOr<std::string> PullDefaultModel(const Reporter& reporter) {
   const char* refused = nullptr;
   for (const char* model : hub::kDefaultModels) {
     if (refused != nullptr) {
+      if (absl::IsUnimplemented(path.status())) {
+        reporter.notice(path.status().message());
+      }
       reporter.notice(absl::StrFormat("%s is not available (%s). Trying %s.",
                                       refused, hub::RefusalOf(path.status()),
                                       model));
     }
-    path = PullModel({.model = model, .reporter = reporter});
-    if (hub::RefusalOf(path.status()) == nullptr) break;
+    path = hub::PullCandidate(model, reporter);
+    if (hub::RefusalOf(path.status()).empty()) break;
     refused = model;
   }
   return path;

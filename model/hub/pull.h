@@ -17,13 +17,16 @@ struct PullOptions {
 };
 
 // Returns the path of the model's GGUF file, or of its first part. A repository
-// that has only safetensors is converted. A model that is already in the store
-// needs no network. The process may be killed at any moment: the next call
-// resumes. Reads HF_ENDPOINT, HF_TOKEN and the usual proxy and CA variables.
+// that has only safetensors is converted. What is already in the store is read
+// and checked, which needs no network, and fetched again if it is damaged; with
+// no QUANT, that is every quant of the repository. The process may be killed at
+// any moment: the next call resumes. Reads HF_ENDPOINT, HF_TOKEN and the usual
+// proxy and CA variables.
 absl::StatusOr<std::string> PullModel(const PullOptions& options);
 
 // The same for the model that is used when the user names none: a default that
-// is already in the store, or else the best one that the hub hands over.
+// is already in the store, going by its sizes alone, or else the best one that
+// the hub hands over and that loads.
 absl::StatusOr<std::string> PullDefaultModel(const Reporter& reporter);
 
 }  // namespace motley

@@ -95,6 +95,11 @@ std::vector<std::string> Repository::Paths() const {
   return paths;
 }
 
+std::string Repository::Sha256(const std::string& path) const {
+  const std::string& digest = files_.at(path).digest;
+  return digest.size() == 64 ? digest : "";
+}
+
 absl::Status Repository::List() {
   std::string query = "?recursive=true";
   for (int page = 0; page < kMaxPages; ++page) {
@@ -196,7 +201,7 @@ absl::Status Repository::FetchRest(const RemoteFile& remote, PartialFile& file,
   RETURN_IF_ERROR(inspect_when_ready());
   if (file.bytes() == remote.bytes) return absl::OkStatus();
 
-  const absl::Status status = http_.Get(
+  absl::Status status = http_.Get(
       {.url = absl::StrCat(endpoint_, "/", name_, "/resolve/main/",
                            EscapePath(remote.path)),
        .offset = file.bytes(),

@@ -32,6 +32,9 @@ class Repository {
   // Without those whose names would be unsafe on a disk.
   std::vector<std::string> Paths() const;
 
+  // Of one of Paths(), in hex. Empty if the hub does not say.
+  std::string Sha256(const std::string& path) const;
+
   // Downloads `paths`, all from Paths(), under their base names into `folder`,
   // which the caller has locked. Resumes earlier attempts. An error from
   // `inspect` stops the download.

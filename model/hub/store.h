@@ -22,6 +22,11 @@ absl::StatusOr<std::string> FindModel(absl::string_view model);
 
 namespace hub {
 
+struct StoredFile {
+  std::string name;
+  std::string sha256;  // In hex.
+};
+
 // The place in the store for the models of one repository, a folder for each
 // quant. A model is there once its manifest is, so readers need no lock.
 class Shelf {
@@ -30,8 +35,20 @@ class Shelf {
   static absl::StatusOr<Shelf> For(const ModelName& name);
 
   // The path of the model's first file. An empty `quant` means the best default
-  // of those present. NotFound if it is absent or has lost a file.
+  // of those present. NotFound if it is absent or has lost a file. Goes by the
+  // files' sizes, so it is quick.
   absl::StatusOr<std::string> Find(const std::string& quant) const;
+
+  // Every quant that has a folder here, the best first.
+  std::vector<std::string> Quants() const;
+
+  // Reads the model's files, and returns the paths of those that are there but
+  // differ from its manifest. Empty if there is no such model.
+  absl::StatusOr<std::vector<std::string>> DamagedFiles(
+      const std::string& quant, const Reporter& reporter) const;
+
+  // Deletes the CheckpointFolder() if there is one. Takes the lock itself.
+  absl::Status DropCheckpoint(const Reporter& reporter) const;
 
   // Waits until no other process writes here, and keeps them out while the
   // result lives. Hold it for what follows.
@@ -42,8 +59,14 @@ class Shelf {
   absl::StatusOr<std::string> CheckpointFolder() const;
 
   // Makes `files`, which are whole and in ModelFolder(quant), a model.
-  absl::Status Publish(const std::string& quant,
-                       const std::vector<std::string>& files) const;
+  // Works out the digests that are empty.
+  absl::Status Publish(const std::string& quant, std::vector<StoredFile> files,
+                       const Reporter& reporter) const;
+
+  // Undoes Publish() if the model is damaged. Keeps the files that are sound,
+  // and those that are cut short, for a download to take up.
+  absl::Status WithdrawIfDamaged(const std::string& quant,
+                                 const Reporter& reporter) const;
 
  private:
   Shelf(std::string repository, std::string folder)

@@ -6,6 +6,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
@@ -14,6 +15,7 @@
 #include "base/status.h"
 #include "model/hub/json.h"
 #include "model/hub/vocabulary.h"
+#include "model/tokenizer/utf8.h"
 
 namespace motley::hub {
 namespace {
@@ -137,15 +139,35 @@ void WriteSpecialTokens(const Vocabulary& vocabulary, const Settings& settings,
                                 vocabulary.add_bos.value_or(true)));
 }
 
+bool IsUtf8(absl::string_view text) {
+  for (size_t at = 0; at < text.size();) {
+    const Utf8Char c = CharAt(text, at);
+    if (c.code == 0xFFFD && c.bytes == 1) return false;
+    at += c.bytes;
+  }
+  return true;
+}
+
+// Empty if the file is missing or blank. Lines end as they do for Python.
+absl::StatusOr<std::string> ReadTemplateFile(const std::string& path) {
+  const absl::StatusOr<MappedMemory> file = MappedMemory::OfFile(path);
+  if (absl::IsNotFound(file.status())) return std::string();
+  RETURN_IF_ERROR(file.status());
+  const auto text = absl::StripPrefix(file->text(), "\xEF\xBB\xBF");
+  if (!IsUtf8(text)) {
+    return absl::InvalidArgumentError(path +
+                                      " is not UTF-8. Save it as UTF-8.");
+  }
+  if (absl::StripAsciiWhitespace(text).empty()) return std::string();
+  return absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
+}
+
 // Empty if there is none.
 absl::StatusOr<std::string> ReadChatTemplate(const std::string& directory,
                                              const Settings& settings) {
-  const auto file = MappedMemory::OfFile(directory + "/chat_template.jinja");
-  if (!absl::IsNotFound(file.status())) {
-    RETURN_IF_ERROR(file.status());
-    return absl::StrReplaceAll(absl::StripPrefix(file->text(), "\xEF\xBB\xBF"),
-                               {{"\r\n", "\n"}});
-  }
+  ASSIGN_OR_RETURN(std::string own_file,
+                   ReadTemplateFile(directory + "/chat_template.jinja"));
+  if (!own_file.empty()) return own_file;
   ASSIGN_OR_RETURN(const Json separate,
                    Json::ReadOptional(directory + "/chat_template.json"));
   const Json value =

@@ -140,6 +140,26 @@ def test_carries_the_tokenizer_over(convert, folder):
     assert got.keys["general.sampling.top_k"] == 20
 
 
+@pytest.mark.parametrize(
+    ("text", "want"),
+    [("<|User|>", "CONTROL"), ("<\uff5cUser\uff5c>", "CONTROL"), ("<|User>", "USER_DEFINED")],
+)
+def test_an_added_token_between_bars_is_a_control_token(convert, folder, text, want):
+    added = [{"id": 259, "content": text, "special": False}]
+    edit_json(folder / "tokenizer.json", added_tokens=added)
+    assert convert(folder).tokenizer("token_type")[259] == gguf.TokenType[want]
+
+
+@pytest.mark.parametrize(
+    ("saved", "want"),
+    [(b"a\rb\r\nc\n", "a\nb\nc\n"), (b"", TEMPLATE), (b"\xef\xbb\xbf\r\n", TEMPLATE)],
+    ids=["line ends", "empty", "blank"],
+)
+def test_reads_an_untidy_template_file(convert, folder, saved, want):
+    (folder / "chat_template.jinja").write_bytes(saved)
+    assert convert(folder).keys["tokenizer.chat_template"] == want
+
+
 def split(pattern):
     return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"}
 
@@ -279,17 +299,49 @@ def test_names_a_file_that_is_cut_off_or_missing(motley, tiny_model, tmp_path, n
     assert_refused(motley, path.parent, name)
 
 
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        ("chat_template.jinja", "utf-16"),
+        ("chat_template.jinja", "cp1252"),
+        ("config.json", "utf-16"),
+    ],
+)
+def test_names_a_file_in_another_encoding(motley, folder, name, encoding):
+    (folder / name).write_text('{"a": "café"}', encoding)
+    assert_refused(motley, folder, f"{name} is not UTF-8")
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "replaced"),
+    [
+        ("tokenizer.model", b"pieces", False),
+        ("notes.gguf", b"GG", False),
+        ("new.json", b"", False),
+        ("made-by-mktemp", b"", True),
+        ("old.bin", b"GGUF and so on", True),
+    ],
+)
+def test_replaces_only_a_gguf_or_an_empty_file(motley, folder, name, old, replaced):
+    output = folder / name
+    output.write_bytes(old)
+    result = motley.run("convert", folder, "-o", output, check=False)
+    assert result.returncode == (0 if replaced else 1)
+    assert (output.read_bytes() != old) == replaced
+    assert replaced or str(output) in result.stderr
+
+
 def test_running_out_of_room_keeps_the_old_output(motley, folder, tmp_path):
     def allow_only_small_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
     output = tmp_path / "out.gguf"
-    output.write_text("old")
+    output.write_text("GGUF, old")
     command = motley.command("convert", folder, "-o", output)
     result = subprocess.run(
         command, preexec_fn=allow_only_small_files, capture_output=True, text=True
     )
     assert result.returncode == 1 and f"cannot write {output}" in result.stderr
-    assert output.read_text() == "old"
+    assert output.read_text() == "GGUF, old"
     assert set(tmp_path.iterdir()) == {folder, output}

@@ -1,5 +1,6 @@
 """`motley pull` against a stand-in for Hugging Face."""
 
+import hashlib
 import json
 import subprocess
 from pathlib import Path
@@ -50,6 +51,12 @@ def refusal(motley, *args, **options):
     return result.stderr
 
 
+def flip_byte(path, offset):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)
+
+
 def start_and_hang(motley, hub, store):
     hub.faults = ["hang"]
     process = subprocess.Popen(motley.command("pull", "a/b"), env=motley.env)
@@ -78,7 +85,7 @@ def test_the_store_has_its_documented_layout(motley, hub, store):
         "version": 1,
         "repository": "a/b",
         "quant": "Q4_K_M",
-        "files": [{"name": FILE, "bytes": len(DATA)}],
+        "files": [{"name": FILE, "bytes": len(DATA), "sha256": hashlib.sha256(DATA).hexdigest()}],
     }
 
 
@@ -103,6 +110,42 @@ def test_pulling_again_mends_the_store(motley, hub):
     path.with_name("manifest.json").write_text("{")
     assert pull(motley, "a/b").read_bytes() == DATA
     assert hub.downloads() == [(FILE, 0), (FILE, 10)]
+
+
+@pytest.mark.parametrize("name", ["a/b", "a/b:f32"])
+def test_fetches_again_only_the_part_that_is_damaged(motley, hub, tiny_model, name):
+    files = {part.name: part.read_bytes() for part in tiny_model("llama", parts=3).paths}
+    hub.repositories["a/b"] = {f"F32/{file}": data for file, data in files.items()}
+    hub.repositories["a/b"]["m-Q8_0.gguf"] = DATA
+    damaged = pull(motley, "a/b:f32").with_name(list(files)[1])
+    flip_byte(damaged, -1)
+    hub.requests.clear()
+
+    # Other commands go by the sizes alone.
+    assert motley.run("tokenize", name, stdin="the end").stdout
+    result = motley.run("pull", name)
+    assert f"{damaged} is damaged" in result.stderr
+    assert damaged.read_bytes() == files[damaged.name]
+    assert hub.downloads() == [(f"F32/{damaged.name}", 0)]
+    assert "damaged" not in motley.run("pull", name).stderr
+
+
+@pytest.mark.parametrize("offset", [0, 4, -1], ids=["magic", "version", "weights"])
+def test_converts_a_damaged_model_again(motley, hub, checkpoint, offset):
+    hub.repositories["a/b"] = files_of(checkpoint)
+    path = pull(motley, "a/b:f16")
+    want = path.read_bytes()
+    flip_byte(path, offset)
+    assert pull(motley, "a/b") == path
+    assert path.read_bytes() == want
+
+
+def test_a_damaged_model_is_kept_while_the_hub_refuses(motley, hub):
+    path = pull(motley, "a/b")
+    flip_byte(path, -1)
+    hub.repositories.clear()
+    assert f"{path} is damaged" in refusal(motley, "a/b")
+    assert path.exists()
 
 
 def test_leaves_a_newer_store_alone(motley, hub):
@@ -260,11 +303,43 @@ def test_checks_the_small_files_before_the_weights(
     assert not any(name.endswith(".safetensors") for name, _ in hub.downloads())
 
 
-def test_the_default_model_is_the_best_one_to_be_had(motley, hub):
-    hub.repositories["Qwen/Qwen3-0.6B"] = {FILE: DATA}
+def test_the_default_model_is_the_best_one_to_be_had(motley, hub, checkpoint):
+    hub.repositories["Qwen/Qwen3-0.6B"] = files_of(checkpoint)
     result = motley.run("pull")
     assert "Qwen/Qwen3.5-0.8B is not available" in result.stderr
     assert "qwen/qwen3-0.6b" in result.stdout
     hub.requests.clear()
     assert motley.run("pull").stdout == result.stdout
     assert not hub.requests
+
+
+@pytest.mark.parametrize(
+    ("changes", "want"),
+    [
+        ({"config.json": b"{"}, "config.json is damaged"),
+        ({"tokenizer.json": b"{}"}, "no vocabulary"),
+        ({"model-00002-of-00002.safetensors": DATA}, "safetensors is damaged"),
+        ({FILE: DATA}, "GGUF"),
+    ],
+    ids=["settings", "tokenizer", "weights", "result"],
+)
+def test_the_default_passes_over_a_model_that_is_no_use(
+    motley, hub, store, checkpoint, changes, want
+):
+    hub.repositories["Qwen/Qwen3.5-0.8B"] = files_of(checkpoint) | changes
+    hub.repositories["Qwen/Qwen3-0.6B"] = files_of(checkpoint)
+    result = motley.run("pull")
+    assert want in result.stderr and "qwen/qwen3-0.6b" in result.stdout
+    assert not list(store.rglob(".checkpoint"))
+    left = (store / "huggingface/qwen/qwen3.5-0.8b").rglob("*")
+    assert [each.name for each in left if each.is_file()] == [".lock"]
+
+
+@pytest.mark.parametrize("faults", [[500] * 5, ["corrupt"]], ids=str)
+def test_the_default_waits_for_a_better_network(motley, hub, store, checkpoint, faults):
+    hub.repositories["Qwen/Qwen3.5-0.8B"] = files_of(checkpoint)
+    hub.repositories["Qwen/Qwen3-0.6B"] = files_of(checkpoint)
+    hub.faults = ["fine", *faults]
+    assert "Qwen3-0.6B" not in refusal(motley)
+    assert list(store.rglob(".checkpoint/config.json"))
+    assert "qwen3.5-0.8b" in str(pull(motley))
