@@ -6,6 +6,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "absl/synchronization/notification.h"
 #include "base/status.h"
 #include "grpcpp/channel.h"
@@ -23,12 +24,16 @@ absl::Status FromGrpc(const grpc::Status& status) {
           status.error_message()};
 }
 
+std::string HostAndPort(absl::string_view address) {
+  address = absl::StripSuffix(absl::StripPrefix(address, "http://"), "/");
+  return absl::StrCat(
+      absl::c_all_of(address, absl::ascii_isdigit) ? "127.0.0.1:" : "",
+      address);
+}
+
 }  // namespace
 
-Client::Client(const std::string& address)
-    : address_(absl::c_all_of(address, absl::ascii_isdigit)
-                   ? "127.0.0.1:" + address
-                   : address) {
+Client::Client(const std::string& address) : address_(HostAndPort(address)) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   channel_ = grpc::CreateCustomChannel(

@@ -1,16 +1,22 @@
 #include "cli/command_line.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
 #include <optional>
+#include <type_traits>
 #include <utility>
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "cli/llama_flags.h"
+#include "transport/sampling.h"
 
 namespace motley {
 namespace {
@@ -20,14 +26,41 @@ constexpr char kModelHelp[] =
 constexpr char kServerHelp[] =
     "The gRPC address of a server, in place of a local one";
 
+// These two return a complaint, or nothing. Left to itself, CLI11 reads 0100 as
+// octal, and finds "nan" within any range.
+std::string NormalizeInteger(std::string& text) {
+  int64_t number = 0;
+  if (!absl::SimpleAtoi(text, &number)) {
+    return absl::StrCat("\"", text, "\" is not a whole number in base 10.");
+  }
+  text = absl::StrCat(number);
+  return "";
+}
+
+std::string CheckFinite(const std::string& text) {
+  float number = 0;
+  if (absl::SimpleAtof(text, &number) && std::isfinite(number)) return "";
+  return absl::StrCat("\"", text, "\" is not a finite number.");
+}
+
+// Whether T is a Value, or an optional one.
+template <typename T, typename Value>
+constexpr bool kHolds =
+    std::is_same_v<T, Value> || std::is_same_v<T, std::optional<Value>>;
+
 // Adds a flag with one value, shown as `value_name`. If it is repeated the last
 // one counts, as it does for llama-server.
 template <typename T>
 CLI::Option* AddFlag(CLI::App& app, const char* names, const char* value_name,
                      T& value, const char* help) {
-  return app.add_option(names, value, help)
-      ->option_text(value_name)
-      ->take_last();
+  CLI::Option* option =
+      app.add_option(names, value, help)->option_text(value_name)->take_last();
+  if constexpr (kHolds<T, int> || kHolds<T, int64_t>) {
+    option->transform(CLI::Validator(NormalizeInteger, ""));
+  } else if constexpr (kHolds<T, float>) {
+    option->check(CLI::Validator(CheckFinite, ""));
+  }
+  return option;
 }
 
 // The flags that shape a plan, which `serve` and `run` share.
@@ -81,28 +114,72 @@ class PlanFlags {
   std::vector<CLI::Option*> options_;
 };
 
-void AddSamplingFlags(CLI::App& app, const char* group, SamplingFlags& flags) {
-  for (CLI::Option* option : {
-           AddFlag(app, "--temp,--temperature", "X", flags.temperature,
-                   "0 takes the likeliest token (0.8)"),
-           AddFlag(app, "--top-k", "N", flags.top_k,
-                   "Keep this many tokens; 0 keeps all (40)"),
-           AddFlag(app, "--top-p", "X", flags.top_p,
-                   "Keep tokens up to this total probability (0.95)")
-               ->check(CLI::Range(0.0, 1.0)),
-           AddFlag(app, "--min-p", "X", flags.min_p,
-                   "Drop tokens below this part of the likeliest (0.05)")
-               ->check(CLI::Range(0.0, 1.0)),
-       }) {
-    option->group(group);
+// The flags that shape an answer, which `serve` and `run` also share.
+class AnswerFlags {
+ public:
+  void AddTo(CLI::App& app, const char* group) {
+    constexpr double kHuge = 1e9;  // The most that the engine takes.
+    const CLI::Range fraction(0.0, 1.0);
+    const CLI::Range any(-kHuge, kHuge);
+    for (CLI::Option* option : {
+             AddFlag(app, "-n,--max-tokens", "N", flags_.max_tokens,
+                     "(--n-predict) The most tokens in an answer"),
+             AddFlag(app, "-s,--seed", "N", flags_.seed,
+                     "Makes answers repeatable; -1 is random"),
+             AddFlag(app, "--temp,--temperature", "X", flags_.temperature,
+                     "0 takes the likeliest token (the model's, or 0.8)")
+                 ->check(any),
+             AddFlag(app, "--top-k", "N", flags_.top_k,
+                     "Keep this many tokens; 0 keeps all (the model's, or 40)"),
+             AddFlag(app, "--top-p", "X", flags_.top_p,
+                     "Keep this much probability (the model's, or 0.95)")
+                 ->check(fraction),
+             AddFlag(app, "--min-p", "X", flags_.min_p,
+                     "Drop tokens below this part of the likeliest (the "
+                     "model's, or 0.05)")
+                 ->check(fraction),
+             AddFlag(app, "--repeat-last-n", "N", flags_.penalty_window,
+                     "The tokens that the penalties see; -1 is the most (64)"),
+             AddFlag(app, "--repeat-penalty", "X", flags_.repeat_penalty,
+                     "Divides their logits (1)")
+                 ->check(CLI::Range(0.0, kHuge)),
+             AddFlag(app, "--frequency-penalty", "X", flags_.frequency_penalty,
+                     "Subtracted for each time that one occurs (0)")
+                 ->check(any),
+             AddFlag(app, "--presence-penalty", "X", flags_.presence_penalty,
+                     "Subtracted once if it occurs (0)")
+                 ->check(any),
+             AddFlag(app, "--reasoning", "MODE", reasoning_,
+                     "on, off, or auto for the chat template's choice")
+                 ->check(CLI::IsMember({"on", "off", "auto"})),
+         }) {
+      option->group(group);
+    }
   }
-}
 
-// To llama-server, a negative value turns either of these off.
-void ClampSampling(SamplingFlags& flags) {
-  if (flags.temperature.value_or(0) < 0) flags.temperature = 0;
-  if (flags.top_k.value_or(0) < 0) flags.top_k = 0;
-}
+  // Values beyond the ranges get the meanings that they have over HTTP.
+  RequestFlags Finish() const {
+    RequestFlags flags = flags_;
+    if (flags.max_tokens.value_or(0) < 0) flags.max_tokens.reset();
+    if (flags.seed == -1 ||
+        flags.seed == int64_t{std::numeric_limits<uint32_t>::max()}) {
+      flags.seed.reset();
+    }
+    if (flags.temperature.value_or(0) < 0) flags.temperature = 0;
+    if (flags.top_k.value_or(0) < 0) flags.top_k = 0;
+    const int window = flags.penalty_window.value_or(0);
+    if (window < 0 || window > kMaxPenaltyWindow) {
+      flags.penalty_window = kMaxPenaltyWindow;
+    }
+    if (flags.repeat_penalty == 0.0F) flags.repeat_penalty = 1;
+    if (reasoning_ != "auto") flags.thinking = reasoning_ == "on";
+    return flags;
+  }
+
+ private:
+  RequestFlags flags_;
+  std::string reasoning_ = "auto";
+};
 
 class Parser {
  public:
@@ -154,16 +231,12 @@ class Parser {
     AddFlag(app, "-m,--model", "MODEL", run_.model, "The same as MODEL");
     AddFlag(app, "-p,--prompt", "TEXT", run_.prompt, "The same as PROMPT");
     AddFlag(app, "--system", "TEXT", run_.system, "A system message");
-    AddFlag(app, "-n,--max-tokens", "N", run_.max_tokens,
-            "The most tokens in an answer");
     AddFlag(app, "--server", "ADDR", run_.server, kServerHelp);
-    AddSamplingFlags(app, "Sampling", run_.sampling);
-    AddFlag(app, "--seed", "N", run_.seed, "Makes answers repeatable")
-        ->group("Sampling");
+    run_answer_.AddTo(app, "Answers");
     run_plan_.AddTo(app);
     app.footer(
         "Without MODEL, it uses a running server, or else a small default "
-        "model.\nPiped input is taken as PROMPT.");
+        "model.\nPiped input is added to PROMPT.");
   }
 
   void AddServe() {
@@ -181,7 +254,7 @@ class Parser {
     AddFlag(app, "--grpc-port", "N", serve_.grpc_port, "For gRPC (a free one)")
         ->check(ports);
     serve_plan_.AddTo(app);
-    AddSamplingFlags(app, "Defaults for requests", serve_.sampling);
+    serve_answer_.AddTo(app, "Defaults for requests");
     app.footer(
         "llama-server's flags for placing a model, such as -ngl, are dropped "
         "with a notice.");
@@ -243,7 +316,7 @@ class Parser {
     if (run_plan_.given()) {
       ASSIGN_OR_RETURN(run_.plan, run_plan_.Finish());
     }
-    ClampSampling(run_.sampling);
+    run_.request = run_answer_.Finish();
     return run_;
   }
 
@@ -254,7 +327,7 @@ class Parser {
     }
     if (serve_.model.empty()) serve_.model = serve_word_;
     ASSIGN_OR_RETURN(serve_.plan, serve_plan_.Finish());
-    ClampSampling(serve_.sampling);
+    serve_.request = serve_answer_.Finish();
     return serve_;
   }
 
@@ -262,9 +335,11 @@ class Parser {
   std::optional<std::string> run_first_word_;
   std::optional<std::string> run_second_word_;
   PlanFlags run_plan_;
+  AnswerFlags run_answer_;
   ServeCommand serve_;
   std::string serve_word_;
   PlanFlags serve_plan_;
+  AnswerFlags serve_answer_;
   StatusCommand status_;
   PullCommand pull_;
   ConvertCommand convert_;

@@ -16,11 +16,18 @@
 namespace motley {
 
 // Only those that the user gave.
-struct SamplingFlags {
+struct RequestFlags {
   std::optional<float> temperature;
   std::optional<int> top_k;
   std::optional<float> top_p;
   std::optional<float> min_p;
+  std::optional<int> penalty_window;
+  std::optional<float> repeat_penalty;
+  std::optional<float> frequency_penalty;
+  std::optional<float> presence_penalty;
+  std::optional<int64_t> seed;
+  std::optional<int> max_tokens;
+  std::optional<bool> thinking;
 };
 
 struct ServeCommand {
@@ -30,7 +37,7 @@ struct ServeCommand {
   int port = 8080;
   int grpc_port = 0;
   PlanOptions plan;
-  SamplingFlags sampling;
+  RequestFlags request;
 };
 
 struct RunCommand {
@@ -39,9 +46,7 @@ struct RunCommand {
   std::optional<std::string> system;
   std::string server;
   std::optional<PlanOptions> plan;  // Set if any of its flags was given.
-  SamplingFlags sampling;
-  int max_tokens = -1;  // Negative for no limit.
-  int64_t seed = -1;    // -1 for a random one.
+  RequestFlags request;
 };
 
 struct StatusCommand {

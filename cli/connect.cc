@@ -20,8 +20,6 @@
 namespace motley {
 namespace {
 
-constexpr char kPromptHint[] = " To ask a question, put -p before it.";
-
 // Whether `held` is what the user means by `wanted`. Two files may have the
 // same name, so a name counts only if it is not that of a file here.
 bool IsWanted(const v1::ModelStatus& held, const std::string& wanted,
@@ -63,7 +61,7 @@ std::optional<Client> FindServerWith(const std::string& model) {
 // download.
 absl::StatusOr<std::string> Obtain(const std::string& model) {
   if (model.empty()) return PullDefaultModel(ProgressDisplay().reporter());
-  const absl::Status found = FindModel(model).status();
+  absl::Status found = FindModel(model).status();
   if (found.ok()) return model;
   if (!absl::IsNotFound(found) || absl::EndsWithIgnoreCase(model, ".gguf")) {
     return found;

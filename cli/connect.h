@@ -11,6 +11,9 @@
 
 namespace motley {
 
+// Follows an error about a model's name, which may have been meant as a prompt.
+inline constexpr char kPromptHint[] = " To ask a question, put -p before it.";
+
 // The server that a `motley run` talks to.
 struct Connection {
   std::unique_ptr<Server> own_server;  // Null if it is another process's.

@@ -1,11 +1,14 @@
 #include "cli/line_editor.h"
 
 #include <langinfo.h>
+#include <unistd.h>
 
 #include <clocale>
 #include <cstdio>
 #include <cstdlib>
+#include <cwctype>
 #include <filesystem>
+#include <string_view>
 #include <system_error>
 
 #include "absl/strings/ascii.h"
@@ -51,6 +54,48 @@ char* PromptOf(EditLine* editor) {
   return static_cast<std::string*>(prompt)->data();
 }
 
+// While this is on, the terminal puts ESC [200~ and ESC [201~ around a paste.
+void BracketPastes(bool on) {
+  const char* terminal = std::getenv("TERM");
+  if (isatty(STDERR_FILENO) == 0 || terminal == nullptr ||
+      absl::string_view(terminal) == "dumb") {
+    return;
+  }
+  std::fputs(on ? "\x1B[?2004h" : "\x1B[?2004l", stderr);
+}
+
+// Makes each CR, LF or pair of them one LF, and drops control characters but
+// tabs. A pair can come in either order, since libedit has the terminal swap
+// the two.
+std::wstring CleanPaste(std::wstring_view pasted) {
+  std::wstring text;
+  for (size_t i = 0; i < pasted.size(); ++i) {
+    const wchar_t character = pasted[i];
+    if (character == L'\r' || character == L'\n') {
+      const std::wstring_view pair = pasted.substr(i, 2);
+      if (pair == L"\r\n" || pair == L"\n\r") ++i;
+      text += L'\n';
+    } else if (character == L'\t' || std::iswcntrl(character) == 0) {
+      text += character;
+    }
+  }
+  return text;
+}
+
+// The editor's command for the start of a paste.
+unsigned char InsertPaste(EditLine* editor, wint_t /*key*/) {
+  constexpr std::wstring_view kEnd = L"\x1B[201~";
+  std::wstring pasted;
+  while (!pasted.ends_with(kEnd)) {
+    wchar_t character = 0;
+    if (el_wgetc(editor, &character) != 1) return CC_EOF;
+    pasted += character;
+  }
+  pasted.resize(pasted.size() - kEnd.size());
+  el_winsertstr(editor, CleanPaste(pasted).c_str());
+  return CC_REFRESH;
+}
+
 }  // namespace
 
 LineEditor::LineEditor()
@@ -71,11 +116,20 @@ LineEditor::LineEditor()
   el_set(editor, EL_BIND, "^R", "em-inc-search-prev", nullptr);
   el_set(editor, EL_BIND, "^W", "ed-delete-prev-word", nullptr);
   el_set(editor, EL_BIND, "\\e[3~", "ed-delete-next-char", nullptr);
+  el_set(editor, EL_BIND, "^I", "ed-insert", nullptr);
+  el_wset(editor, EL_ADDFN, L"insert-paste", L"Insert pasted text",
+          InsertPaste);
+  el_set(editor, EL_BIND, "\\e[200~", "insert-paste", nullptr);
   el_source(editor, nullptr);  // The user's ~/.editrc.
 }
 
+LineEditor::~LineEditor() { BracketPastes(false); }
+
 std::optional<std::string> LineEditor::ReadMessage() {
   TakeSignal();
+  // It stays on for a paste during the answer, but after Ctrl-Z the shell has
+  // turned it off.
+  BracketPastes(true);
   std::string message;
   for (prompt_ = "> ";; prompt_ = "  ") {
     int length = 0;

@@ -37,6 +37,8 @@ constexpr Rule kRules[] = {
     {"-ts", Action::kRename, "--tensor-split"},
     {"-dev --device", Action::kRename, "--devices"},
     {"-sys --system-prompt", Action::kRename, "--system"},
+    {"--predict --n-predict", Action::kRename, "--max-tokens"},
+    {"-rea", Action::kRename, "--reasoning"},
     {"--jinja -cb --cont-batching --mmap --no-webui --no-warmup",
      Action::kAccept},
     {"-ngl --gpu-layers --n-gpu-layers -sm --split-mode -mg --main-gpu -ot "
@@ -60,6 +62,27 @@ constexpr Rule kRules[] = {
     {"--memory-f32", Action::kDrop, "the cache has one type"},
     {"--spec-type --spec-draft-n-max --draft-max", Action::kDropWithValue,
      "motley does not draft"},
+    {"-v --verbose --log-verbose --verbose-prompt --log-disable --log-prefix "
+     "--no-log-prefix --log-timestamps --no-log-timestamps",
+     Action::kDrop, "the log has one form, and goes to standard error"},
+    {"-lv --verbosity --log-verbosity --log-file --log-prompts-dir",
+     Action::kDropWithValue,
+     "the log has one form, and goes to standard error"},
+    {"--log-colors", Action::kDropWithMode,
+     "the log has one form, and goes to standard error"},
+    {"--no-context-shift", Action::kDrop, "the context is never shifted"},
+    {"--cache-reuse -cram --cache-ram", Action::kDropWithValue,
+     "prompts are reused within the cache that -c sets"},
+    {"-kvu --kv-unified -no-kvu --no-kv-unified --swa-full", Action::kDrop,
+     "-c and -np lay out the cache"},
+    {"--slots --no-slots --metrics", Action::kDrop,
+     "`motley status` shows the load"},
+    {"--perf --no-perf", Action::kDrop, "answers always come with timings"},
+    {"-to --timeout", Action::kDropWithValue,
+     "an answer may take any time, and a stalled client gets a minute"},
+    {"-mm --mmproj", Action::kDropWithValue, "images will be refused"},
+    {"--no-mmproj --mmproj-offload --no-mmproj-offload", Action::kDrop,
+     "images will be refused"},
     {"--api-key --api-key-file --ssl-key-file --ssl-cert-file",
      Action::kRefuse},
 };
@@ -116,17 +139,20 @@ absl::StatusOr<TranslatedFlags> TranslateLlamaFlags(
       out.insert(out.end(), arguments.begin() + i, arguments.end());
       break;
     }
-    const std::string flag = argument.substr(0, argument.find('='));
-    const bool value_may_follow = flag == argument && i + 1 < arguments.size();
+    std::string flag = argument.substr(0, argument.find('='));
+    const std::string joined_value = argument.substr(flag.size());
+    if (absl::StartsWith(flag, "--")) std::ranges::replace(flag, '_', '-');
+    const bool value_may_follow =
+        joined_value.empty() && i + 1 < arguments.size();
     const Rule* rule = FindRule(flag);
     if (rule == nullptr) {
       if (IsLongWithOneDash(flag)) {
         return absl::InvalidArgumentError(
             absl::StrCat("The flag ", flag, " is not known."));
       }
-      out.push_back(argument);
+      out.push_back(flag + joined_value);
     } else if (rule->action == Action::kRename) {
-      out.push_back(absl::StrCat(rule->text, argument.substr(flag.size())));
+      out.push_back(absl::StrCat(rule->text, joined_value));
     } else if (rule->action == Action::kRefuse) {
       return Unprotected(flag);
     } else if (rule->action != Action::kAccept) {

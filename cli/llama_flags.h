@@ -18,8 +18,9 @@ struct TranslatedFlags {
 };
 
 // Gives flags such as -np, which a usual parser reads as -n -p, their long
-// names. Drops those that cannot change an answer and do not apply here.
-// Refuses those that promise a protection that motley does not give.
+// names, and reads --ctx_size as --ctx-size. Drops those that cannot change an
+// answer and do not apply here. Refuses those that promise a protection that
+// motley does not give.
 absl::StatusOr<TranslatedFlags> TranslateLlamaFlags(
     absl::Span<const std::string> arguments);
 

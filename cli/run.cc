@@ -1,3 +1,5 @@
+#include <fcntl.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -6,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
@@ -15,6 +18,7 @@
 #include "cli/console.h"
 #include "cli/line_editor.h"
 #include "coordinator/api/text_filters.h"
+#include "model/hub/store.h"
 
 namespace motley {
 namespace {
@@ -36,15 +40,27 @@ absl::StatusOr<v1::ChatRequest> NewChat(const RunCommand& command) {
   if (command.system) {
     RETURN_IF_ERROR(AddMessage("system", *command.system, chat));
   }
+  const RequestFlags& flags = command.request;
+  if (flags.thinking) {
+    chat.set_template_variables_json(absl::StrFormat(
+        R"({"enable_thinking": %s})", *flags.thinking ? "true" : "false"));
+  }
   v1::GenerationOptions& options = *chat.mutable_options();
-  if (command.max_tokens >= 0) options.set_max_tokens(command.max_tokens);
+  if (flags.max_tokens) options.set_max_tokens(*flags.max_tokens);
   v1::Sampling& sampling = *options.mutable_sampling();
-  const SamplingFlags& flags = command.sampling;
   if (flags.temperature) sampling.set_temperature(*flags.temperature);
   if (flags.top_k) sampling.set_top_k(*flags.top_k);
   if (flags.top_p) sampling.set_top_p(*flags.top_p);
   if (flags.min_p) sampling.set_min_p(*flags.min_p);
-  if (command.seed != -1) sampling.set_seed(command.seed);
+  if (flags.penalty_window) sampling.set_penalty_window(*flags.penalty_window);
+  if (flags.repeat_penalty) sampling.set_repeat_penalty(*flags.repeat_penalty);
+  if (flags.frequency_penalty) {
+    sampling.set_frequency_penalty(*flags.frequency_penalty);
+  }
+  if (flags.presence_penalty) {
+    sampling.set_presence_penalty(*flags.presence_penalty);
+  }
+  if (flags.seed) sampling.set_seed(*flags.seed);
   return chat;
 }
 
@@ -104,21 +120,49 @@ absl::Status Answer(const Client& client, v1::ChatRequest& chat) {
   return AddMessage("assistant", answer, chat);
 }
 
-absl::StatusOr<std::string> ReadPipedPrompt() {
+absl::StatusOr<std::string> ReadPipedText() {
   ASSIGN_OR_RETURN(const std::string input, ReadStandardInput());
   const absl::string_view text = absl::StripTrailingAsciiWhitespace(
       absl::StripPrefix(input, "\xEF\xBB\xBF"));
   return absl::StrReplaceAll(text, {{"\r\n", "\n"}});
 }
 
-absl::Status AnswerOnce(const RunCommand& command, v1::ChatRequest chat) {
-  ASSIGN_OR_RETURN(const std::string prompt,
-                   command.prompt ? *command.prompt : ReadPipedPrompt());
-  if (prompt.empty()) {
-    return absl::InvalidArgumentError(
-        "There is no question. Pass one with -p or on standard input, or run "
-        "this in a terminal to chat.");
+// A caller may leave a pipe open that it never writes to.
+bool PipedTextComes() {
+  constexpr int kPatienceMs = 1000;
+  if (isatty(STDIN_FILENO) != 0) return false;
+  pollfd input = {STDIN_FILENO, POLLIN};
+  if (poll(&input, 1, kPatienceMs) > 0) {
+    // nohup leaves an input that is open only for writing.
+    return (input.revents & POLLNVAL) == 0 &&
+           (fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) != O_WRONLY;
   }
+  Tell(
+      "Nothing came on standard input within a second, so the prompt goes "
+      "alone.");
+  return false;
+}
+
+absl::StatusOr<std::string> ReadQuestion(const RunCommand& command) {
+  std::string question = command.prompt.value_or("");
+  if (!command.prompt || PipedTextComes()) {
+    ASSIGN_OR_RETURN(const std::string text, ReadPipedText());
+    absl::StrAppend(&question, question.empty() || text.empty() ? "" : "\n\n",
+                    text);
+  }
+  if (!question.empty()) return question;
+  if (!command.model.empty() && !FindModel(command.model).ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("There is no question, since \"", command.model,
+                     "\" stands where the model belongs.", kPromptHint));
+  }
+  return absl::InvalidArgumentError(
+      "There is no question. Pass one with -p or on standard input, or run "
+      "this in a terminal to chat.");
+}
+
+absl::Status AnswerOnce(const RunCommand& command, v1::ChatRequest chat) {
+  ASSIGN_OR_RETURN(const std::string prompt, ReadQuestion(command));
   RETURN_IF_ERROR(AddMessage("user", prompt, chat));
   ASSIGN_OR_RETURN(const Connection connection, Connect(command));
   return Answer(connection.client, chat);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <limits>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -28,13 +29,45 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-SamplerSettings DefaultsFrom(const SamplingFlags& flags) {
+// Takes the value that the file recommends, if it has one from 0 to `highest`.
+template <typename T>
+void ReadRecommended(const Metadata& metadata, absl::string_view name,
+                     int highest, T& setting) {
+  const std::string key = absl::StrCat("general.sampling.", name);
+  if (!metadata.Has(key)) return;
+  const double value = metadata.Float(key).value_or(-1);
+  if (value >= 0 && value <= highest) {
+    setting = static_cast<T>(value);
+  } else {
+    LOG(WARNING) << "Ignoring the model's " << key
+                 << ": it is not a number from 0 to " << highest << ".";
+  }
+}
+
+RequestDefaults DefaultsFrom(const RequestFlags& flags,
+                             const Metadata& metadata) {
   SamplerSettings sampler;
-  sampler.temperature = flags.temperature.value_or(sampler.temperature);
-  sampler.top_k = flags.top_k.value_or(sampler.top_k);
-  sampler.top_p = flags.top_p.value_or(sampler.top_p);
-  sampler.min_p = flags.min_p.value_or(sampler.min_p);
-  return sampler;
+  ReadRecommended(metadata, "temp", 100, sampler.temperature);
+  ReadRecommended(metadata, "top_k", std::numeric_limits<int>::max(),
+                  sampler.top_k);
+  ReadRecommended(metadata, "top_p", 1, sampler.top_p);
+  ReadRecommended(metadata, "min_p", 1, sampler.min_p);
+
+  const auto take = [](const auto& flag, auto& setting) {
+    setting = flag.value_or(setting);
+  };
+  take(flags.temperature, sampler.temperature);
+  take(flags.top_k, sampler.top_k);
+  take(flags.top_p, sampler.top_p);
+  take(flags.min_p, sampler.min_p);
+  take(flags.penalty_window, sampler.penalty_window);
+  take(flags.repeat_penalty, sampler.repeat_penalty);
+  take(flags.frequency_penalty, sampler.frequency_penalty);
+  take(flags.presence_penalty, sampler.presence_penalty);
+  return {.sampler = sampler,
+          .seed = flags.seed,
+          .max_tokens = flags.max_tokens,
+          .thinking = flags.thinking};
 }
 
 // The alias, or else the file's name or the OWNER/NAME that was typed.
@@ -52,7 +85,7 @@ absl::StatusOr<std::unique_ptr<Service>> LoadService(
   Service::Parts parts = {
       .name = NameOf(options, path),
       .path = std::filesystem::absolute(path, ignored).string(),
-      .defaults = DefaultsFrom(options.sampling)};
+      .defaults = DefaultsFrom(options.request, file.metadata())};
   // First, so that the workers load while the vocabulary does.
   ASSIGN_OR_RETURN(parts.engine, StartEngine(file, options.plan));
 
@@ -113,6 +146,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
       << "Anyone who can reach " << http.host
       << " can use the model: there is no key and no TLS.";
   return server;
+}
+
+Server::~Server() {
+  if (service_ != nullptr) service_->Stop();
 }
 
 }  // namespace motley

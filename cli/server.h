@@ -22,6 +22,9 @@ class Server {
   static absl::StatusOr<std::unique_ptr<Server>> Start(
       const ServeCommand& options, bool shared);
 
+  // Open requests first get an error that says so.
+  ~Server();
+
   const ServerRecord& record() const { return record_; }
   const Service& service() const { return *service_; }
 

@@ -62,7 +62,7 @@ absl::StatusOr<Json> ReadMessage(const Json& given, const std::string& name) {
   if (const Json* content = FindField(given, "content")) {
     ASSIGN_OR_RETURN(message["content"],
                      ReadContent(*content, name + ".content"));
-  } else if (role == "assistant") {
+  } else if (role == "assistant" || role == "tool") {
     message["content"] = "";
   } else {
     return WrongValue(name + ".content", "a string", nullptr);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -50,7 +51,7 @@ absl::Status RefuseUnsupported(const Json& body) {
 }
 
 // `target` is a token id, or a text whose tokens all get the bias. A bias of
-// false is a ban.
+// false is a ban. The ids are not checked.
 absl::Status AddBias(const Json& target, const Json& value,
                      const Tokenizer& tokenizer, std::vector<LogitBias>& out) {
   float bias = -std::numeric_limits<float>::infinity();
@@ -62,8 +63,8 @@ absl::Status AddBias(const Json& target, const Json& value,
     }
     return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(const int32_t token,
-                   ReadToken(target, "logit_bias", tokenizer));
+  int token = 0;
+  RETURN_IF_ERROR(ReadValue(target, "logit_bias", token));
   out.push_back({token, bias});
   return absl::OkStatus();
 }
@@ -93,6 +94,11 @@ absl::Status ReadSampler(const Call& call, SamplerSettings& out) {
   if (const Json* biases = FindField(body, "logit_bias")) {
     RETURN_IF_ERROR(
         ReadBiases(*biases, call.service.tokenizer(), out.logit_biases));
+    // Clients send the ids of other models' vocabularies.
+    const int vocabulary = call.service.engine().info().vocabulary;
+    std::erase_if(out.logit_biases, [vocabulary](LogitBias bias) {
+      return bias.token < 0 || bias.token >= vocabulary;
+    });
   }
   RETURN_IF_ERROR(ReadField(body, "repeat_last_n", out.penalty_window));
   RETURN_IF_ERROR(ReadField(body, "repeat_penalty", out.repeat_penalty));
@@ -103,19 +109,26 @@ absl::Status ReadSampler(const Call& call, SamplerSettings& out) {
   RETURN_IF_ERROR(ReadField(body, "min_p", out.min_p));
   RETURN_IF_ERROR(ReadField(body, "temperature", out.temperature));
   RETURN_IF_ERROR(ReadField(body, "n_probs", out.top_logprobs));
-  int64_t seed = -1;
-  RETURN_IF_ERROR(ReadField(body, "seed", seed));
+  if (const Json* value = FindField(body, "seed")) {
+    int64_t seed = 0;
+    RETURN_IF_ERROR(ReadValue(*value, "seed", seed));
+    // llama-server keeps a seed in 32 bits, and so reports -1 as 4294967295.
+    const bool random =
+        seed == -1 || seed == std::numeric_limits<uint32_t>::max();
+    out.seed = random ? RandomSeed() : seed;
+  }
 
-  // llama-server gives negative values these meanings. It keeps a seed in 32
-  // bits, and so reports -1 as 4294967295.
-  if (out.penalty_window == -1) out.penalty_window = kMaxPenaltyWindow;
+  // llama-server takes values beyond these ranges, and its clients send them.
+  if (out.penalty_window == -1 || out.penalty_window > kMaxPenaltyWindow) {
+    out.penalty_window = kMaxPenaltyWindow;
+  }
+  if (out.repeat_penalty == 0) out.repeat_penalty = 1;
   out.top_k = std::max(out.top_k, 0);
+  out.top_p = std::clamp(out.top_p, 0.0F, 1.0F);
+  out.min_p = std::clamp(out.min_p, 0.0F, 1.0F);
   out.temperature = std::max(out.temperature, 0.0F);
   out.top_logprobs = std::max(out.top_logprobs, 0);
   out.logprobs = out.top_logprobs > 0;
-  if (seed != -1 && seed != std::numeric_limits<uint32_t>::max()) {
-    out.seed = seed;
-  }
   return absl::OkStatus();
 }
 
@@ -175,10 +188,8 @@ void AnswerAsStream(HttpResponder& responder, Generation& generation,
         for (const Delta& delta : deltas) responder.Stream(format.Next(delta));
         return !responder.Abandoned();
       });
-  responder.Stream(finish.ok()
-                       ? format.Closing(*finish)
-                       : EventOf(ErrorJson(HttpStatusOf(finish.status()),
-                                           finish.status().message())));
+  responder.Stream(finish.ok() ? format.Closing(*finish)
+                               : EventOf(ErrorJson(finish.status())));
 }
 
 }  // namespace
@@ -208,6 +219,17 @@ Json ErrorJson(int http_status, absl::string_view message) {
   Json json;
   json["error"] = {
       {"code", http_status}, {"message", std::string(message)}, {"type", type}};
+  return json;
+}
+
+Json ErrorJson(const absl::Status& error) {
+  Json json = ErrorJson(HttpStatusOf(error), error.message());
+  if (const std::optional<ContextOverflow> overflow =
+          ContextOverflowOf(error)) {
+    json["error"]["type"] = "exceed_context_size_error";
+    json["error"]["n_prompt_tokens"] = overflow->prompt_tokens;
+    json["error"]["n_ctx"] = overflow->context_tokens;
+  }
   return json;
 }
 

@@ -31,6 +31,8 @@ struct Call {
 int HttpStatusOf(const absl::Status& error);
 // {"error": {"code", "message", "type"}}
 Json ErrorJson(int http_status, absl::string_view message);
+// Likewise. That of too long a prompt also has "n_prompt_tokens" and "n_ctx".
+Json ErrorJson(const absl::Status& error);
 void SendJson(int http_status, const Json& body, HttpResponder& responder);
 
 // One server-sent event.

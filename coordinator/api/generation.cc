@@ -37,6 +37,11 @@ absl::Status CheckStops(absl::Span<const std::string> stops) {
 
 }  // namespace
 
+absl::Status StoppingError() {
+  return absl::UnavailableError(
+      "The server is stopping. Repeat the request once it is back.");
+}
+
 // Turns tokens into deltas on the engine's thread, and keeps them for the
 // reader's.
 class Generation::Sink final : public TokenSink {
@@ -115,7 +120,8 @@ class Generation::Sink final : public TokenSink {
 };
 
 absl::StatusOr<std::unique_ptr<Generation>> Generation::Start(
-    Engine& engine, const Tokenizer& tokenizer, const Request& request) {
+    Engine& engine, const Tokenizer& tokenizer,
+    const std::atomic<bool>& stopping, const Request& request) {
   RETURN_IF_ERROR(CheckStops(request.stops));
   TokenRequest tokens = {.prompt = request.prompt,
                          .sampler = request.sampler,
@@ -129,11 +135,13 @@ absl::StatusOr<std::unique_ptr<Generation>> Generation::Start(
   }
   auto sink = std::make_shared<Sink>(tokenizer, request.stops);
   ASSIGN_OR_RETURN(const RequestId id, engine.Submit(std::move(tokens), sink));
-  return absl::WrapUnique(new Generation(engine, id, std::move(sink)));
+  return absl::WrapUnique(
+      new Generation(engine, stopping, id, std::move(sink)));
 }
 
-Generation::Generation(Engine& engine, RequestId id, std::shared_ptr<Sink> sink)
-    : engine_(engine), id_(id), sink_(std::move(sink)) {}
+Generation::Generation(Engine& engine, const std::atomic<bool>& stopping,
+                       RequestId id, std::shared_ptr<Sink> sink)
+    : engine_(engine), stopping_(stopping), id_(id), sink_(std::move(sink)) {}
 
 Generation::~Generation() { engine_.Cancel(id_); }
 
@@ -141,10 +149,10 @@ absl::StatusOr<Finish> Generation::Follow(
     absl::FunctionRef<bool(absl::Span<const Delta>)> reader) {
   while (true) {
     Sink::Unread unread = sink_->Take(kReaderInterval);
-    if (!reader(unread.deltas)) {
-      return absl::CancelledError("The answer was broken off.");
-    }
-    if (unread.end) return *std::move(unread.end);
+    const bool wanted = reader(unread.deltas);
+    if (wanted && unread.end) return *std::move(unread.end);
+    if (stopping_) return StoppingError();
+    if (!wanted) return absl::CancelledError("The answer was broken off.");
   }
 }
 

@@ -1,6 +1,7 @@
 #ifndef MOTLEY_COORDINATOR_API_GENERATION_H_
 #define MOTLEY_COORDINATOR_API_GENERATION_H_
 
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -13,14 +14,19 @@
 
 namespace motley {
 
+// Unavailable: "The server is stopping."
+absl::Status StoppingError();
+
 // One request on its way through an engine. Its answer piles up here until it
 // is read, so a slow reader holds up nobody. For one thread at a time.
 class Generation {
  public:
   // Queues `request`. What is wrong with it is reported here, before any event.
-  // `engine` must outlive the result, and `tokenizer` the engine.
+  // `engine` and `stopping` must outlive the result, and `tokenizer` the
+  // engine.
   static absl::StatusOr<std::unique_ptr<Generation>> Start(
-      Engine& engine, const Tokenizer& tokenizer, const Request& request);
+      Engine& engine, const Tokenizer& tokenizer,
+      const std::atomic<bool>& stopping, const Request& request);
 
   Generation(const Generation&) = delete;
   Generation& operator=(const Generation&) = delete;
@@ -30,16 +36,18 @@ class Generation {
   // Hands the answer to `reader` as it comes, and returns how it ended. While
   // nothing comes `reader` gets an empty list ten times a second, so that it
   // can look after its client. If it returns false, the result is Cancelled.
-  // Call this once.
+  // Once `stopping` is set, it is StoppingError(). Call this once.
   absl::StatusOr<Finish> Follow(
       absl::FunctionRef<bool(absl::Span<const Delta>)> reader);
 
  private:
   class Sink;
 
-  Generation(Engine& engine, RequestId id, std::shared_ptr<Sink> sink);
+  Generation(Engine& engine, const std::atomic<bool>& stopping, RequestId id,
+             std::shared_ptr<Sink> sink);
 
   Engine& engine_;
+  const std::atomic<bool>& stopping_;
   const RequestId id_;
   const std::shared_ptr<Sink> sink_;
 };

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/status.h"
@@ -100,6 +101,7 @@ absl::StatusOr<Request> ReadRequest(const Service& service,
     const auto& ids = message.tokens().ids();
     request.prompt.assign(ids.begin(), ids.end());
   } else if (message.prompt_case() == v1::GenerateRequest::kText) {
+    RETURN_IF_ERROR(service.CheckPromptBytes(message.text().size()));
     request.prompt = service.EncodePrompt(PromptText::Markup(message.text()));
   } else {
     return absl::InvalidArgumentError(
@@ -120,8 +122,10 @@ absl::StatusOr<Request> ReadRequest(const Service& service,
     chat["messages"].push_back(
         {{"role", turn.role()}, {"content", turn.content()}});
   }
-  ASSIGN_OR_RETURN(const Json variables, ReadConversation(chat));
-  ASSIGN_OR_RETURN(const PromptText prompt, service.RenderChat(variables));
+  ASSIGN_OR_RETURN(Json variables, ReadConversation(chat));
+  ASSIGN_OR_RETURN(const PromptText prompt,
+                   service.RenderChat(std::move(variables)));
+  RETURN_IF_ERROR(service.CheckPromptBytes(prompt.bytes.size()));
   Request request = ReadOptions(service, message.options());
   request.prompt = service.EncodePrompt(prompt);
   return request;
@@ -134,6 +138,7 @@ v1::Delta ToProto(const Delta& delta, const Request& request,
   if (!delta.token) return out;
   v1::GeneratedToken& token = *out.add_tokens();
   token.set_id(delta.token->token);
+  token.set_piece(std::string(tokenizer.Piece(delta.token->token)));
   if (request.sampler.logprobs) token.set_logprob(delta.token->logprob);
   for (const TokenLogprob& top : delta.token->top) {
     v1::Candidate& candidate = *token.add_top();

@@ -24,6 +24,8 @@ namespace health = grpc::health::v1;
 
 constexpr int kMaxCalls = 1024;
 constexpr absl::Duration kWatchInterval = absl::Milliseconds(100);
+// For open calls to send their last status.
+constexpr std::chrono::seconds kStopGrace(1);
 
 grpc::Status ToGrpc(const absl::Status& status) {
   // The message travels in a header, which clients limit to 8 KiB once escaped.
@@ -35,8 +37,12 @@ grpc::Status ToGrpc(const absl::Status& status) {
 using ServiceSlot = std::atomic<const Service*>;
 
 absl::StatusOr<const Service*> Attached(const ServiceSlot& slot) {
-  if (const Service* service = slot) return service;
-  return absl::UnavailableError("The server is starting. Try again shortly.");
+  const Service* service = slot;
+  if (service == nullptr) {
+    return absl::UnavailableError("The server is starting. Try again shortly.");
+  }
+  if (service->stopping()) return StoppingError();
+  return service;
 }
 
 template <typename Message, typename Response>
@@ -121,11 +127,14 @@ class HealthService final : public health::Health::Service {
                      grpc::ServerWriter<Response>* writer) override {
     Response sent;
     while (!context->IsCancelled()) {
+      const motley::Service* service = slot_;
+      const bool stopping = service != nullptr && service->stopping();
       const Response::ServingStatus status = HealthOf(request->service());
       if (status != sent.status()) {
         sent.set_status(status);
         writer->Write(sent);
       }
+      if (stopping) return ToGrpc(StoppingError());
       absl::SleepFor(kWatchInterval);
     }
     return grpc::Status::CANCELLED;
@@ -148,7 +157,8 @@ class HealthService final : public health::Health::Service {
 class Server final : public GrpcServer {
  public:
   ~Server() override {
-    if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
+    if (server_ == nullptr) return;
+    server_->Shutdown(std::chrono::system_clock::now() + kStopGrace);
   }
 
   absl::Status Open(const Endpoint& wanted) {

@@ -18,7 +18,8 @@ class GrpcServer {
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(
       const Endpoint& endpoint);
 
-  // Cancels every call, and waits for them to return.
+  // Gives open calls a second to end, as they do after Service::Stop(). Then
+  // cancels the rest, and waits for them to return.
   virtual ~GrpcServer() = default;
 
   // With the real port.

@@ -96,8 +96,10 @@ class Connection final : public HttpResponder {
 
   bool Abandoned() override {
     pollfd events[] = {{socket_.get(), POLLRDHUP}, {stop_, POLLIN}};
-    if (poll(events, 2, 0) > 0) broken_ = true;
-    return broken_;
+    poll(events, 2, 0);
+    if (events[0].revents != 0) broken_ = true;
+    // A server that is stopping still sends what the socket takes at once.
+    return broken_ || events[1].revents != 0;
   }
 
  private:

@@ -60,7 +60,7 @@ void HttpRoutes::Handle(const HttpRequest& request,
   } else if (const absl::Status status =
                  Run(*route, service_, request, responder);
              !status.ok()) {
-    Refuse(HttpStatusOf(status), status.message(), responder);
+    SendJson(HttpStatusOf(status), ErrorJson(status), responder);
   }
 }
 

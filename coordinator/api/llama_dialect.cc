@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
@@ -57,8 +58,8 @@ absl::StatusOr<std::vector<int32_t>> ReadPrompt(const Call& call) {
   }
   // To llama-server, a list without a token id in it is a list of prompts.
   if (prompt->is_array() && !prompt->empty() &&
-      std::none_of(prompt->begin(), prompt->end(),
-                   [](const Json& part) { return part.is_number(); })) {
+      absl::c_none_of(*prompt,
+                      [](const Json& part) { return part.is_number(); })) {
     if (prompt->size() > 1) {
       return absl::InvalidArgumentError(
           "A list of several prompts is not supported. Send a request for "
@@ -66,6 +67,11 @@ absl::StatusOr<std::vector<int32_t>> ReadPrompt(const Call& call) {
     }
     prompt = &prompt->front();
   }
+  size_t bytes = 0;
+  for (const Json& part : *prompt) {
+    if (part.is_string()) bytes += part.get_ref<const std::string&>().size();
+  }
+  RETURN_IF_ERROR(call.service.CheckPromptBytes(bytes));
   return ReadContent(*prompt, "prompt", call.service, {});
 }
 
@@ -165,6 +171,7 @@ class CompletionFormat final : public AnswerFormat {
 }  // namespace
 
 absl::Status Health(const Call& call) {
+  if (call.service.stopping()) return StoppingError();
   const EngineStatus status = call.service.engine().status();
   if (status.state == EngineState::kLoading) {
     return absl::UnavailableError("Loading model");
@@ -231,8 +238,9 @@ absl::Status Detokenize(const Call& call) {
 }
 
 absl::Status ApplyTemplate(const Call& call) {
-  ASSIGN_OR_RETURN(const Json variables, ReadConversation(call.body));
-  ASSIGN_OR_RETURN(const PromptText prompt, call.service.RenderChat(variables));
+  ASSIGN_OR_RETURN(Json variables, ReadConversation(call.body));
+  ASSIGN_OR_RETURN(const PromptText prompt,
+                   call.service.RenderChat(std::move(variables)));
   call.Reply({{"prompt", prompt.bytes}});
   return absl::OkStatus();
 }

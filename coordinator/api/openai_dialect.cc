@@ -38,6 +38,25 @@ absl::Status ReadLogprobs(const Json& body, SamplerSettings& sampler) {
   return absl::OkStatus();
 }
 
+// How llama-server describes a model to Ollama's clients, which expect every
+// one of these fields.
+Json OllamaModelJson(const std::string& name) {
+  Json model = {{"name", name}, {"model", name}, {"type", "model"}};
+  for (const char* key :
+       {"modified_at", "size", "digest", "description", "parameters"}) {
+    model[key] = "";
+  }
+  model["tags"] = Json::array({""});
+  model["capabilities"] = Json::array({"completion"});
+  Json& details = model["details"] = {{"format", "gguf"}};
+  for (const char* key :
+       {"parent_model", "family", "parameter_size", "quantization_level"}) {
+    details[key] = "";
+  }
+  details["families"] = Json::array({""});
+  return model;
+}
+
 class ChatFormat final : public AnswerFormat {
  public:
   ChatFormat(const Service& service, bool logprobs, bool include_usage)
@@ -124,6 +143,7 @@ absl::Status Models(const Call& call) {
        {"created", absl::ToUnixSeconds(call.service.start_time())},
        {"owned_by", "motley"},
        {"meta", meta}});
+  reply["models"].push_back(OllamaModelJson(call.service.name()));
   call.Reply(reply);
   return absl::OkStatus();
 }
@@ -135,8 +155,10 @@ absl::Status ChatCompletions(const Call& call) {
   if (const Json* options = FindField(call.body, "stream_options")) {
     RETURN_IF_ERROR(ReadField(*options, "include_usage", include_usage));
   }
-  ASSIGN_OR_RETURN(const Json variables, ReadConversation(call.body));
-  ASSIGN_OR_RETURN(const PromptText prompt, call.service.RenderChat(variables));
+  ASSIGN_OR_RETURN(Json variables, ReadConversation(call.body));
+  ASSIGN_OR_RETURN(const PromptText prompt,
+                   call.service.RenderChat(std::move(variables)));
+  RETURN_IF_ERROR(call.service.CheckPromptBytes(prompt.bytes.size()));
   request.prompt = call.service.EncodePrompt(prompt);
   ChatFormat format(call.service, request.sampler.logprobs, include_usage);
   return Answer(call, request, format);

@@ -20,6 +20,14 @@ inline constexpr int64_t kMaxRequestBytes = 64 * kMiB;
 inline constexpr int kMaxStopStrings = 256;
 inline constexpr int kMaxStopBytes = 4096;
 
+// What holds for a request that does not say otherwise.
+struct RequestDefaults {
+  SamplerSettings sampler;       // Its seed is not used.
+  std::optional<uint64_t> seed;  // Unset, each request gets a random one.
+  std::optional<int> max_tokens;
+  std::optional<bool> thinking;  // The chat template's `enable_thinking`.
+};
+
 // Start from Service::NewRequest(), which fills in the defaults and a seed.
 struct Request {
   std::vector<int32_t> prompt;

@@ -1,8 +1,11 @@
 #ifndef MOTLEY_COORDINATOR_API_SERVICE_H_
 #define MOTLEY_COORDINATOR_API_SERVICE_H_
 
+#include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +22,18 @@
 
 namespace motley {
 
+// What the error for too long a prompt carries besides its message.
+struct ContextOverflow {
+  // A lower bound, if the text was refused without being tokenized.
+  int64_t prompt_tokens = 0;
+  int context_tokens = 0;
+};
+
+// Nothing for any other error.
+std::optional<ContextOverflow> ContextOverflowOf(const absl::Status& error);
+
+uint64_t RandomSeed();
+
 // A model as every protocol sees it: text and conversations in, answers out.
 // Any thread may call.
 class Service {
@@ -26,7 +41,7 @@ class Service {
   struct Parts {
     std::string name;  // What the API calls the model.
     std::string path;
-    SamplerSettings defaults;
+    RequestDefaults defaults;
     std::unique_ptr<Tokenizer> tokenizer;
     // Without one, only conversations fail, and they give this reason.
     absl::StatusOr<std::unique_ptr<ChatTemplate>> chat_template =
@@ -44,22 +59,33 @@ class Service {
   const Engine& engine() const { return *parts_.engine; }
 
   // Lays out a conversation. The argument is that of ChatTemplate::Render().
-  absl::StatusOr<PromptText> RenderChat(
-      const nlohmann::ordered_json& variables) const;
+  // If the last message is the assistant's and calls no tool, the prompt ends
+  // with its text, so that the answer continues it.
+  absl::StatusOr<PromptText> RenderChat(nlohmann::ordered_json variables) const;
+
+  // Refuses a prompt whose text cannot fit in the context, whatever its tokens.
+  // Call this first: tokenizing takes many times the text's size in memory.
+  absl::Status CheckPromptBytes(size_t bytes) const;
 
   // Tokenizes the beginning of a prompt. It gets BOS if the model wants that
   // and the text does not already begin with it.
   std::vector<int32_t> EncodePrompt(const PromptText& text) const;
 
-  // A request with the server's defaults, a random seed and no prompt.
+  // A request with the server's defaults, a seed and no prompt.
   Request NewRequest() const;
 
   // See Generation::Start(). The result must not outlive the service.
   absl::StatusOr<std::unique_ptr<Generation>> Start(
       const Request& request) const;
 
+  // From now on every generation, open or new, fails with StoppingError().
+  void Stop() { stopping_ = true; }
+  bool stopping() const { return stopping_; }
+
  private:
   const Parts parts_;
+  const size_t longest_piece_bytes_;
+  std::atomic<bool> stopping_ = false;
   const absl::Time start_time_ = absl::Now();
 };
 

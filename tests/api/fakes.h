@@ -107,7 +107,7 @@ struct FakeEngine final : Engine {
 
   void Cancel(RequestId id) override { cancelled = id; }
 
-  EngineInfo facts;
+  EngineInfo facts = {.vocabulary = 259, .request_context = 1000};
   EngineState state = EngineState::kReady;
   absl::Status refusal;
   std::vector<int32_t> script;
@@ -121,8 +121,10 @@ struct FakeEngine final : Engine {
 
 struct FakeService {
   explicit FakeService(absl::StatusOr<std::unique_ptr<ChatTemplate>> chat =
-                           std::make_unique<FakeTemplate>())
+                           std::make_unique<FakeTemplate>(),
+                       RequestDefaults defaults = {})
       : service({.name = "fake",
+                 .defaults = std::move(defaults),
                  .tokenizer = std::make_unique<FakeTokenizer>(),
                  .chat_template = std::move(chat),
                  .engine = std::unique_ptr<Engine>(engine)}) {}

@@ -175,6 +175,10 @@ TEST(HttpRoutesTest, ReadsSamplerSettings) {
        {.penalty_window = kMaxPenaltyWindow, .top_k = 0, .temperature = 0}},
       {R"("repeat_penalty": 2, "frequency_penalty": 3, "presence_penalty": 4)",
        {.repeat_penalty = 2, .frequency_penalty = 3, .presence_penalty = 4}},
+      {R"("repeat_last_n": 131072, "repeat_penalty": 0, "top_p": 1.5)",
+       {.penalty_window = kMaxPenaltyWindow, .top_p = 1}},
+      {R"("logit_bias": {"259": 1, "-1": 1, "97": 2, "99999999999": 1})",
+       {.logit_biases = {{'a', 2}}}},
       {R"("ignore_eos": true)", {.logit_biases = {{kEnd, kBan}}}},
       {R"("logit_bias": {"97": 2, "bc": false})",
        {.logit_biases = {{'a', 2}, {'b', kBan}, {'c', kBan}}}},
@@ -222,6 +226,8 @@ TEST(HttpRoutesTest, GivesTemplatesTheFormThatTheyExpect) {
        R"({"messages":[{"role":"assistant","tool_calls":[
            {"function":{"arguments":{"z":1,"a":2}}},
            {"function":{"arguments":"{cut"}}, 5],"content":""}]})"},
+      {R"({"messages":[{"role":"tool","content":null}]})",
+       R"({"messages":[{"role":"tool","content":""}]})"},
       {R"({"messages":[{"role":"user","content":""}],"tools":[{"b":1,"a":2}],
            "chat_template_kwargs":{"enable_thinking":false}})",
        R"({"enable_thinking":false,"tools":[{"b":1,"a":2}],
@@ -234,6 +240,59 @@ TEST(HttpRoutesTest, GivesTemplatesTheFormThatTheyExpect) {
     EXPECT_EQ(Post(FakeService(), "/apply-template", c.body).json()["prompt"],
               Json::parse(c.want).dump());
   }
+}
+
+TEST(HttpRoutesTest, ARequestOverridesTheDefaults) {
+  const FakeService fake(
+      std::make_unique<FakeTemplate>(),
+      {.seed = 1ULL << 40, .max_tokens = 3, .thinking = false});
+  const TokenRequest& sent = fake.engine->last_request;
+  Post(fake, kChat, BodyWith(R"("max_tokens": -1)"));
+  EXPECT_EQ(sent.sampler.seed, 1ULL << 40);
+  EXPECT_EQ(sent.max_tokens, 3);
+  Post(fake, kChat, BodyWith(R"("max_tokens": 5, "seed": -1)"));
+  EXPECT_NE(sent.sampler.seed, 1ULL << 40);
+  EXPECT_EQ(sent.max_tokens, 5);
+
+  const auto thinking = [&](const char* fields) {
+    Json reply = Post(fake, "/apply-template", BodyWith(fields)).json();
+    return Json::parse(reply["prompt"].get<std::string>())["enable_thinking"];
+  };
+  EXPECT_EQ(thinking(""), false);
+  EXPECT_EQ(thinking(R"("chat_template_kwargs": {"enable_thinking": true})"),
+            true);
+}
+
+TEST(HttpRoutesTest, NamesTooLongAPromptAsLlamaServerDoes) {
+  // The context is 1000 tokens, and the longest piece has 4 bytes.
+  const struct {
+    size_t bytes;
+    int want_tokens;
+    const char* want_words;
+  } kCases[] = {
+      {999, 1000, "has 1000 tokens"},
+      {4000, 4001, "has 4001 tokens"},
+      {4001, 1001, "has at least 1001 tokens"},
+  };
+  for (const auto& c : kCases) {
+    SCOPED_TRACE(c.bytes);
+    const Json body = {{"prompt", std::string(c.bytes, 'a')}};
+    Json error =
+        Post(FakeService(), "/completion", body.dump()).json()["error"];
+    EXPECT_EQ(error["code"], 400);
+    EXPECT_EQ(error["type"], "exceed_context_size_error");
+    EXPECT_EQ(error["n_prompt_tokens"], c.want_tokens);
+    EXPECT_EQ(error["n_ctx"], 1000);
+    EXPECT_THAT(error["message"].get<std::string>(), HasSubstr(c.want_words));
+  }
+}
+
+TEST(HttpRoutesTest, RefusesRequestsOnceItIsStopping) {
+  FakeService fake;
+  fake.service.Stop();
+  const Reply reply = Post(fake, kChat, BodyWith(R"("stream": true)"));
+  EXPECT_EQ(reply.status, 503);
+  EXPECT_THAT(reply.body, HasSubstr("The server is stopping"));
 }
 
 TEST(HttpRoutesTest, RefusesWrongRequestsByName) {
@@ -268,7 +327,7 @@ TEST(HttpRoutesTest, RefusesWrongRequestsByName) {
        BodyWith(absl::StrCat(R"("stream": true, "stop": ")",
                              std::string(kMaxStopBytes + 1, 'x'), "\"")),
        "4097 bytes"},
-      {kChat, BodyWith(R"("logit_bias": {"259": 1})"), "from 0 to 258"},
+      {kChat, BodyWith(R"("logit_bias": [[1.5, 1]])"), "whole number"},
       {kChat, BodyWith(R"("logit_bias": [1])"), "pair"},
       {kChat, BodyWith(R"("n": 2)"), "`n` is not supported"},
       {kChat, BodyWith(R"("grammar": "root ::= x")"), "`grammar`"},

@@ -45,6 +45,14 @@ TEST(LlamaFlagsTest, RenamesOrDropsEachFlag) {
       {"--numa -c 8", "-c 8", 1},
       {"-p -ngl -sys --mlock -a --api-key",
        "-p -ngl --system --mlock -a --api-key", 0},
+      {"--ctx_size 8 --n_predict=a_b --n_gpu_layers 9 a_b --system_prompt "
+       "--a_b",
+       "--ctx-size 8 --max-tokens=a_b a_b --system --a_b", 1},
+      {"-v a --log-disable --log-file f --log-colors b -lv 3", "a b", 5},
+      {"--no-context-shift --cache-reuse 256 -kvu a --slots --no-slots "
+       "--metrics b",
+       "a b", 6},
+      {"--timeout 600 -cram -1 --swa-full a --no-perf --mmproj p.gguf", "a", 5},
       {"-- -np", "-- -np", 0},
   };
   for (const auto& c : kCases) {
@@ -96,20 +104,33 @@ TEST(CommandLineTest, ReadsALlamaServerLine) {
   EXPECT_EQ(serve.port, 1);
   EXPECT_EQ(serve.grpc_port, 2);
   EXPECT_EQ(serve.alias, "name");
-  EXPECT_EQ(serve.sampling.temperature, 0.5F);
-  EXPECT_EQ(serve.sampling.top_k, 0);
-  EXPECT_EQ(serve.sampling.top_p, 0.25F);
-  EXPECT_EQ(serve.sampling.min_p, 0.0F);
+  EXPECT_EQ(serve.request.temperature, 0.5F);
+  EXPECT_EQ(serve.request.top_k, 0);
+  EXPECT_EQ(serve.request.top_p, 0.25F);
+  EXPECT_EQ(serve.request.min_p, 0.0F);
+}
+
+TEST(CommandLineTest, ReadsIntegersInBaseTen) {
+  const auto serve =
+      Parse<ServeCommand>("serve a -c 0100 -b 08192 --port 08080 -s 010");
+  EXPECT_EQ(serve.plan.context_tokens, 100);
+  EXPECT_EQ(serve.plan.batch_tokens, 8192);
+  EXPECT_EQ(serve.port, 8080);
+  EXPECT_EQ(serve.request.seed, 10);
 }
 
 TEST(CommandLineTest, LeavesUnsetWhatIsAutomatic) {
-  const auto serve = Parse<ServeCommand>("serve a -t -1 -np -1");
+  const auto serve =
+      Parse<ServeCommand>("serve a -t -1 -np -1 -n -1 -s -1 --reasoning auto");
+  EXPECT_EQ(serve.request.max_tokens, std::nullopt);
+  EXPECT_EQ(serve.request.seed, std::nullopt);
+  EXPECT_EQ(serve.request.thinking, std::nullopt);
   EXPECT_EQ(serve.host, "127.0.0.1");
   EXPECT_EQ(serve.plan.threads, std::nullopt);
   EXPECT_EQ(serve.plan.parallel, std::nullopt);
   EXPECT_EQ(serve.plan.context_tokens, std::nullopt);
-  EXPECT_EQ(serve.sampling.temperature, std::nullopt);
-  EXPECT_EQ(serve.sampling.top_k, std::nullopt);
+  EXPECT_EQ(serve.request.temperature, std::nullopt);
+  EXPECT_EQ(serve.request.top_k, std::nullopt);
 }
 
 TEST(CommandLineTest, TellsTheModelFromThePrompt) {
@@ -148,6 +169,15 @@ TEST(CommandLineTest, SaysWhatIsWrong) {
       {"serve a -c 99999999999", "99999999999"},
       {"serve a --port 70000", "70000"},
       {"serve a --top-p 2", "--top-p"},
+      {"serve a -c 0x10", "base 10"},
+      {"serve a --temp nan", "finite"},
+      {"serve a --top-p nan", "finite"},
+      {"run a --min-p NAN", "finite"},
+      {"serve a --presence-penalty inf", "finite"},
+      {"serve a --temp 1e20", "--temp"},
+      {"serve a --repeat-penalty -1", "--repeat-penalty"},
+      {"serve a --reasoning maybe", "maybe"},
+      {"serve a --api_key secret", "--api-key is not supported"},
       {"serve a -ts 1,-1", "4,1"},
       {"serve a -ts nan", "4,1"},
       {"serve a --api-key secret", "--api-key is not supported"},

@@ -20,6 +20,8 @@ from support.programs import PATIENCE_SECONDS, children, is_running, wait_until
 SHORT = ("--temp", 0, "-n", 8)
 # An answer that fills this takes far longer than any test.
 CONTEXT = 1 << 17
+# The editor asks the terminal to mark pastes, and then prompts.
+PROMPT = rb"\x1b\[\?2004h> "
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +71,21 @@ def test_serve_drops_placement_flags_and_prints_its_ports(motley, model):
     assert server.url in server.log() and server.grpc_address in server.log()
 
 
+@pytest.mark.parametrize(
+    ("flags", "want"),
+    [
+        ("--mmproj p.gguf --n-cpu-moe 32 --spec-type draft-mtp --reasoning off -ts 4,1", "False"),
+        ("--ctx_size 256 --reasoning on --no-mmap -v --metrics", "True"),
+        ("--reasoning auto", "unset"),
+    ],
+)
+def test_reasoning_sets_the_default_for_the_template(motley, tiny_model, flags, want):
+    model = tiny_model("llama", template="{{ enable_thinking | default('unset') }}")
+    server = motley.serve("-m", model.path, *flags.split())
+    messages = [{"role": "user", "content": "a"}]
+    assert server.post("/apply-template", messages=messages)["prompt"] == want
+
+
 def test_serve_refuses_to_run_without_a_protection_that_was_asked_for(motley, model):
     assert "--api-key" in failure(motley, "serve", model, "--port", 0, "--api-key", "k")
     variable = {"LLAMA_API_KEY": "k"}
@@ -101,7 +118,7 @@ def test_status_shows_the_model_and_its_workers(motley, model):
     assert (held["name"], held["state"], held["cache_tokens"]) == ("house", "ready", 256)
     assert [worker["first_layer"] for worker in held["workers"]] == [0, 1]
     assert sorted(worker["pid"] for worker in held["workers"]) == server.workers()
-    for address in (server.grpc_address, server.grpc_port):
+    for address in (server.grpc_address, server.grpc_port, f"http://{server.grpc_address}/"):
         assert status(motley, "--server", address)[0]["grpc_address"] == found["grpc_address"]
     text = motley.run("status").stdout
     assert all(str(word) in text for word in ("house", server.url, *server.workers()))
@@ -147,11 +164,34 @@ def test_run_reuses_a_server_only_if_it_has_the_model(motley, model):
     assert generated(motley) == 4 * 8
 
 
+def test_run_adds_piped_input_to_the_prompt_but_does_not_wait_for_it(motley, model):
+    motley.serve(model, "-c", 256)
+
+    def outcome(prompt, **options):
+        command = motley.command("run", "-p", prompt, *SHORT)
+        result = subprocess.run(
+            command, env=motley.env, capture_output=True, timeout=PATIENCE_SECONDS, **options
+        )
+        tokens = re.search(rb"prompt: (\d+)", result.stderr)[1]
+        return result.stdout, tokens, b"Nothing came" in result.stderr
+
+    want = outcome("Sum up\n\none\ntwo", stdin=subprocess.DEVNULL)
+    assert outcome("Sum up", input=b"one\r\ntwo\n") == want
+    (motley.home / "text").write_text("one\ntwo")
+    with (motley.home / "text").open() as file:
+        assert outcome("Sum up", stdin=file) == want
+    idle, writer = os.pipe()
+    assert outcome("Sum up\n\none\ntwo", stdin=idle) == (*want[:2], True)
+    os.close(idle)
+    os.close(writer)
+
+
 @pytest.mark.parametrize(
     ("args", "stdin", "words"),
     [
         (["absent.gguf", "a"], "", "absent.gguf"),
         (["what is 1/2?"], "a", "-p"),
+        (["What is 1/2?"], "", "put -p before it"),
         (["absent.gguf"], "", "no question"),
         (["absent.gguf"], "你好".encode("gbk"), "UTF-8"),
     ],
@@ -176,7 +216,7 @@ class Terminal:
         self.unread = b""
 
     def __enter__(self):
-        self.expect(rb"leaves\.\s+> ")
+        self.expect(rb"leaves\.\s+" + PROMPT)
         return self
 
     def __exit__(self, *_):
@@ -201,7 +241,7 @@ class Terminal:
     def ask(self, keys):
         """Returns the length of the prompt that the keys lead to, in tokens."""
         self.type(keys + "\n")
-        return int(self.expect(rb"prompt: (\d+) tokens.*\s+> ")[1])
+        return int(self.expect(rb"prompt: (\d+) tokens.*\s+" + PROMPT)[1])
 
 
 def test_a_terminal_has_turns_editing_and_history(motley, model):
@@ -209,7 +249,7 @@ def test_a_terminal_has_turns_editing_and_history(motley, model):
         first = terminal.ask("北京")
         assert terminal.ask("北京") > 2 * first
         terminal.type("/clear\n")
-        terminal.expect(rb"\n> ")
+        terminal.expect(rb"\n" + PROMPT)
         assert terminal.ask("北上\x7f京") == first
         workers = children(terminal.process.pid)
         terminal.type("\x04")
@@ -219,6 +259,27 @@ def test_a_terminal_has_turns_editing_and_history(motley, model):
         assert terminal.ask("\x1b[A") == first
 
 
+def test_a_paste_is_one_message_with_its_tabs(motley, model):
+    server = motley.serve(model, "-c", 8192)
+
+    def tokens(text):
+        messages = [{"role": "user", "content": text}]
+        reply = server.post("/v1/chat/completions", messages=messages, max_tokens=0)
+        return reply["usage"]["prompt_tokens"]
+
+    with Terminal(motley, *SHORT) as terminal:
+        for keys, want in (
+            ("1\t2", "1\t2"),
+            ("1\x1b[200~2\r\t北\r\n\r/exit\n\x1b[201~3", "12\n\t北\n\n/exit\n3"),
+            ("\x1b[200~" + "12345678\r" * 200 + "\x1b[201~9", "12345678\n" * 200 + "9"),
+        ):
+            assert terminal.ask(keys) == tokens(want)
+            terminal.type("/clear\n")
+            terminal.expect(rb"\n" + PROMPT)
+        terminal.type("\x04")
+        terminal.expect(rb"\x1b\[\?2004l")
+
+
 def test_ctrl_c_stops_an_answer_and_nothing_else(motley, model):
     with Terminal(motley, model, "--temp", 0, "-c", CONTEXT, "-t", 1) as terminal:
         workers = children(terminal.process.pid)
@@ -226,7 +287,7 @@ def test_ctrl_c_stops_an_answer_and_nothing_else(motley, model):
             terminal.type("go on\n")
             terminal.expect(rb"go on\s+\S")
             os.write(terminal.fd, b"\x03")
-            terminal.expect(rb"\[stopped\]\s+> ")
+            terminal.expect(rb"\[stopped\]\s+" + PROMPT)
         assert workers and children(terminal.process.pid) == workers
         terminal.type("/exit\n")
         assert terminal.process.wait(PATIENCE_SECONDS) == 0

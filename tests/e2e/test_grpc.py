@@ -107,6 +107,7 @@ def test_generate_agrees_with_http_to_the_bit(server, client):
             [(top["id"], top["logprob"]) for top in step["top_logprobs"]]
             for step in want["completion_probabilities"]
         ]
+        assert [token.piece for token in tokens] == [token.top[0].piece for token in tokens]
         assert reason(finish) == "REASON_MAX_TOKENS"
         assert (finish.usage.prompt_tokens, finish.usage.generated_tokens) == (len(ids), 7)
 
@@ -130,6 +131,14 @@ def test_a_stop_string_ends_a_chat(client):
     assert (reason(finish), finish.stop_string) == ("REASON_STOP_STRING", "xxx")
 
 
+def test_a_final_assistant_message_is_continued(client):
+    messages = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "Well"}]
+    prompt = "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\nWell"
+    options = {"max_tokens": 3, "top_logprobs": 1}
+    _, want, _ = client.answer("Generate", text=prompt, options=options)
+    assert client.answer("Chat", messages=messages, options=options)[1] == want
+
+
 def test_tokenize_can_keep_a_control_token_as_text(client):
     assert client.call("Tokenize", text="<|im_end|>").ids == [tiny_vocabulary.IM_END]
     assert len(client.call("Tokenize", text="<|im_end|>", literal=True).ids) > 1
@@ -143,6 +152,8 @@ def test_tokenize_can_keep_a_control_token_as_text(client):
         ("Generate", {"tokens": {"ids": [1] * (CONTEXT + 1)}}, str(CONTEXT)),
         ("Generate", {"text": "a", "options": {"max_tokens": -5}}, "negative"),
         ("Generate", {"text": "a", "options": {"sampling": {"top_p": float("nan")}}}, "top"),
+        ("Generate", {"text": "a" * (32 * CONTEXT)}, "has at least"),
+        ("Chat", {"messages": [{"role": "user", "content": "a" * (32 * CONTEXT)}]}, "has at least"),
         ("Chat", {}, "messages"),
         ("Chat", {"messages": [{"content": "a"}]}, "role"),
         ("Chat", {"template_variables_json": "{"}, "template_variables_json"),
@@ -173,7 +184,14 @@ def test_open_calls_do_not_keep_a_server_from_stopping(motley, tiny_model):
         stream = client.call("Generate", **ENDLESS)
         watch = health_pb2_grpc.HealthStub(client.channel).Watch(health_pb2.HealthCheckRequest())
         next(stream), next(watch)
-        server.stop()
-        assert server.process.returncode == 0
-        with pytest.raises(grpc.RpcError):
-            list(stream)
+        unread = client.call(
+            "Generate", text="a", options={"ignore_eos": True, "top_logprobs": 281}
+        )
+        next(unread)
+        server.process.terminate()
+        for call in (stream, watch):
+            with pytest.raises(grpc.RpcError) as error:
+                list(call)
+            assert error.value.code() == grpc.StatusCode.UNAVAILABLE
+            assert "is stopping" in error.value.details()
+        assert server.process.wait(30) == 0

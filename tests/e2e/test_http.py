@@ -7,6 +7,7 @@ import math
 import resource
 import socket
 
+import gguf
 import httpx
 import openai
 import pytest
@@ -120,6 +121,76 @@ def test_tokens_turn_back_into_the_templated_text(server):
     assert server.post("/detokenize", tokens=tokens)["content"] == prompt
 
 
+TURNS = "{% for m in messages %}BODY{% endfor %}{% if add_generation_prompt %}[go]{% endif %}"
+
+
+@pytest.mark.parametrize(
+    ("body", "before"),
+    [
+        ("{{ m.role }}:{{ m.content | trim | upper }};", "user:Q;assistant:"),
+        ("{{ '<think></think>' if loop.last }}{{ m.content }};", "q;<think></think>"),
+        ("{{ m.content if m.role == 'user' }}", "q[go]"),
+        ("{{ m.content if m.role == 'user' else raise_exception('no') }}", "q[go]"),
+    ],
+)
+def test_a_final_assistant_message_is_continued(motley, tiny_model, body, before):
+    server = motley.serve(tiny_model("llama", template=TURNS.replace("BODY", body)).path, "-t", 1)
+
+    def chat(text):
+        return [{"role": "user", "content": "q"}, {"role": "assistant", "content": text}]
+
+    def prompt_tokens(text):
+        return server.post(CHAT, messages=chat(text), max_tokens=1)["usage"]["prompt_tokens"]
+
+    for text in ("", " so:\n"):
+        assert server.post("/apply-template", messages=chat(text))["prompt"] == before + text
+    assert prompt_tokens("<|im_end|>") > prompt_tokens("") + 1
+
+
+def test_models_are_also_listed_for_ollama_clients(server):
+    [model] = server.http.get("/v1/models").json()["models"]
+    assert (model["name"], model["model"], model["details"]["format"]) == ("tiny", "tiny", "gguf")
+
+
+def test_a_huge_message_is_refused_untokenized(server):
+    messages = [{"role": "user", "content": "a" * (32 * CONTEXT)}]
+    error = server.http.post(CHAT, json={"messages": messages}).json()["error"]
+    assert error["type"] == "exceed_context_size_error" and "has at least" in error["message"]
+    assert error["n_prompt_tokens"] > error["n_ctx"] == CONTEXT
+
+
+def with_floats(source, target, floats):
+    """Copies a model, and adds these keys."""
+    reader = gguf.GGUFReader(source)
+    writer = gguf.GGUFWriter(target, "llama")
+    for key, field in reader.fields.items():
+        if not key.startswith("GGUF.") and key != "general.architecture":
+            writer.add_key_value(key, field.contents(), *field.types)
+    for key, value in floats.items():
+        writer.add_float32(key, value)
+    for tensor in reader.tensors:
+        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return target
+
+
+def test_defaults_come_from_flags_then_the_file(motley, tiny_model):
+    recommended = {"temp": 0.25, "top_k": 20, "top_p": 0.5, "min_p": math.nan}
+    floats = {f"general.sampling.{name}": value for name, value in recommended.items()}
+    path = with_floats(tiny_model("llama").path, motley.home / "m.gguf", floats)
+    penalties = "--repeat_penalty 2 --repeat-last-n 9 --presence-penalty 3 --frequency-penalty -4"
+    server = motley.serve(path, "--top-p", 0.75, "--n-predict", 2, "-s", 7, *penalties.split())
+    assert server.post("/completion", prompt="a")["generation_settings"] == {
+        **{"temperature": 0.25, "top_k": 20, "top_p": 0.75, "min_p": pytest.approx(0.05)},
+        **{"repeat_penalty": 2, "repeat_last_n": 9, "presence_penalty": 3, "frequency_penalty": -4},
+        **{"n_predict": 2, "seed": 7, "stop": [], "ignore_eos": False, "n_probs": 0},
+    }
+    assert "general.sampling.min_p" in server.log()
+
+
 def in_chunks(body):
     parts = [body[i : i + 2] for i in range(0, len(body), 2)] + [b""]
     return b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in parts)
@@ -211,6 +282,25 @@ def test_a_client_that_does_not_read_blocks_nobody(server):
         stalled.recv(1, socket.MSG_PEEK)
         assert server.post("/completion", **GREEDY)["tokens_predicted"] == 6
         assert reply_on(stalled)[1].count(b"data: ") == 1201
+
+
+def test_stopping_fails_waiting_requests_and_waits_for_no_reader(motley, tiny_model):
+    model = tiny_model("llama", layers=2, context=CONTEXT)
+    server = motley.serve(model.path, "-c", CONTEXT, "-np", 1, "-t", 1)
+    flood = {"prompt": "a", "n_probs": 281, "stream": True, "ignore_eos": True}
+
+    def load():
+        return json.loads(motley.run("status", "--json").stdout)["servers"][0]["models"][0]["load"]
+
+    with connect(server) as stalled, connect(server) as queued:
+        stalled.sendall(post(json.dumps(flood).encode()))
+        wait_until(lambda: load()["generated_tokens"] > 1200, "the sockets to fill")
+        queued.sendall(post(BODY))
+        wait_until(lambda: load()["waiting_requests"] == 1, "a queued request")
+        server.process.terminate()
+        assert server.process.wait(30) == 0
+        status, body = reply_on(queued)
+        assert status == 503 and b"is stopping" in body
 
 
 def test_connections_beyond_the_limit_are_turned_away(motley, tiny_model):

@@ -71,11 +71,15 @@ def test_workers_die_with_the_coordinator(motley, pipeline, cause):
 
     events = endless_request(pipeline)
     pipeline.process.send_signal(signal.Signals[cause])
+    # The client must not take what it got for a whole answer.
+    if cause == "SIGKILL":
+        with pytest.raises(httpx.TransportError):
+            list(events)
+    else:
+        *_, last = events
+        assert last["error"]["code"] == 503 and "is stopping" in last["error"]["message"]
     status = pipeline.process.wait(30)
     wait_until(lambda: not any(map(is_running, workers)), "the workers to end", 10)
-    # The client must not take what it got for a whole answer.
-    with pytest.raises(httpx.TransportError):
-        list(events)
     if cause != "SIGKILL":
         assert status == 0
         left = [path for path in motley.home.rglob("*") if not path.is_dir()]
