@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "absl/time/clock.h"
 #include "base/mapped_memory.h"
 #include "tests/support/status_matchers.h"
 #include "transport/shared_ring.h"
