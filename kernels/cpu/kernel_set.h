@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "kernels/cpu/layout.h"
 #include "kernels/operands.h"
 #include "kernels/quant/half.h"
 
@@ -23,7 +22,7 @@ struct Tile {
   int rows;  // The last panel may be partly used.
   int cols;
 
-  // Floats for float weights, and Int8Runs for quantised ones.
+  // Floats for float weights, and Int8Blocks for quantised ones.
   const void* const* inputs;
   float* const* outputs;
   int count;         // At most kMaxTileInputs.
@@ -50,7 +49,9 @@ struct KernelSet {
 
   void (*multiply_floats)(TensorType type, const Tile& tile);
   void (*multiply_int8)(TensorType type, const Tile& tile);
-  void (*round_to_int8)(const float* in, int count, Int8Run* out);
+  // Writes Int8Blocks of `block_values`, which is 32 or 256.
+  void (*round_to_int8)(const float* in, int count, int block_values,
+                        void* blocks);
   void (*round_to_half)(const float* in, int count, Half* out);
 
   void (*rms_norm)(const float* in, const float* weight, int count,

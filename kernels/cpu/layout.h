@@ -20,8 +20,6 @@
 namespace motley::cpu {
 
 inline constexpr int kPanelRows = 16;
-// Quantised weights and activations meet in runs of this many.
-inline constexpr int kRunValues = 32;
 
 // For each row of a panel, `kQuads` runs of four small integers. A quad fills
 // the four bytes of a lane, and the quads share those bytes like this:
@@ -67,7 +65,8 @@ struct Absent {};
 // One block of each of a panel's rows.
 template <Quantised Format>
 struct PackedBlock {
-  static constexpr int kRuns = Format::kWeights / kRunValues;
+  // Codes come in runs of 32 weights. Those of 8 bits are stored signed.
+  static constexpr int kRuns = Format::kWeights / 32;
   // Six-bit group scales and then as many minimums, or else signed scales.
   using GroupScales =
       std::conditional_t<Format::kHasMins, Quads<6, Format::kGroups / 2>,
@@ -78,19 +77,17 @@ struct PackedBlock {
                                            Absent<0>> min_scale;
   [[no_unique_address]] std::conditional_t<(Format::kGroups > 1), GroupScales,
                                            Absent<1>> group_scales;
-  Quads<Format::kBits, 8> codes[kRuns];  // Signed, if they have 8 bits.
+  Quads<Format::kBits, 8> codes[kRuns];
 };
 
-// A run of activations rounded to int8. A scale for every run, even where the
-// weights' blocks are longer, keeps one large value from blurring many others.
-// The sums pay for the weights' zero points and minimums once a run, not once a
-// value.
-struct Int8Run {
-  int8_t values[kRunValues];  // From -127 to 127.
+// Activations rounded to int8, in blocks as long as the weights' own. The sums
+// pay for the weights' zero points and minimums once a group, not once a value.
+template <int kValues>
+struct Int8Block {
+  int8_t values[kValues];  // From -127 to 127.
   float scale;
-  float scaled_sum;
-  int32_t sum;
-  int16_t sums_of_halves[2];
+  int16_t sums_of_16[kValues / 16];
+  int16_t sums_of_32[kValues / 32];
 };
 
 }  // namespace motley::cpu

@@ -10,7 +10,11 @@
 namespace motley::cpu {
 namespace {
 
-bool IsQuantised(TensorType type) { return InfoOf(type).block_weights > 1; }
+int64_t Int8Bytes(int64_t values, int block_values) {
+  const int64_t block_bytes =
+      block_values == 32 ? sizeof(Int8Block<32>) : sizeof(Int8Block<256>);
+  return values / block_values * block_bytes;
+}
 
 // Roughly in multiplications. Fetching a weight costs about three.
 int64_t CostPerRow(const Tile& tile) {
@@ -20,7 +24,7 @@ int64_t CostPerRow(const Tile& tile) {
 }  // namespace
 
 int64_t MatMuls::WorkspaceBytes(int64_t input_values) {
-  return input_values / kRunValues * int64_t{sizeof(Int8Run)};
+  return Int8Bytes(input_values, 32) + Int8Bytes(input_values, 256);
 }
 
 MatMuls::MatMuls(const KernelSet& kernels, ThreadPool& pool,
@@ -28,7 +32,7 @@ MatMuls::MatMuls(const KernelSet& kernels, ThreadPool& pool,
     : kernels_(kernels),
       pool_(pool),
       input_values_(input_values),
-      rounded_(reinterpret_cast<Int8Run*>(workspace)) {}
+      workspace_(workspace) {}
 
 void MatMuls::Dense(ConstMatrix in, std::initializer_list<Product> products) {
   uses_.clear();
@@ -56,31 +60,36 @@ void MatMuls::Run(ConstMatrix in, std::initializer_list<Product> products) {
   outputs_.reserve(uses_.size() * products.size());
   jobs_.clear();
 
-  const Operand floats = {reinterpret_cast<const std::byte*>(in.data),
-                          in.cols * int64_t{sizeof(float)}};
-  Operand rounded = {};
-  for (const Product& product : products) {
-    if (product.weights.rows == 0) continue;
-    const bool quantised = IsQuantised(product.weights.type);
-    if (quantised && rounded.data == nullptr) rounded = Round(in);
-    AddJobs(product, quantised ? rounded : floats);
+  for (const int block_values : {1, 32, 256}) {
+    Operand operand = {};
+    for (const Product& product : products) {
+      const Weights& w = product.weights;
+      if (w.rows == 0 || InfoOf(w.type).block_weights != block_values) continue;
+      if (operand.data == nullptr) operand = Prepare(in, block_values);
+      AddJobs(product, operand);
+    }
   }
   CutJobsIntoTasks();
   pool_.ParallelFor(std::ssize(tasks_), [&](int index, int /*thread*/) {
     const auto& [type, tile] = tasks_[index];
-    (IsQuantised(type) ? kernels_.multiply_int8 : kernels_.multiply_floats)(
-        type, tile);
+    (InfoOf(type).block_weights == 1 ? kernels_.multiply_floats
+                                     : kernels_.multiply_int8)(type, tile);
   });
 }
 
-MatMuls::Operand MatMuls::Round(ConstMatrix in) {
-  const int64_t runs = in.cols / kRunValues;
+MatMuls::Operand MatMuls::Prepare(ConstMatrix in, int block_values) {
+  if (block_values == 1) {
+    return {reinterpret_cast<const std::byte*>(in.data),
+            in.cols * int64_t{sizeof(float)}};
+  }
+  std::byte* blocks =
+      workspace_ + (block_values == 32 ? 0 : Int8Bytes(input_values_, 32));
+  const int64_t row_bytes = Int8Bytes(in.cols, block_values);
   pool_.ForRanges(in.rows, in.cols, [&](Range rows) {
     kernels_.round_to_int8(in.row(rows.begin), rows.size() * in.cols,
-                           rounded_ + rows.begin * runs);
+                           block_values, blocks + rows.begin * row_bytes);
   });
-  return {reinterpret_cast<const std::byte*>(rounded_),
-          runs * int64_t{sizeof(Int8Run)}};
+  return {blocks, row_bytes};
 }
 
 void MatMuls::AddJobs(const Product& product, const Operand& operand) {

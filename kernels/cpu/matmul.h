@@ -42,7 +42,7 @@ class MatMuls {
     Tile tile;
   };
 
-  // The input, as floats or rounded.
+  // The input as weights of one block length want it.
   struct Operand {
     const void* row(int index) const { return data + index * row_bytes; }
 
@@ -51,14 +51,14 @@ class MatMuls {
   };
 
   void Run(ConstMatrix in, std::initializer_list<Product> products);
-  Operand Round(ConstMatrix in);
+  Operand Prepare(ConstMatrix in, int block_values);
   void AddJobs(const Product& product, const Operand& operand);
   void CutJobsIntoTasks();
 
   const KernelSet& kernels_;
   ThreadPool& pool_;
   const int64_t input_values_;
-  Int8Run* const rounded_;
+  std::byte* const workspace_;
 
   // Kept between calls for their capacity.
   std::vector<Use> uses_;  // Sorted by matrix.

@@ -53,14 +53,15 @@ def test_architecture(motley, tiny_model, architecture, kernels):
 def test_tensor_type(motley, tiny_model, architecture, tensor_type, kernels):
     model = tiny_model(architecture, tensor_type, layers=2)
     server = motley.serve(model.path, "--kernels", kernels)
-    if block_weights(tensor_type) == 1 or kernels == "reference":
+    block = block_weights(tensor_type)
+    if block == 1 or kernels == "reference":
         assert_agrees(server, model, (37, 16))
         return
 
     # These kernels round activations to int8. That may cost them what it costs NumPy.
     tokens, got = generate(server, 37, 32)
     exact = reference.logprobs(model, tokens)[-32:]
-    rounded = reference.logprobs(model, tokens, int8_block=32)[-32:]
+    rounded = reference.logprobs(model, tokens, int8_block=block)[-32:]
     assert np.median(distances(got, exact)) < 1.5 * np.median(distances(rounded, exact))
 
 

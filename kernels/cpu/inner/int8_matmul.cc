@@ -1,7 +1,7 @@
 // Products of quantised panels and int8 activations.
 //
-// Within a run the arithmetic is in integers, so it is exact in any order. Runs
-// and blocks then add to a float sum by the same operations on every path,
+// Within a block the arithmetic is in integers, so it is exact in any order.
+// Each block then adds to a float sum by the same two operations on every path,
 // which is why one input and a whole prompt give the same bits.
 
 #include "kernels/cpu/inner/kernels.h"
@@ -49,75 +49,62 @@ MOTLEY_INLINE Words GetQuad(const Quads<kBits, kQuads>& quads, int index,
 // A block's scales, in the form in which they are multiplied.
 template <Quantised Format>
 struct Scales {
-  static constexpr int kGroups = Format::kGroups;
-  static constexpr int kRuns = PackedBlock<Format>::kRuns;
-  static_assert(kGroups == (Format::kHasMins || kRuns == 1 ? 1 : 2) * kRuns);
-
   MOTLEY_INLINE explicit Scales(const PackedBlock<Format>& block) {
     MOTLEY_UNROLL
     for (int h = 0; h < kHalves; ++h) {
       scale[h] = Load(&block.scale[h * kLanes]);
-      if constexpr (kGroups == 1) {
-        groups[0][h] = Shorts{} + 1;
-      } else {
-        MOTLEY_UNROLL
-        for (int g = 0; g < kGroups; ++g) UnpackGroup(block, g, h);
-      }
       if constexpr (Format::kHasMins) {
         min_scale[h] = -Load(&block.min_scale[h * kLanes]);
       }
-    }
-  }
-
-  MOTLEY_INLINE void UnpackGroup(const PackedBlock<Format>& block, int g,
-                                 int h) {
-    const Words quad = GetQuad(block.group_scales, g / 4, h);
-    groups[g][h] = WidenBytes(quad, g % 4, g % 4);
-    if constexpr (Format::kHasMins) {
-      const Words min_quad = GetQuad(block.group_scales, (kGroups + g) / 4, h);
-      mins[g][h] = ToFloats(As<Ints>(min_quad >> (g % 4 * 8) & 0xff));
-    } else if (g % 2 == 0) {
-      zeros[g / 2][h] =
-          WidenBytes(quad, g % 4, g % 4 + 1) * int16_t{-Format::kZero};
-    }
-  }
-
-  // What a run's integer sum starts from, to cancel the codes' zero point.
-  MOTLEY_INLINE Ints StartOf(int64_t run, int half,
-                             const Int8Run& input) const {
-    if constexpr (Format::kHasMins || Format::kBits == 8) {
-      return Ints{};
-    } else if constexpr (kGroups == 1) {
-      return Ints{} - input.sum * Format::kZero;
-    } else {
-      return DotShorts(zeros[run][half],
-                       As<Shorts>(SplatWord(input.sums_of_halves)));
-    }
-  }
-
-  // Adds a block to `sum`, given what its runs add up to.
-  MOTLEY_INLINE Floats Finish(int half, const Int8Run* inputs, Floats runs,
-                              Floats sum) const {
-    sum = MulAdd(runs, scale[half], sum);
-    if constexpr (Format::kHasMins) {
-      Floats offset = {};
-      MOTLEY_UNROLL
-      for (int run = 0; run < kRuns; ++run) {
-        offset = MulAdd(mins[run][half], Splat(inputs[run].scaled_sum), offset);
+      if constexpr (Format::kGroups == 1) {
+        groups[0][h] = Shorts{} + 1;
+      } else {
+        constexpr int kFirstOffset = Format::kHasMins ? Format::kGroups / 4 : 0;
+        MOTLEY_UNROLL
+        for (int g = 0; g < Format::kGroups; ++g) {
+          groups[g][h] =
+              WidenBytes(GetQuad(block.group_scales, g / 4, h), g % 4, g % 4);
+          if (g % 2 == 1) continue;
+          offsets[g / 2][h] =
+              WidenBytes(GetQuad(block.group_scales, kFirstOffset + g / 4, h),
+                         g % 4, g % 4 + 1);
+        }
       }
-      sum = MulAdd(offset, min_scale[half], sum);
     }
-    return sum;
   }
 
   Floats scale[kHalves];
-  Shorts groups[kGroups][kHalves];  // Each twice in its lane.
-  // For formats with minimums, which have a group a run.
-  Floats min_scale[kHalves];  // Negated.
-  Floats mins[kRuns][kHalves];
-  // For those with two groups a run: their scales times minus the zero point.
-  Shorts zeros[kRuns][kHalves];
+  Floats min_scale[kHalves];                // Negated.
+  Shorts groups[Format::kGroups][kHalves];  // Each twice in its lane.
+  // What the sums of two groups' inputs are multiplied by: their minimums, or
+  // in a format with a zero point, their scales.
+  Shorts offsets[(Format::kGroups + 1) / 2][kHalves];
 };
+
+// Applies the zero points, minimums and scales to one block's dot products.
+template <Quantised Format>
+MOTLEY_INLINE Floats FinishBlock(const Scales<Format>& scales, int half,
+                                 const Int8Block<Format::kWeights>& input,
+                                 Ints dots, Floats sum) {
+  Ints offset = {};
+  if constexpr (Format::kGroups > 1) {
+    const int16_t* sums =
+        Format::kGroup == 16 ? input.sums_of_16 : input.sums_of_32;
+    MOTLEY_UNROLL
+    for (int g = 0; g < Format::kGroups; g += 2) {
+      offset += DotShorts(scales.offsets[g / 2][half],
+                          As<Shorts>(SplatWord(sums + g)));
+    }
+  } else if constexpr (Format::kBits < 8) {
+    offset += input.sums_of_32[0];
+  }
+  sum = MulAdd(ToFloats(dots - offset * Format::kZero),
+               scales.scale[half] * input.scale, sum);
+  if constexpr (Format::kHasMins) {
+    sum = MulAdd(ToFloats(offset), scales.min_scale[half] * input.scale, sum);
+  }
+  return sum;
+}
 
 // Adds block `index` of a panel to the sums of `kInputs` inputs. `codes` are
 // the block's own, or the same widened to bytes. Meanwhile it prefetches
@@ -126,52 +113,44 @@ template <Quantised Format, int kInputs, int kLines, typename Run>
 MOTLEY_INLINE void AddBlock(const Run* codes, const Scales<Format>& scales,
                             const void* const* inputs, int index,
                             const std::byte* ahead, PanelSums* sums) {
-  constexpr int kRuns = PackedBlock<Format>::kRuns;
+  using Input = Int8Block<Format::kWeights>;
   // So many quads' products add up without overflowing a short.
   constexpr int kChain = Format::kBits == 8 ? 1 : 128 >> Format::kBits;
   static_assert(4 * kChain <= Format::kGroup);
 
-  const Int8Run* runs[kInputs];
+  const Input* blocks[kInputs];
   MOTLEY_UNROLL
   for (int n = 0; n < kInputs; ++n) {
-    runs[n] = static_cast<const Int8Run*>(inputs[n]) + index * kRuns;
+    blocks[n] = static_cast<const Input*>(inputs[n]) + index;
   }
-  Floats totals[kInputs][kHalves] = {};
+  Ints dots[kInputs][kHalves] = {};
 #pragma GCC unroll 1
-  for (int64_t run = 0; run < kRuns; ++run) {
+  for (int64_t run = 0; run < PackedBlock<Format>::kRuns; ++run) {
     MOTLEY_UNROLL
     for (int line = 0; line < kLines; ++line) {
       __builtin_prefetch(ahead + (run * kLines + line) * kLineBytes);
     }
     Shorts chains[kInputs][kHalves];
-    Ints dots[kInputs][kHalves];
     MOTLEY_UNROLL
     for (int quad = 0; quad < 8; ++quad) {
       const Words weights[kHalves] = {GetQuad(codes[run], quad, 0),
                                       GetQuad(codes[run], quad, 1)};
       const int64_t group =
-          run * (kRunValues / Format::kGroup) + quad * 4 / Format::kGroup;
+          run * (32 / Format::kGroup) + quad * 4 / Format::kGroup;
       MOTLEY_UNROLL
       for (int n = 0; n < kInputs; ++n) {
-        const Int8Run& input = runs[n][run];
-        const Words values = SplatWord(&input.values[quad * 4]);
+        const Words input = SplatWord(&blocks[n]->values[run * 32 + quad * 4]);
         MOTLEY_UNROLL
         for (int h = 0; h < kHalves; ++h) {
-          Shorts chain = Format::kBits == 8 ? DotSignedBytes(weights[h], values)
-                                            : DotBytes(weights[h], values);
+          Shorts chain = Format::kBits == 8 ? DotSignedBytes(weights[h], input)
+                                            : DotBytes(weights[h], input);
           if (quad % kChain != 0) chain += chains[n][h];
           KeepInRegister(chain);
           chains[n][h] = chain;
           if ((quad + 1) % kChain != 0) continue;
-
-          Ints dot =
-              DotShorts(chain, scales.groups[group][h]) +
-              (quad < kChain ? scales.StartOf(run, h, input) : dots[n][h]);
-          KeepInRegister(dot);
-          dots[n][h] = dot;
-          if (quad < 7) continue;
-          totals[n][h] =
-              MulAdd(ToFloats(dot), Splat(input.scale), totals[n][h]);
+          Ints total = dots[n][h] + DotShorts(chain, scales.groups[group][h]);
+          KeepInRegister(total);
+          dots[n][h] = total;
         }
       }
     }
@@ -180,7 +159,7 @@ MOTLEY_INLINE void AddBlock(const Run* codes, const Scales<Format>& scales,
   for (int n = 0; n < kInputs; ++n) {
     MOTLEY_UNROLL
     for (int h = 0; h < kHalves; ++h) {
-      sums[n][h] = scales.Finish(h, runs[n], totals[n][h], sums[n][h]);
+      sums[n][h] = FinishBlock(scales, h, *blocks[n], dots[n][h], sums[n][h]);
     }
   }
 }

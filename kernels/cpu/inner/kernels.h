@@ -9,7 +9,7 @@ namespace motley::cpu::MOTLEY_ISA {
 
 void MultiplyFloats(TensorType type, const Tile& tile);
 void MultiplyInt8(TensorType type, const Tile& tile);
-void RoundToInt8(const float* in, int count, Int8Run* out);
+void RoundToInt8(const float* in, int count, int block_values, void* blocks);
 void RoundToHalf(const float* in, int count, Half* out);
 
 void RmsNorm(const float* in, const float* weight, int count, float epsilon,

@@ -37,41 +37,48 @@ MOTLEY_INLINE Floats TimesSigmoid(Floats top, Floats x) {
   return top / (1.0F + Exp(-x));
 }
 
-void RoundRun(const float* in, Int8Run& run) {
-  constexpr int kVectors = kRunValues / kLanes;
+template <int kValues>
+void RoundBlock(const float* in, Int8Block<kValues>& block) {
   // Compared as integers, a NaN is the largest, and so it lands in the scale.
   Ints largest = {};
-  MOTLEY_UNROLL
-  for (int v = 0; v < kVectors; ++v) {
-    const Ints magnitude = As<Ints>(Load(&in[v * kLanes])) & 0x7fffffff;
+  for (int i = 0; i < kValues; i += kLanes) {
+    const Ints magnitude = As<Ints>(Load(in + i)) & 0x7fffffff;
     largest = magnitude > largest ? magnitude : largest;
   }
-  run.scale = As<float>(LargestOf(largest)) / 127;
-  const bool invertible = run.scale >= std::numeric_limits<float>::min();
-  const float inverse = invertible ? 1 / run.scale : 0;
+  block.scale = As<float>(LargestOf(largest)) / 127;
+  const bool invertible = block.scale >= std::numeric_limits<float>::min();
+  const float inverse = invertible ? 1 / block.scale : 0;
 
-  Ints rounded[kVectors];
-  MOTLEY_UNROLL
-  for (int v = 0; v < kVectors; ++v) {
-    const Floats scaled = Load(&in[v * kLanes]) * inverse;
-    rounded[v] =
-        As<Ints>(As<Words>(scaled + kRounder) - As<uint32_t>(kRounder));
+  for (int run = 0; run < kValues / 32; ++run, in += 32) {
+    Ints rounded[4];
+    MOTLEY_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const Floats scaled = Load(&in[i * kLanes]) * inverse;
+      rounded[i] =
+          As<Ints>(As<Words>(scaled + kRounder) - As<uint32_t>(kRounder));
+    }
+    int8_t* values = &block.values[run * 32];
+    StoreBytes(rounded, values);
+    const Ints quads = DotShorts(
+        DotBytes(Words{} + 0x01010101, LoadAs<Words>(values)), Shorts{} + 1);
+    const int front = quads[0] + quads[1] + quads[2] + quads[3];
+    const int back = quads[4] + quads[5] + quads[6] + quads[7];
+    block.sums_of_16[2 * run] = static_cast<int16_t>(front);
+    block.sums_of_16[2 * run + 1] = static_cast<int16_t>(back);
+    block.sums_of_32[run] = static_cast<int16_t>(front + back);
   }
-  StoreBytes(rounded, run.values);
-  const Ints quads = DotShorts(
-      DotBytes(Words{} + 0x01010101, LoadAs<Words>(run.values)), Shorts{} + 1);
-  const int front = quads[0] + quads[1] + quads[2] + quads[3];
-  const int back = quads[4] + quads[5] + quads[6] + quads[7];
-  run.sums_of_halves[0] = static_cast<int16_t>(front);
-  run.sums_of_halves[1] = static_cast<int16_t>(back);
-  run.sum = front + back;
-  run.scaled_sum = run.scale * static_cast<float>(run.sum);
+}
+
+template <int kValues>
+void RoundBlocks(const float* in, int count, void* blocks) {
+  auto* block = static_cast<Int8Block<kValues>*>(blocks);
+  for (int i = 0; i < count; i += kValues) RoundBlock(in + i, *block++);
 }
 
 }  // namespace
 
-void RoundToInt8(const float* in, int count, Int8Run* out) {
-  for (int i = 0; i < count; i += kRunValues) RoundRun(in + i, *out++);
+void RoundToInt8(const float* in, int count, int block_values, void* blocks) {
+  (block_values == 32 ? RoundBlocks<32> : RoundBlocks<256>)(in, count, blocks);
 }
 
 void RoundToHalf(const float* in, int count, Half* out) {
