@@ -4,11 +4,11 @@
 #include <climits>
 #include <cmath>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "model/architectures/architectures.h"
+#include "model/gguf/printable.h"
 
 namespace motley {
 namespace {
@@ -42,7 +42,7 @@ absl::StatusOr<Architecture> FindArchitecture(const GgufFile& file) {
   }
   return absl::UnimplementedError(absl::StrFormat(
       "unsupported architecture \"%s\". Use a model of one of these: %s.",
-      absl::CHexEscape(name.substr(0, 80)),
+      Printable(name),
       absl::StrJoin(kArchitectures, ", ", [](std::string* out, const auto& a) {
         out->append(a.name);
       })));
@@ -51,8 +51,7 @@ absl::StatusOr<Architecture> FindArchitecture(const GgufFile& file) {
 float ReadRotaryDivisor(SpecReader& reader) {
   const absl::string_view type = reader.String("rope.scaling.type", "linear");
   if (type != "linear" && type != "none") {
-    reader.Refuse(absl::StrCat("RoPE scaling of the type ",
-                               absl::CHexEscape(type.substr(0, 80))));
+    reader.Refuse(absl::StrCat("RoPE scaling of the type ", Printable(type)));
   }
   if (reader.Float("rope.scaling.attn_factor", 1) != 1) {
     reader.Refuse("rope.scaling.attn_factor");

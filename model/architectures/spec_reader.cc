@@ -4,11 +4,11 @@
 #include <cmath>
 #include <utility>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "model/gguf/printable.h"
 
 namespace motley {
 namespace {
@@ -152,8 +152,7 @@ void SpecReader::RefuseUnreadTensors(const std::vector<std::string>& but_for) {
     };
     if (!read_.contains(tensor.name) &&
         std::ranges::none_of(but_for, excuses)) {
-      Refuse(absl::StrCat("the tensor ",
-                          absl::CHexEscape(tensor.name.substr(0, 80))));
+      Refuse(absl::StrCat("the tensor ", Printable(tensor.name)));
     }
   }
 }

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <utility>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "base/status.h"
+#include "model/gguf/printable.h"
 
 namespace motley {
 namespace {
@@ -80,7 +80,7 @@ absl::StatusOr<Metadata> GgufFile::AddPart(const std::string& path,
     if (!tensor_indices_.emplace(tensor.name, tensors_.size()).second) {
       return absl::DataLossError(absl::StrFormat(
           "%s: the file is damaged: tensor %s repeats. Download it again.",
-          path, absl::CHexEscape(tensor.name.substr(0, 80))));
+          path, Printable(tensor.name)));
     }
     tensors_.push_back(std::move(tensor));
   }

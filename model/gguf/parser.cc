@@ -7,12 +7,12 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/units.h"
+#include "model/gguf/printable.h"
 
 namespace motley {
 namespace {
@@ -28,11 +28,6 @@ constexpr int kMaxArrayDepth = 8;
 absl::Status Damaged(absl::string_view how) {
   return absl::DataLossError(
       absl::StrFormat("the file is damaged: %s. Download it again.", how));
-}
-
-// Names that come from a file may be anything.
-std::string Printable(absl::string_view name) {
-  return absl::CHexEscape(name.substr(0, 80));
 }
 
 // Says what a file is that does not begin as GGUF does.
