@@ -6,7 +6,7 @@ namespace motley {
 // The integers from `begin` up to but not including `end`.
 struct Range {
   bool operator==(const Range&) const = default;
-  int size() const { return end - begin; }
+  constexpr int size() const { return end - begin; }
 
   int begin = 0;
   int end = 0;

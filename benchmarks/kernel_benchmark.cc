@@ -16,7 +16,11 @@ constexpr int kWidth = 2048;
 
 class Device {
  public:
-  Device() { CHECK(backend_->ReserveWorkspace(int64_t{512} * kWidth).ok()); }
+  Device() {
+    CHECK(backend_
+              ->ReserveWorkspace({.rows = 512, .input_values_per_row = kWidth})
+              .ok());
+  }
 
   Backend* operator->() const { return backend_.get(); }
 

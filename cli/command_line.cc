@@ -16,7 +16,7 @@
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "cli/llama_flags.h"
-#include "transport/sampling.h"
+#include "kernels/sampling.h"
 
 namespace motley {
 namespace {

@@ -4,14 +4,35 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <memory>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "absl/types/span.h"
+#include "kernels/half_layer.h"
 #include "kernels/operands.h"
+#include "kernels/sampling.h"
+#include "kernels/scratch.h"
 #include "kernels/weight_source.h"
 
 namespace motley {
+
+// One token to choose. See Sampler, which defines the choice.
+struct Draw {
+  const SamplerSettings* settings = nullptr;
+  absl::Span<const int32_t> recent_tokens;
+  int position = 0;
+  absl::StatusOr<SampledToken> result = absl::UnknownError("not drawn");
+};
+
+// Primitives that a backend has taken down, to enqueue them again at less cost.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+  virtual void Replay() = 0;
+};
 
 // One device's memory, and the primitives that layers are written in. One
 // thread at a time may call.
@@ -22,7 +43,9 @@ namespace motley {
 //
 // What a primitive computes for a row depends on that row and its sequence's
 // cache alone, to the last bit: not on the other rows, their number, or the
-// number of threads. A NaN in an input reaches the output.
+// number of threads. On a card that holds among steps of up to kDecodeRows
+// rows; longer ones agree within rounding. A NaN in an input reaches the
+// output.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -38,9 +61,22 @@ class Backend {
   // Copies `source` to the device, which need not stay valid afterwards.
   virtual absl::StatusOr<Weights> LoadWeights(const WeightSource& source) = 0;
 
-  // Takes what the primitives need for themselves. No input of a product will
-  // have more than `input_values` values. Call it once, before any primitive.
-  virtual absl::Status ReserveWorkspace(int64_t input_values) = 0;
+  // Takes what the primitives need for themselves. Call it once, before
+  // anything else.
+  virtual absl::Status ReserveWorkspace(const WorkBounds& bounds) = 0;
+
+  // Says that large copies will go to and from `host`, which must stay mapped
+  // until the backend is destroyed. It is only a hint.
+  virtual void Pin(absl::Span<std::byte> /*host*/) {}
+
+  // Takes down what `enqueue` enqueues, without running it. That may not
+  // include Upload(), Download(), Sample() or Finish(). Gives null, and does
+  // not call `enqueue`, if replaying would gain nothing. Failures surface in
+  // Finish().
+  virtual std::unique_ptr<Recording> Record(
+      absl::FunctionRef<void()> /*enqueue*/) {
+    return nullptr;
+  }
 
   // --- Moving data. The host's side must stay as it is until Finish(). ---
 
@@ -110,6 +146,19 @@ class Backend {
 
   // Adds to each row of `out` its routes' rows of `results`, weighted.
   virtual void AddRouted(ConstMatrix results, Routes routes, Matrix out) = 0;
+
+  // --- Larger pieces. ---
+
+  // Adds the layer's result to `stream` by other means than the primitives
+  // above, or declines and returns false.
+  virtual bool RunFused(const Pass& /*pass*/, const HalfLayer& /*layer*/,
+                        Matrix /*stream*/, Scratch /*scratch*/) {
+    return false;
+  }
+
+  // Draws from each row of `logits`, which it may overwrite. The draws are in
+  // host memory, and have their results once Finish() has succeeded.
+  virtual void Sample(Matrix logits, absl::Span<Draw> draws) = 0;
 };
 
 }  // namespace motley

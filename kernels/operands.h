@@ -1,9 +1,11 @@
 // What kernels work on. These are plain views: they own nothing, and every
-// pointer in them is to the memory of one backend's device.
+// pointer in them is to the memory of one backend's device. Their functions
+// are constexpr, which lets a card's code call them.
 
 #ifndef MOTLEY_KERNELS_OPERANDS_H_
 #define MOTLEY_KERNELS_OPERANDS_H_
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 
@@ -16,25 +18,40 @@ namespace motley {
 // Tokens in a page of the key-value cache.
 inline constexpr int kPageTokens = 32;
 
+// Steps of up to so many rows are bound by reading weights, not by arithmetic.
+inline constexpr int kDecodeRows = 8;
+
 // Shapes that every backend can rely on. Models are checked against them.
 inline constexpr int kMaxHeadSize = 512;
 inline constexpr int kMaxConvTaps = 8;
 inline constexpr int kMaxDeltaHeadSize = 256;
 inline constexpr int kDeltaHeadMultiple = 8;
 
+// The most that one stage's steps ask of a backend.
+struct WorkBounds {
+  int rows = 0;
+  int sequences = 0;
+  int64_t input_values_per_row = 0;  // That go into one product.
+  int64_t matrix_weights = 0;        // Of one matrix, or one expert's.
+  int vocabulary = 0;                // 0 if the stage does not sample.
+};
+
 // Rows of floats with no gaps between them.
 template <typename Float>
 struct BasicMatrix {
+  template <std::same_as<const Float> Const>
   // NOLINTNEXTLINE(google-explicit-constructor): as a pointer converts.
-  operator BasicMatrix<const Float>() const { return {data, rows, cols}; }
+  constexpr operator BasicMatrix<Const>() const {
+    return {data, rows, cols};
+  }
 
-  int64_t size() const { return int64_t{rows} * cols; }
-  Float* row(int index) const { return data + int64_t{index} * cols; }
-  BasicMatrix Rows(Range range) const {
+  constexpr int64_t size() const { return int64_t{rows} * cols; }
+  constexpr Float* row(int index) const { return data + int64_t{index} * cols; }
+  constexpr BasicMatrix Rows(Range range) const {
     return {row(range.begin), range.size(), cols};
   }
   // The same values cut into shorter rows, such as one row a head.
-  BasicMatrix WithCols(int new_cols) const {
+  constexpr BasicMatrix WithCols(int new_cols) const {
     return {data, static_cast<int>(size() / new_cols), new_cols};
   }
 
@@ -102,17 +119,17 @@ enum class Pairing : uint8_t {
 // every head; the order within a head's part is the backend's own.
 struct KvCache {
   // Heads are padded, so that a backend can keep them in whole vectors.
-  int padded_head_size() const { return RoundUp(head_size, 16); }
+  constexpr int padded_head_size() const { return RoundUp(head_size, 16); }
   // Of the keys, or of the values, that one head has in one page.
-  int64_t part_bytes() const {
+  constexpr int64_t part_bytes() const {
     return int64_t{2} * kPageTokens * padded_head_size();
   }
-  int64_t page_bytes() const { return part_bytes() * 2 * heads; }
+  constexpr int64_t page_bytes() const { return part_bytes() * 2 * heads; }
 
-  std::byte* keys(int page, int head) const {
+  constexpr std::byte* keys(int page, int head) const {
     return pages + page * page_bytes() + part_bytes() * 2 * head;
   }
-  std::byte* values(int page, int head) const {
+  constexpr std::byte* values(int page, int head) const {
     return keys(page, head) + part_bytes();
   }
 
@@ -142,9 +159,11 @@ struct Route {
 
 // The experts that each row goes to, the weightiest first.
 struct Routes {
-  int size() const { return rows * per_row; }
-  Route* row(int index) const { return data + int64_t{index} * per_row; }
-  Routes Rows(Range range) const {
+  constexpr int size() const { return rows * per_row; }
+  constexpr Route* row(int index) const {
+    return data + int64_t{index} * per_row;
+  }
+  constexpr Routes Rows(Range range) const {
     return {row(range.begin), range.size(), per_row};
   }
 

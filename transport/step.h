@@ -16,8 +16,8 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "kernels/operands.h"
+#include "kernels/sampling.h"
 #include "transport/channel.h"
-#include "transport/sampling.h"
 
 namespace motley {
 

@@ -1,9 +1,7 @@
 motley_library(worker
   SOURCES layers/attention.cc layers/delta_net.cc layers/feed_forward.cc
-          loader.cc sampler.cc sequence_cache.cc stage.cc step_loop.cc
+          layers/layers.cc loader.cc sequence_cache.cc stage.cc step_loop.cc
   DEPS motley_architectures motley_transport)
-# Its passes over the whole vocabulary need vectorising.
-set_source_files_properties(sampler.cc PROPERTIES COMPILE_OPTIONS -O3)
 
 motley_library(worker_process
   SOURCES worker_process.cc

@@ -40,7 +40,7 @@ void SequenceCache::ForEachState(int slot, int checkpoint, Copy copy) const {
   }
 }
 
-Batch SequenceCache::BeginStep(Backend& backend, const Step& step) {
+void SequenceCache::BeginStep(Backend& backend, const Step& step) {
   host_sequences_.clear();
   int row = 0;
   for (const StepSequence& s : step.sequences) {
@@ -55,8 +55,6 @@ Batch SequenceCache::BeginStep(Backend& backend, const Step& step) {
   }
   backend.Upload(host_sequences_.data(), SizeInBytes(host_sequences_),
                  sequences_);
-  return {sequences_, static_cast<int>(host_sequences_.size()), page_tables_,
-          pages_per_slot_};
 }
 
 void SequenceCache::EndStep(Backend& backend, const Step& step) const {

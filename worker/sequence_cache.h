@@ -30,8 +30,13 @@ class SequenceCache {
 
   // Enqueues what comes before a step's rows, and after them. The step must be
   // within the capacity, and stay as it is until the backend has finished.
-  Batch BeginStep(Backend& backend, const Step& step);
+  void BeginStep(Backend& backend, const Step& step);
   void EndStep(Backend& backend, const Step& step) const;
+
+  // What BeginStep() leaves on the device for a step of so many sequences.
+  Batch batch(int sequence_count) const {
+    return {sequences_, sequence_count, page_tables_, pages_per_slot_};
+  }
 
  private:
   // Calls `copy(device, bytes, host)` for each of a slot's states.

@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "base/units.h"
 #include "model/architectures/footprint.h"
+#include "worker/layers/layers.h"
 
 namespace motley {
 namespace {
@@ -35,12 +36,20 @@ bool Fits(const StepSequence& s, const Capacity& capacity) {
 absl::StatusOr<std::unique_ptr<Stage>> Stage::Load(
     Backend& backend, const ModelSpec& model, const Setup& setup,
     absl::FunctionRef<void(const WeightSource&)> on_loaded) {
-  RETURN_IF_ERROR(backend.ReserveWorkspace(
-      FootprintOf(model, setup.layers).input_values_per_row *
-      setup.capacity.step_rows));
+  RETURN_IF_ERROR(backend.ReserveWorkspace(WorkBoundsOf(
+      model, setup.layers, setup.capacity.step_rows, setup.capacity.slots)));
+  backend.Pin(setup.checkpoints);
   Loader loader(backend, on_loaded);
   std::unique_ptr<Stage> stage(new Stage(backend, model, setup, loader));
   RETURN_IF_ERROR(loader.status());
+  const int most_rows =
+      std::min({kDecodeRows, setup.capacity.slots, setup.capacity.step_rows});
+  for (int rows = 1; rows <= most_rows; ++rows) {
+    std::unique_ptr<Recording> recording =
+        backend.Record([&] { stage->Compute(stage->DecodeShape(rows)); });
+    if (recording == nullptr) break;
+    stage->decode_steps_.push_back(std::move(recording));
+  }
   RETURN_IF_ERROR(backend.Finish());
   return stage;
 }
@@ -57,13 +66,12 @@ Stage::Stage(Backend& backend, const ModelSpec& model, const Setup& setup,
       rotary_(loader.Upload(model.rotary)),
       positions_(loader.Allocate<Position>(capacity_.step_rows)) {
   const int64_t scratch_floats =
-      FootprintOf(model, setup.layers).scratch_floats_per_row *
-      capacity_.step_rows;
+      ScratchFloats(FootprintOf(model, setup.layers), capacity_.step_rows);
   scratch_ =
       absl::MakeSpan(loader.Allocate<float>(scratch_floats), scratch_floats);
 
   const auto load = [&](const auto& spec) {
-    return LoadHalfLayer(spec, loader, cache_);
+    return HalfLayer::Body(LoadLayer(spec, loader, cache_));
   };
   for (int layer = setup.layers.begin; layer < setup.layers.end; ++layer) {
     const BlockSpec& block = model.blocks[layer];
@@ -82,38 +90,33 @@ Stage::Stage(Backend& backend, const ModelSpec& model, const Setup& setup,
     logits_ = loader.Allocate<float>(logit_floats);
   }
   host_input_.resize(is_first_ ? stream_floats : 0);
-  host_output_.resize(is_last() ? logit_floats : stream_floats);
+  host_output_.resize(is_last() ? 0 : stream_floats);
 }
 
-absl::StatusOr<ConstMatrix> Stage::Run(const Step& step) {
+absl::StatusOr<Stage::Output> Stage::Run(const Step& step) {
   RETURN_IF_ERROR(Check(step));
-  const int rows = static_cast<int>(step.rows.size());
-  Scratch scratch(scratch_);
-  const Matrix stream = scratch.TakeMatrix(rows, embedding_.cols);
-  const absl::Span<const float> input =
-      is_first_ ? Embed(step) : step.activations;
-  backend_.Upload(input.data(), SizeInBytes(input), stream.data);
-
-  const Matrix turns = scratch.TakeMatrix(rows, 2 * rotary_pairs_);
-  UploadPositions(step);
-  backend_.ComputeTurns(positions_, rotary_, turns);
-
-  const Pass pass = {backend_, cache_.BeginStep(backend_, step), turns,
-                     norm_epsilon_};
-  for (const auto& [norm, layer] : layers_) {
-    Scratch own = scratch;
-    const Matrix normed = own.TakeMatrix(rows, stream.cols);
-    backend_.RmsNorm(stream, norm, norm_epsilon_, normed);
-    layer->Forward(pass, normed, stream, own);
+  cache_.BeginStep(backend_, step);
+  const Shape shape = UploadInputs(step);
+  if (shape == DecodeShape(shape.rows) &&
+      shape.rows <= std::ssize(decode_steps_)) {
+    decode_steps_[shape.rows - 1]->Replay();
+  } else {
+    Compute(shape);
   }
   cache_.EndStep(backend_, step);
 
-  const ConstMatrix output =
-      is_last() ? ComputeLogits(step, stream, scratch) : ConstMatrix(stream);
-  backend_.Download(output.data, output.size() * int64_t{sizeof(float)},
-                    host_output_.data());
+  Output output;
+  if (is_last()) {
+    backend_.Sample({logits_, shape.outputs, head_.rows},
+                    absl::MakeSpan(draws_));
+    output.draws = draws_;
+  } else {
+    output.stream = {host_output_.data(), step.rows.size() * embedding_.cols};
+    backend_.Download(scratch_.data(), SizeInBytes(output.stream),
+                      host_output_.data());
+  }
   RETURN_IF_ERROR(backend_.Finish());
-  return ConstMatrix{host_output_.data(), output.rows, output.cols};
+  return output;
 }
 
 absl::Status Stage::Check(const Step& step) const {
@@ -155,34 +158,45 @@ absl::Span<const float> Stage::Embed(const Step& step) {
   return {host_input_.data(), step.rows.size() * width};
 }
 
-void Stage::UploadPositions(const Step& step) {
+Stage::Shape Stage::UploadInputs(const Step& step) {
+  const auto upload = [&](const auto& host, void* device) {
+    backend_.Upload(host.data(), SizeInBytes(host), device);
+  };
+  upload(is_first_ ? Embed(step) : step.activations, scratch_.data());
+
   host_positions_.clear();
   for (const StepRow& row : step.rows) host_positions_.push_back(row.position);
-  backend_.Upload(host_positions_.data(), SizeInBytes(host_positions_),
-                  positions_);
+  upload(host_positions_, positions_);
+
+  host_output_rows_.clear();
+  draws_.clear();
+  int rows = 0;
+  for (const StepSequence& s : step.sequences) {
+    rows += s.rows;
+    if (!is_last() || s.output_rows == 0) continue;
+    host_output_rows_.push_back(rows - 1);
+    draws_.push_back({&s.sampler, s.recent_tokens, s.first_index + s.rows});
+  }
+  upload(host_output_rows_, output_rows_);
+  return {rows, static_cast<int>(step.sequences.size()),
+          static_cast<int>(draws_.size())};
 }
 
-ConstMatrix Stage::ComputeLogits(const Step& step, ConstMatrix stream,
-                                 Scratch scratch) {
-  host_output_rows_.clear();
-  int end = 0;
-  for (const StepSequence& s : step.sequences) {
-    end += s.rows;
-    for (int row = end - s.output_rows; row < end; ++row) {
-      host_output_rows_.push_back(row);
-    }
+void Stage::Compute(Shape shape) const {
+  Scratch scratch(scratch_);
+  const Matrix stream = scratch.TakeMatrix(shape.rows, embedding_.cols);
+  const Matrix turns = scratch.TakeMatrix(shape.rows, 2 * rotary_pairs_);
+  backend_.ComputeTurns(positions_, rotary_, turns);
+  const Pass pass = {cache_.batch(shape.sequences), turns, norm_epsilon_};
+  for (const HalfLayer& layer : layers_) {
+    RunHalfLayer(backend_, pass, layer, stream, scratch);
   }
-  const int rows = static_cast<int>(host_output_rows_.size());
-  const Matrix logits = {logits_, rows, head_.rows};
-  if (rows == 0) return logits;
+  if (shape.outputs == 0) return;
 
-  const Matrix chosen = scratch.TakeMatrix(rows, stream.cols);
-  backend_.Upload(host_output_rows_.data(), SizeInBytes(host_output_rows_),
-                  output_rows_);
+  const Matrix chosen = scratch.TakeMatrix(shape.outputs, stream.cols);
   backend_.GatherRows(stream, output_rows_, chosen);
   backend_.RmsNorm(chosen, head_norm_, norm_epsilon_, chosen);
-  backend_.MatMul(chosen, {{head_, logits}});
-  return logits;
+  backend_.MatMul(chosen, {{head_, {logits_, shape.outputs, head_.rows}}});
 }
 
 }  // namespace motley

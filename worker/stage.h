@@ -14,7 +14,7 @@
 #include "model/architectures/model_spec.h"
 #include "transport/step.h"
 #include "worker/capacity.h"
-#include "worker/layers/half_layer.h"
+#include "worker/loader.h"
 #include "worker/sequence_cache.h"
 
 namespace motley {
@@ -37,15 +37,24 @@ class Stage {
 
   bool is_last() const { return head_.rows > 0; }
 
-  // Returns, in host memory and valid until the next call, the residual stream
-  // of all rows, or on the last stage the logits of the output rows. A step
-  // that is beyond the capacity is refused and changes nothing.
-  absl::StatusOr<ConstMatrix> Run(const Step& step);
+  // In host memory, and valid until the next step.
+  struct Output {
+    absl::Span<const float> stream;  // Of all rows, unless the stage is last.
+    absl::Span<const Draw> draws;    // Of the output rows, if it is.
+  };
+
+  // A step that is beyond the capacity is refused and changes nothing.
+  absl::StatusOr<Output> Run(const Step& step);
 
  private:
-  struct NormedLayer {
-    const float* norm;
-    std::unique_ptr<HalfLayer> layer;
+  // All that decides which primitives a step enqueues. The rest of a step is
+  // data on the device.
+  struct Shape {
+    bool operator==(const Shape&) const = default;
+
+    int rows = 0;
+    int sequences = 0;
+    int outputs = 0;
   };
 
   Stage(Backend& backend, const ModelSpec& model, const Setup& setup,
@@ -53,9 +62,11 @@ class Stage {
 
   absl::Status Check(const Step& step) const;
   absl::Span<const float> Embed(const Step& step);
-  void UploadPositions(const Step& step);
-  ConstMatrix ComputeLogits(const Step& step, ConstMatrix stream,
-                            Scratch scratch);
+  Shape UploadInputs(const Step& step);
+  void Compute(Shape shape) const;
+  Shape DecodeShape(int rows) const {
+    return {rows, rows, is_last() ? rows : 0};
+  }
 
   Backend& backend_;
   const Capacity capacity_;
@@ -68,18 +79,21 @@ class Stage {
   SequenceCache cache_;
   const RotaryPair* rotary_;
   Position* positions_;
-  absl::Span<float> scratch_;
-  std::vector<NormedLayer> layers_;
+  absl::Span<float> scratch_;  // Starts with the residual stream.
+  std::vector<HalfLayer> layers_;
   const float* head_norm_ = nullptr;
   Weights head_;
   int32_t* output_rows_ = nullptr;
   float* logits_ = nullptr;
+  // Entry i is Compute() for i + 1 sequences that each generate a token.
+  std::vector<std::unique_ptr<Recording>> decode_steps_;
 
   // The host's side of each step's copies.
   std::vector<float> host_input_;
   std::vector<Position> host_positions_;
   std::vector<int32_t> host_output_rows_;
   std::vector<float> host_output_;
+  std::vector<Draw> draws_;
 };
 
 }  // namespace motley

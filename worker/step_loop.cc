@@ -7,6 +7,26 @@
 #include "base/status.h"
 
 namespace motley {
+namespace {
+
+StepResult ResultOf(const Step& step, absl::Span<const Draw> draws) {
+  StepResult result = {.epoch = step.epoch, .id = step.id};
+  const Draw* draw = draws.data();
+  for (const StepSequence& s : step.sequences) {
+    SequenceResult& answer = result.sequences.emplace_back();
+    if (s.output_rows == 0) continue;
+    const absl::StatusOr<SampledToken>& token = draw++->result;
+    if (token.ok()) {
+      answer.tokens.push_back(*token);
+    } else {
+      answer.error_code = token.status().code();
+      answer.error = std::string(token.status().message());
+    }
+  }
+  return result;
+}
+
+}  // namespace
 
 StepLoop::StepLoop(std::unique_ptr<Stage> stage, Links links)
     : stage_(std::move(stage)), links_(std::move(links)) {}
@@ -35,7 +55,7 @@ absl::Status StepLoop::RunStep(Step step) {
     const absl::MutexLock lock(&mutex_);
     busy_since_ = start;
   }
-  ASSIGN_OR_RETURN(const ConstMatrix output, stage_->Run(step));
+  ASSIGN_OR_RETURN(const Stage::Output output, stage_->Run(step));
   {
     const absl::MutexLock lock(&mutex_);
     busy_since_.reset();
@@ -47,30 +67,11 @@ absl::Status StepLoop::RunStep(Step step) {
   turn = {};
 
   if (stage_->is_last()) {
-    return Send(*links_.output, SampleAll(step, output),
+    return Send(*links_.output, ResultOf(step, output.draws),
                 absl::InfiniteFuture());
   }
-  step.activations = absl::MakeSpan(output.data, output.size());
+  step.activations = output.stream;
   return Send(*links_.output, step, absl::InfiniteFuture());
-}
-
-StepResult StepLoop::SampleAll(const Step& step, ConstMatrix logits) {
-  StepResult result = {.epoch = step.epoch, .id = step.id};
-  int row = 0;
-  for (const StepSequence& s : step.sequences) {
-    SequenceResult& answer = result.sequences.emplace_back();
-    if (s.output_rows == 0) continue;
-    absl::StatusOr<SampledToken> token =
-        sampler_.Sample(absl::MakeSpan(logits.row(row++), logits.cols),
-                        s.sampler, s.recent_tokens, s.first_index + s.rows);
-    if (token.ok()) {
-      answer.tokens.push_back(*std::move(token));
-    } else {
-      answer.error_code = token.status().code();
-      answer.error = std::string(token.status().message());
-    }
-  }
-  return result;
 }
 
 }  // namespace motley

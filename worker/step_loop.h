@@ -11,7 +11,6 @@
 #include "transport/channel.h"
 #include "transport/step.h"
 #include "transport/turn.h"
-#include "worker/sampler.h"
 #include "worker/stage.h"
 
 namespace motley {
@@ -43,11 +42,9 @@ class StepLoop {
 
  private:
   absl::Status RunStep(Step step);
-  StepResult SampleAll(const Step& step, ConstMatrix logits);
 
   const std::unique_ptr<Stage> stage_;
   Links links_;
-  Sampler sampler_;
 
   mutable absl::Mutex mutex_;
   Totals totals_ ABSL_GUARDED_BY(mutex_);

@@ -11,7 +11,7 @@
 
 #include "absl/time/time.h"
 #include "base/units.h"
-#include "transport/sampling.h"
+#include "kernels/sampling.h"
 
 namespace motley {
 

@@ -10,7 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "transport/sampling.h"
+#include "kernels/sampling.h"
 
 namespace motley {
 

@@ -35,7 +35,8 @@ class CpuBackend final : public ReferenceBackend {
                    source.cols};
   }
 
-  absl::Status ReserveWorkspace(int64_t input_values) override {
+  absl::Status ReserveWorkspace(const WorkBounds& bounds) override {
+    const int64_t input_values = bounds.rows * bounds.input_values_per_row;
     ASSIGN_OR_RETURN(std::byte * workspace,
                      Allocate(cpu::MatMuls::WorkspaceBytes(input_values)));
     matmuls_ = std::make_unique<cpu::MatMuls>(kernels_, pool_, input_values,

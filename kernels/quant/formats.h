@@ -46,7 +46,7 @@ struct QuantFormat {
   static constexpr bool kHasMins = zero == 0;
 
   struct Unpacked {
-    float Weight(int i) const {
+    constexpr float Weight(int i) const {
       const int g = i / kGroup;
       return ToFloat(scale) * static_cast<float>(group_scales[g]) *
                  static_cast<float>(codes[i] - kZero) -
@@ -71,7 +71,7 @@ struct Q8_0 : QuantFormat<TensorType::kQ8_0, 32, 32, 8, 128> {
     int8_t values[32];
   };
 
-  static Unpacked Unpack(const Block& block) {
+  static constexpr Unpacked Unpack(const Block& block) {
     Unpacked out;
     out.scale = block.scale;
     for (int i = 0; i < 32; ++i) out.codes[i] = block.values[i] + kZero;
@@ -86,7 +86,7 @@ struct Q4_0 : QuantFormat<TensorType::kQ4_0, 32, 32, 4, 8> {
     uint8_t nibbles[16];  // Weights 0-15 in the low halves, 16-31 in the high.
   };
 
-  static Unpacked Unpack(const Block& block) {
+  static constexpr Unpacked Unpack(const Block& block) {
     Unpacked out;
     out.scale = block.scale;
     for (int i = 0; i < 16; ++i) {
@@ -103,7 +103,7 @@ struct Q4_0 : QuantFormat<TensorType::kQ4_0, 32, 32, 4, 8> {
 // Each 32 bytes of `nibbles` hold one group in their low halves and the next
 // in their high ones.
 template <typename Block, typename Unpacked>
-void UnpackScalesAndNibbles(const Block& block, Unpacked& out) {
+constexpr void UnpackScalesAndNibbles(const Block& block, Unpacked& out) {
   out.scale = block.scale;
   out.min_scale = block.min_scale;
   const uint8_t* bits = block.six_bits;
@@ -131,7 +131,7 @@ struct Q4_K : QuantFormat<TensorType::kQ4_K, 256, 32, 4, 0> {
     uint8_t nibbles[128];
   };
 
-  static Unpacked Unpack(const Block& block) {
+  static constexpr Unpacked Unpack(const Block& block) {
     Unpacked out;
     UnpackScalesAndNibbles(block, out);
     return out;
@@ -148,7 +148,7 @@ struct Q5_K : QuantFormat<TensorType::kQ5_K, 256, 32, 5, 0> {
     uint8_t nibbles[128];
   };
 
-  static Unpacked Unpack(const Block& block) {
+  static constexpr Unpacked Unpack(const Block& block) {
     Unpacked out;
     UnpackScalesAndNibbles(block, out);
     for (int g = 0; g < kGroups; ++g) {
@@ -171,7 +171,7 @@ struct Q6_K : QuantFormat<TensorType::kQ6_K, 256, 16, 6, 32> {
     Half scale;
   };
 
-  static Unpacked Unpack(const Block& block) {
+  static constexpr Unpacked Unpack(const Block& block) {
     Unpacked out;
     out.scale = block.scale;
     for (int g = 0; g < kGroups; ++g) {

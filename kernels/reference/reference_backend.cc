@@ -107,7 +107,7 @@ absl::StatusOr<Weights> ReferenceBackend::LoadWeights(
   return weights;
 }
 
-absl::Status ReferenceBackend::ReserveWorkspace(int64_t /*input_values*/) {
+absl::Status ReferenceBackend::ReserveWorkspace(const WorkBounds& /*bounds*/) {
   return absl::OkStatus();
 }
 
@@ -310,6 +310,15 @@ void ReferenceBackend::AddRouted(ConstMatrix results, Routes routes,
     for (int c = 0; c < out.cols; ++c) {
       sum[c] += routes.data[i].weight * results.row(i)[c];
     }
+  }
+}
+
+void ReferenceBackend::Sample(Matrix logits, absl::Span<Draw> draws) {
+  for (int t = 0; t < logits.rows; ++t) {
+    Draw& draw = draws[t];
+    draw.result =
+        sampler_.Sample(absl::MakeSpan(logits.row(t), logits.cols),
+                        *draw.settings, draw.recent_tokens, draw.position);
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/mapped_memory.h"
 #include "kernels/backend.h"
+#include "kernels/reference/sampler.h"
 
 namespace motley {
 
@@ -17,7 +18,7 @@ class ReferenceBackend : public Backend {
 
   absl::StatusOr<std::byte*> Allocate(int64_t bytes) override;
   absl::StatusOr<Weights> LoadWeights(const WeightSource& source) override;
-  absl::Status ReserveWorkspace(int64_t input_values) override;
+  absl::Status ReserveWorkspace(const WorkBounds& bounds) override;
 
   void Upload(const void* host, int64_t bytes, void* device) override;
   void Download(const void* device, int64_t bytes, void* host) override;
@@ -49,7 +50,10 @@ class ReferenceBackend : public Backend {
                     std::initializer_list<Product> products) override;
   void AddRouted(ConstMatrix results, Routes routes, Matrix out) override;
 
+  void Sample(Matrix logits, absl::Span<Draw> draws) override;
+
  private:
+  Sampler sampler_;
   std::vector<MappedMemory> chunks_;
   absl::Span<std::byte> unused_;  // The rest of the newest chunk.
 };

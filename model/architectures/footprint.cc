@@ -2,43 +2,73 @@
 
 #include <algorithm>
 
+#include "kernels/card_memory.h"
+#include "kernels/scratch.h"
+
 namespace motley {
 namespace {
 
 constexpr int64_t kFloatBytes = sizeof(float);
 
+// Memory that is kept adds up, and memory that is used in turn is shared.
+Footprint operator+(const Footprint& a, const Footprint& b) {
+  return {.weight_bytes = a.weight_bytes + b.weight_bytes,
+          .card_weight_bytes = a.card_weight_bytes + b.card_weight_bytes,
+          .matrix_weights = std::max(a.matrix_weights, b.matrix_weights),
+          .page_bytes = a.page_bytes + b.page_bytes,
+          .state_bytes = a.state_bytes + b.state_bytes,
+          .scratch_floats_per_row =
+              std::max(a.scratch_floats_per_row, b.scratch_floats_per_row),
+          .input_values_per_row =
+              std::max(a.input_values_per_row, b.input_values_per_row)};
+}
+
+// Of weights that go into products.
 template <typename... Sources>
-int64_t WeightBytes(const Sources&... sources) {
-  return (sources.bytes() + ...);
+Footprint Matrices(const Sources&... sources) {
+  return (Footprint{
+              .weight_bytes = sources.bytes(),
+              .card_weight_bytes = CardBlockBytes(
+                  sources.matrices *
+                  CardMatrixBytes(sources.type, sources.rows(), sources.cols)),
+              .matrix_weights = int64_t{sources.rows()} * sources.cols,
+              .input_values_per_row = sources.cols} +
+          ...);
+}
+
+// Of weights that are loaded as floats.
+template <typename... Sources>
+Footprint Vectors(const Sources&... sources) {
+  return (Footprint{.weight_bytes = sources.bytes(),
+                    .card_weight_bytes = CardBlockBytes(
+                        kFloatBytes * sources.rows() * sources.cols)} +
+          ...);
 }
 
 // A half layer's scratch is what its Forward() takes.
 
 Footprint Measure(const AttentionSpec& a) {
-  return {.weight_bytes = WeightBytes(a.query, a.key, a.value, a.output,
-                                      a.query_bias, a.key_bias, a.value_bias,
-                                      a.query_norm, a.key_norm, a.gate),
-          .page_bytes = KvCacheOf(a).page_bytes(),
-          .scratch_floats_per_row =
-              2 * (a.query.rows() + a.key.rows()) + a.gate.rows(),
-          .input_values_per_row = a.output.cols};
+  return Matrices(a.query, a.key, a.value, a.gate, a.output) +
+         Vectors(a.query_bias, a.key_bias, a.value_bias, a.query_norm,
+                 a.key_norm) +
+         Footprint{.page_bytes = KvCacheOf(a).page_bytes(),
+                   .scratch_floats_per_row =
+                       2 * (a.query.rows() + a.key.rows()) + a.gate.rows()};
 }
 
 Footprint Measure(const DeltaNetSpec& d) {
-  return {
-      .weight_bytes = WeightBytes(d.qkv, d.gate, d.alpha, d.beta, d.output,
-                                  d.conv, d.alpha_bias, d.decay_rate, d.norm),
-      .state_bytes =
-          kFloatBytes * ConvStateFloats(d) + kFloatBytes * MemoryFloats(d),
-      .scratch_floats_per_row =
-          int64_t{2} * (d.qkv.rows() + d.gate.rows() + d.value_heads),
-      .input_values_per_row = d.output.cols};
+  return Matrices(d.qkv, d.gate, d.alpha, d.beta, d.output) +
+         Vectors(d.conv, d.alpha_bias, d.decay_rate, d.norm) +
+         Footprint{
+             .state_bytes = kFloatBytes * ConvStateFloats(d) +
+                            kFloatBytes * MemoryFloats(d),
+             .scratch_floats_per_row =
+                 int64_t{2} * (d.qkv.rows() + d.gate.rows() + d.value_heads)};
 }
 
 Footprint Measure(const SwiGluSpec& s) {
-  return {.weight_bytes = WeightBytes(s.gate, s.up, s.down),
-          .scratch_floats_per_row = int64_t{2} * s.up.rows(),
-          .input_values_per_row = s.down.cols};
+  return Matrices(s.gate, s.up, s.down) +
+         Footprint{.scratch_floats_per_row = int64_t{2} * s.up.rows()};
 }
 
 Footprint Measure(const MoeSpec& m) {
@@ -47,44 +77,45 @@ Footprint Measure(const MoeSpec& m) {
   const int64_t floats_per_route = sizeof(Route) / sizeof(float) +
                                    routed.scratch_floats_per_row +
                                    m.routed.down.rows();
-  return {.weight_bytes = WeightBytes(m.router, m.shared_gate) +
-                          routed.weight_bytes + shared.weight_bytes,
-          .scratch_floats_per_row = m.router.rows() + m.shared_gate.rows() +
-                                    shared.scratch_floats_per_row +
-                                    m.experts_per_row * floats_per_route,
-          .input_values_per_row =
-              std::max(m.experts_per_row * routed.input_values_per_row,
-                       shared.input_values_per_row)};
+  return Matrices(m.router, m.shared_gate) + routed + shared +
+         Footprint{
+             .scratch_floats_per_row = m.router.rows() + m.shared_gate.rows() +
+                                       shared.scratch_floats_per_row +
+                                       m.experts_per_row * floats_per_route,
+             .input_values_per_row =
+                 int64_t{m.experts_per_row} * m.routed.down.cols};
 }
 
 }  // namespace
 
 Footprint FootprintOf(const ModelSpec& model, Range layers) {
-  Footprint total = {.input_values_per_row = model.width()};
-  const auto add = [&](const auto& half_layer) {
-    const Footprint part = Measure(half_layer);
-    total.weight_bytes += part.weight_bytes;
-    total.page_bytes += part.page_bytes;
-    total.state_bytes += part.state_bytes;
-    total.scratch_floats_per_row =
-        std::max(total.scratch_floats_per_row, part.scratch_floats_per_row);
-    total.input_values_per_row =
-        std::max(total.input_values_per_row, part.input_values_per_row);
-  };
+  Footprint total;
+  const auto measure = [](const auto& spec) { return Measure(spec); };
   for (int layer = layers.begin; layer < layers.end; ++layer) {
     const BlockSpec& block = model.blocks[layer];
-    total.weight_bytes +=
-        WeightBytes(block.mixer_norm, block.feed_forward_norm);
-    std::visit(add, block.mixer);
-    std::visit(add, block.feed_forward);
+    total = total + Vectors(block.mixer_norm, block.feed_forward_norm) +
+            std::visit(measure, block.mixer) +
+            std::visit(measure, block.feed_forward);
   }
   if (layers.end == model.layers()) {
-    total.weight_bytes += WeightBytes(model.head_norm, model.head);
+    total = total + Vectors(model.head_norm) + Matrices(model.head);
   }
   // The residual stream, its normed copy, and the rotary turns.
   total.scratch_floats_per_row +=
       2 * (model.width() + std::ssize(model.rotary));
   return total;
+}
+
+WorkBounds WorkBoundsOf(const ModelSpec& model, Range layers, int rows,
+                        int sequences) {
+  const Footprint footprint = FootprintOf(model, layers);
+  return {rows, sequences, footprint.input_values_per_row,
+          footprint.matrix_weights,
+          layers.end == model.layers() ? model.vocabulary() : 0};
+}
+
+int64_t ScratchFloats(const Footprint& footprint, int rows) {
+  return footprint.scratch_floats_per_row * rows + Scratch::kSlackFloats;
 }
 
 KvCache KvCacheOf(const AttentionSpec& attention) {

@@ -1,6 +1,6 @@
 // How much memory a range of layers takes. The planner budgets with these
-// figures and the worker allocates with them. A backend's own workspace, a few
-// megabytes, comes on top.
+// figures and the worker allocates with them. A backend's own workspace comes
+// on top.
 
 #ifndef MOTLEY_MODEL_ARCHITECTURES_FOOTPRINT_H_
 #define MOTLEY_MODEL_ARCHITECTURES_FOOTPRINT_H_
@@ -16,6 +16,10 @@ struct Footprint {
   // With the head if the range ends the model. Never with the embedding, whose
   // rows are read from the file as they are needed.
   int64_t weight_bytes = 0;
+  // The same as a card holds them.
+  int64_t card_weight_bytes = 0;
+  // The weights in the largest matrix, counting each expert's apart.
+  int64_t matrix_weights = 0;
   // One page of keys and values, in all of the range's layers.
   int64_t page_bytes = 0;
   // One sequence's recurrent state, and so also one checkpoint.
@@ -27,6 +31,11 @@ struct Footprint {
 };
 
 Footprint FootprintOf(const ModelSpec& model, Range layers);
+
+// For steps of up to `rows` rows of up to `sequences` sequences.
+WorkBounds WorkBoundsOf(const ModelSpec& model, Range layers, int rows,
+                        int sequences);
+int64_t ScratchFloats(const Footprint& footprint, int rows);
 
 // The cache's shape; its pages are for the caller to allocate.
 KvCache KvCacheOf(const AttentionSpec& attention);

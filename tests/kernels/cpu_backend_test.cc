@@ -84,7 +84,9 @@ class CpuBackendTest : public testing::TestWithParam<std::string> {
   static std::unique_ptr<Backend> Make(const std::string& kernels,
                                        int threads) {
     std::unique_ptr<Backend> backend = MakeCpuBackend(kernels, threads).value();
-    EXPECT_TRUE(backend->ReserveWorkspace(1 << 18).ok());
+    EXPECT_TRUE(
+        backend->ReserveWorkspace({.rows = 512, .input_values_per_row = 512})
+            .ok());
     return backend;
   }
 

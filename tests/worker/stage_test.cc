@@ -43,11 +43,18 @@ class Stages {
   }
 
   absl::StatusOr<Logits> Run(Step step) {
+    Stage::Output out;
     for (const auto& stage : stages_) {
-      ASSIGN_OR_RETURN(const ConstMatrix out, stage->Run(step));
-      step.activations = absl::MakeSpan(out.data, out.size());
+      ASSIGN_OR_RETURN(out, stage->Run(step));
+      step.activations = out.stream;
     }
-    return Logits(step.activations.begin(), step.activations.end());
+    Logits logits(out.draws.size() * kTinyVocabulary);
+    for (size_t row = 0; row < out.draws.size(); ++row) {
+      for (const auto [token, logprob] : out.draws[row].result.value().top) {
+        logits[row * kTinyVocabulary + token] = logprob;
+      }
+    }
+    return logits;
   }
 
  private:
@@ -63,12 +70,13 @@ StepSequence& Add(Step& step, int slot, const Tokens& tokens, Range part) {
   for (int i = part.begin; i < part.end; ++i) {
     step.rows.push_back({tokens[i], {{i, i, i}}});
   }
-  return step.sequences.emplace_back(
-      StepSequence{.slot = slot,
-                   .pages = pages,
-                   .first_index = part.begin,
-                   .rows = part.size(),
-                   .output_rows = part.end == std::ssize(tokens) ? 1 : 0});
+  return step.sequences.emplace_back(StepSequence{
+      .slot = slot,
+      .pages = pages,
+      .first_index = part.begin,
+      .rows = part.size(),
+      .output_rows = part.end == std::ssize(tokens) ? 1 : 0,
+      .sampler = {.logprobs = true, .top_logprobs = kTinyVocabulary}});
 }
 
 class StageTest : public testing::Test {

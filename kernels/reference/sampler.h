@@ -1,12 +1,12 @@
-#ifndef MOTLEY_WORKER_SAMPLER_H_
-#define MOTLEY_WORKER_SAMPLER_H_
+#ifndef MOTLEY_KERNELS_REFERENCE_SAMPLER_H_
+#define MOTLEY_KERNELS_REFERENCE_SAMPLER_H_
 
 #include <cstdint>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "transport/sampling.h"
+#include "kernels/sampling.h"
 
 namespace motley {
 
@@ -37,7 +37,7 @@ class Sampler {
                                  absl::Span<const int32_t> recent_tokens);
   void KeepLikeliest(absl::Span<const float> logits, size_t count, float floor);
   void Filter(absl::Span<const float> logits, const SamplerSettings& settings);
-  int32_t Draw(float temperature, double uniform) const;
+  int32_t Pick(float temperature, double uniform) const;
 
   std::vector<float> adjusted_;
   std::vector<Candidate> candidates_;  // The likeliest first.
@@ -45,4 +45,4 @@ class Sampler {
 
 }  // namespace motley
 
-#endif  // MOTLEY_WORKER_SAMPLER_H_
+#endif  // MOTLEY_KERNELS_REFERENCE_SAMPLER_H_

@@ -1,4 +1,4 @@
-#include "worker/sampler.h"
+#include "kernels/reference/sampler.h"
 
 #include <algorithm>
 #include <cmath>

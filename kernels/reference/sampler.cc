@@ -1,4 +1,4 @@
-#include "worker/sampler.h"
+#include "kernels/reference/sampler.h"
 
 #include <algorithm>
 #include <bit>
@@ -60,7 +60,7 @@ absl::StatusOr<SampledToken> Sampler::Sample(
         "The logit biases ban every token. Leave at least one.");
   }
   SampledToken sampled = {
-      .token = Draw(settings.temperature, Uniform(settings.seed, position))};
+      .token = Pick(settings.temperature, Uniform(settings.seed, position))};
   if (!settings.logprobs) return sampled;
 
   KeepLikeliest(logits, std::max(settings.top_logprobs, 1), kBanned);
@@ -158,7 +158,7 @@ void Sampler::Filter(absl::Span<const float> logits,
   candidates_.resize(kept);
 }
 
-int32_t Sampler::Draw(float temperature, double uniform) const {
+int32_t Sampler::Pick(float temperature, double uniform) const {
   if (candidates_.size() == 1) return candidates_.front().token;
   const double largest = candidates_.front().logit;
   const auto weight = [&](const Candidate& c) {

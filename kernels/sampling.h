@@ -1,7 +1,7 @@
 // How a token is chosen, and what is reported about the choice.
 
-#ifndef MOTLEY_TRANSPORT_SAMPLING_H_
-#define MOTLEY_TRANSPORT_SAMPLING_H_
+#ifndef MOTLEY_KERNELS_SAMPLING_H_
+#define MOTLEY_KERNELS_SAMPLING_H_
 
 #include <cstdint>
 #include <vector>
@@ -63,4 +63,4 @@ struct SampledToken {
 
 }  // namespace motley
 
-#endif  // MOTLEY_TRANSPORT_SAMPLING_H_
+#endif  // MOTLEY_KERNELS_SAMPLING_H_

@@ -1,0 +1,160 @@
+// What kernels need of the hardware beyond plain C++. Only this file asks which
+// target it is being compiled for, or holds PTX.
+
+#ifndef MOTLEY_KERNELS_CUDA_INTRINSICS_H_
+#define MOTLEY_KERNELS_CUDA_INTRINSICS_H_
+
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/quant/half.h"
+
+// The block's shared memory. Kernels declare none of their own, so that the
+// virtual GPU can poison it and knows where it ends.
+extern __shared__ __align__(128) std::byte motley_shared_memory[];
+
+namespace motley::cuda {
+
+inline constexpr int kWarpSize = 32;
+inline constexpr unsigned kWholeWarp = 0xffffffff;
+
+// Grid::shared_bytes of it, which start out as garbage.
+template <typename T>
+__device__ __forceinline__ T* SharedMemory() {
+  return reinterpret_cast<T*>(motley_shared_memory);
+}
+
+// Blocks have one dimension.
+__device__ __forceinline__ int Thread() { return threadIdx.x; }
+__device__ __forceinline__ int Lane() { return threadIdx.x % kWarpSize; }
+__device__ __forceinline__ int Warp() { return threadIdx.x / kWarpSize; }
+// The item that GridFor() gives this thread.
+__device__ __forceinline__ int64_t Item() {
+  return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+}
+
+// --- Between threads. All of the warp, or of the block, must call. ---
+
+// Combines the values of each kLanes neighbours; all of them get the same bits.
+template <int kLanes = kWarpSize, typename T, typename Combine>
+__device__ __forceinline__ T WarpReduce(T value, Combine combine) {
+#pragma unroll
+  for (int distance = kLanes / 2; distance > 0; distance /= 2) {
+    value = combine(value, __shfl_xor_sync(kWholeWarp, value, distance));
+  }
+  return value;
+}
+
+template <int kLanes = kWarpSize, typename T>
+__device__ __forceinline__ T WarpSum(T value) {
+  return WarpReduce<kLanes>(value, [](T a, T b) { return a + b; });
+}
+
+// Of floats, it passes over NaN.
+template <int kLanes = kWarpSize, typename T>
+__device__ __forceinline__ T WarpMax(T value) {
+  return WarpReduce<kLanes>(value, [](T a, T b) { return max(a, b); });
+}
+
+// `slots` is shared memory for a value a warp, free again on return.
+template <typename T>
+__device__ __forceinline__ T BlockSum(T value, T* slots) {
+  value = WarpSum(value);
+  if (Lane() == 0) slots[Warp()] = value;
+  __syncthreads();
+  T sum = 0;
+  for (unsigned warp = 0; warp < blockDim.x / kWarpSize; ++warp) {
+    sum += slots[warp];
+  }
+  __syncthreads();
+  return sum;
+}
+
+// True in the last of `blocks` blocks to call it, which may then read what the
+// others wrote before their call, through LoadFresh(). It resets the counter.
+__device__ __forceinline__ bool LastToArrive(uint32_t* counter, int blocks) {
+  __threadfence();
+  __syncthreads();
+  bool last = false;
+  if (Thread() == 0) {
+    last = atomicInc(counter, blocks - 1) == static_cast<unsigned>(blocks - 1);
+    __threadfence();
+  }
+  return __syncthreads_or(last) != 0;
+}
+
+// --- Memory. ---
+
+// Passes by the multiprocessor's own cache, which other blocks do not update.
+template <typename T>
+__device__ __forceinline__ T LoadFresh(const T* address) {
+  return __ldcg(address);
+}
+
+// Starts moving a line into the second-level cache.
+__device__ __forceinline__ void Prefetch([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+#endif
+}
+
+// --- Arithmetic. ---
+
+// Every card converts, also those that cannot compute in fp16.
+__device__ __forceinline__ float Widen(Half value) {
+  return __half2float(__ushort_as_half(static_cast<uint16_t>(value)));
+}
+__device__ __forceinline__ Half Narrow(float value) {
+  return static_cast<Half>(__half_as_ushort(__float2half_rn(value)));
+}
+
+// A pair of halves travels as a word, the first in the low bits.
+__device__ __forceinline__ float2 WidenPair(uint32_t pair) {
+  return {Widen(static_cast<Half>(pair & 0xffff)),
+          Widen(static_cast<Half>(pair >> 16))};
+}
+__device__ __forceinline__ uint32_t NarrowPair(float first, float second) {
+  return static_cast<uint32_t>(Narrow(first)) |
+         static_cast<uint32_t>(Narrow(second)) << 16;
+}
+
+// a * b + c on pairs of halves, subnormal ones too. Not on kSm52 or kSm61.
+__device__ __forceinline__ uint32_t FmaPairs(uint32_t a, uint32_t b,
+                                             uint32_t c) {
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 600
+  const __half2 sum = __hfma2(__builtin_bit_cast(__half2_raw, a),
+                              __builtin_bit_cast(__half2_raw, b),
+                              __builtin_bit_cast(__half2_raw, c));
+  return __builtin_bit_cast(uint32_t, static_cast<__half2_raw>(sum));
+#else
+  __trap();
+  return 0;
+#endif
+}
+
+// c + the dot product of four signed bytes. From kSm61 on.
+__device__ __forceinline__ int DotBytes(uint32_t a, uint32_t b, int c) {
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 610
+  return __dp4a(static_cast<int>(a), static_cast<int>(b), c);
+#else
+  __trap();
+  return 0;
+#endif
+}
+
+// The bits of |value|. They order as the magnitudes do, with NaN above all.
+__device__ __forceinline__ uint32_t MagnitudeBits(float value) {
+  return __float_as_uint(value) & 0x7fffffff;
+}
+
+__device__ __forceinline__ float Sigmoid(float x) {
+  return __fdividef(1, 1 + __expf(-x));
+}
+__device__ __forceinline__ float Silu(float x) { return x * Sigmoid(x); }
+
+}  // namespace motley::cuda
+
+#endif  // MOTLEY_KERNELS_CUDA_INTRINSICS_H_

@@ -1,0 +1,66 @@
+// A mixer or a feed-forward as it lies on a device: its weights and its cache.
+// worker/layers/ says what each computes. Weights that a model lacks are null
+// or have no rows.
+
+#ifndef MOTLEY_KERNELS_HALF_LAYER_H_
+#define MOTLEY_KERNELS_HALF_LAYER_H_
+
+#include <variant>
+
+#include "kernels/operands.h"
+
+namespace motley {
+
+// What is the same for all layers in one step.
+struct Pass {
+  Batch batch;
+  ConstMatrix turns;
+  float norm_epsilon = 0;
+};
+
+struct AttentionLayer {
+  Pairing pairing = Pairing::kHalves;
+  Weights query, key, value, gate, output;
+  const float* query_bias = nullptr;
+  const float* key_bias = nullptr;
+  const float* value_bias = nullptr;
+  const float* query_norm = nullptr;
+  const float* key_norm = nullptr;
+  KvCache cache;
+};
+
+struct DeltaNetLayer {
+  int key_heads = 0;
+  int value_heads = 0;
+  int head_size = 0;
+  Weights qkv, gate, alpha, beta, output;
+  ConstMatrix taps;
+  const float* alpha_bias = nullptr;
+  const float* decay_rate = nullptr;
+  const float* norm = nullptr;
+  Matrix conv_states, memories;
+};
+
+// One feed-forward, or one for each expert.
+struct SwiGluLayer {
+  Weights gate, up, down;
+};
+
+struct MoeLayer {
+  int experts_per_row = 0;
+  Weights router, shared_gate;
+  SwiGluLayer shared, routed;
+};
+
+// stream += body(RmsNorm(stream))
+struct HalfLayer {
+  using Body =
+      std::variant<AttentionLayer, DeltaNetLayer, SwiGluLayer, MoeLayer>;
+
+  const float* norm = nullptr;
+  Body body;
+};
+
+}  // namespace motley
+
+#endif  // MOTLEY_KERNELS_HALF_LAYER_H_
