@@ -7,6 +7,7 @@ set(MOTLEY_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/cuda.cmake)
 include(cmake/targets.cmake)
 
 # Includes point only up this list.
