@@ -5,7 +5,8 @@
 #
 # By default it checks every file that git does not ignore. clang-tidy needs a
 # finished build with tests, and sees a header through the sources that include
-# it. It skips a source whose inputs are as they were when it last passed.
+# it, and a .cu file as the virtual GPU compiles it. It skips a source whose
+# inputs are as they were when it last passed.
 set -euo pipefail
 # shellcheck source=scripts/setup.sh
 source "$(dirname -- "$(readlink -f -- "${BASH_SOURCE[0]}")")/setup.sh"
@@ -15,11 +16,12 @@ readonly LLVM=22
 # Runs clang-tidy on one source. A pass is recorded as the checksums of all the
 # files that were read, under a name made from the tool, settings and flags.
 tidy() {
-  local source=$1 record log inputs
-  record=$BUILD_DIR/lint/$(
-    { echo "$TIDY_KEY $source" && grep -F "/$source" "$BUILD_DIR/compile_commands.json"; } |
-      sha256sum | cut -c 1-32
-  )
+  local source=$1 commands record log inputs
+  if ! commands=$(grep -F "/$source" "$BUILD_DIR/compile_commands.json"); then
+    say "clang-tidy passes over $source, which is not built in $BUILD_DIR."
+    return
+  fi
+  record=$BUILD_DIR/lint/$(sha256sum <<<"$TIDY_KEY $source $commands" | cut -c 1-32)
   if sha256sum --check --status "$record" 2>/dev/null; then return; fi
 
   # With -H, the compiler lists each header behind some dots. Its warnings are
@@ -89,7 +91,7 @@ cpp=() sources=() python=() typed=() shell=() failed=()
 for file in "${files[@]}"; do
   [[ -f $file ]] || continue # Deleted, but not yet committed.
   case $file in
-    *.cc) cpp+=("$file") sources+=("$file") ;;
+    *.cc | *.cu) cpp+=("$file") sources+=("$file") ;;
     *.h) cpp+=("$file") ;;
     */test_*.py) python+=("$file") ;;
     *.py) python+=("$file") typed+=("$file") ;;
