@@ -1,0 +1,110 @@
+#include "kernels/cuda/cards.h"
+
+#include <cublas_v2.h>
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "base/status.h"
+#include "kernels/cuda/compatibility.h"
+
+namespace motley::cuda {
+namespace {
+
+absl::Status CheckDriver(cudaError_t error) {
+  if (error == cudaSuccess) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrFormat(
+      "CUDA cannot list the cards: %s. Check that nvidia-smi works; after an "
+      "update of the driver, restart the machine.",
+      cudaGetErrorString(error)));
+}
+
+std::string UuidOf(const cudaDeviceProp& properties) {
+  std::string hex = absl::BytesToHexString(
+      {properties.uuid.bytes, sizeof(properties.uuid.bytes)});
+  for (const size_t place : {20, 16, 12, 8}) hex.insert(place, "-");
+  const bool is_slice = absl::StrContains(properties.name, " MIG ");
+  return absl::StrCat(is_slice ? "MIG-" : "GPU-", hex);
+}
+
+// All that can be known without a context.
+absl::StatusOr<std::vector<Card>> VisibleCards() {
+  int count = 0;
+  const cudaError_t error = cudaGetDeviceCount(&count);
+  std::vector<Card> cards;
+  if (error == cudaErrorNoDevice) return cards;
+  RETURN_IF_ERROR(CheckDriver(error));
+  for (int index = 0; index < count; ++index) {
+    cudaDeviceProp properties = {};
+    RETURN_IF_ERROR(CheckDriver(cudaGetDeviceProperties(&properties, index)));
+    cards.push_back(
+        {.index = index,
+         .uuid = UuidOf(properties),
+         .name = properties.name,
+         .sm = 10 * properties.major + properties.minor,
+         .total_bytes = static_cast<int64_t>(properties.totalGlobalMem)});
+  }
+  return cards;
+}
+
+// Brings the card up as a worker would, and reads what memory that leaves.
+void Measure(Card& card) {
+  const auto fail = [&](const char* library, const char* reason) {
+    card.problem = absl::StrFormat(
+        "%s cannot start on it: %s. See with nvidia-smi whether another "
+        "program fills it or has it to itself.",
+        library, reason);
+  };
+  if (const cudaError_t error = cudaSetDevice(card.index)) {
+    return fail("CUDA", cudaGetErrorString(error));
+  }
+  const absl::Cleanup reset = [] { cudaDeviceReset(); };
+  cublasHandle_t blas = nullptr;
+  if (const cublasStatus_t status = cublasCreate(&blas)) {
+    return fail("cuBLAS", cublasGetStatusString(status));
+  }
+  const absl::Cleanup destroy = [&] { cublasDestroy(blas); };
+  size_t free_bytes = 0;
+  size_t total_bytes = 0;
+  if (const cudaError_t error = cudaMemGetInfo(&free_bytes, &total_bytes)) {
+    return fail("CUDA", cudaGetErrorString(error));
+  }
+  card.free_bytes = static_cast<int64_t>(free_bytes);
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Card>> ListCards() {
+  Software software = {.targets = {MOTLEY_CUDA_TARGETS},
+                       .toolkit = CUDART_VERSION};
+  cudaDriverGetVersion(&software.driver);
+  if (software.driver == 0) return std::vector<Card>();
+  if (const std::string problem = DriverProblem(software); !problem.empty()) {
+    return absl::FailedPreconditionError(problem);
+  }
+  ASSIGN_OR_RETURN(std::vector<Card> cards, VisibleCards());
+  for (Card& card : cards) {
+    card.problem = CardProblem(card.sm, software);
+    if (card.problem.empty()) Measure(card);
+  }
+  return cards;
+}
+
+absl::StatusOr<int> FindCard(absl::string_view uuid) {
+  ASSIGN_OR_RETURN(const std::vector<Card> cards, VisibleCards());
+  for (const Card& card : cards) {
+    if (card.uuid == uuid) return card.index;
+  }
+  return absl::NotFoundError(absl::StrFormat(
+      "CUDA no longer sees the card %s. Check it with nvidia-smi, and start "
+      "the server again.",
+      uuid));
+}
+
+}  // namespace motley::cuda

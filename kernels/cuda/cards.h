@@ -1,0 +1,37 @@
+// The cards that CUDA sees, and whether this build can run on them.
+
+#ifndef MOTLEY_KERNELS_CUDA_CARDS_H_
+#define MOTLEY_KERNELS_CUDA_CARDS_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace motley::cuda {
+
+struct Card {
+  // CUDA's own number, which is also llama.cpp's: the fastest card comes first,
+  // unless CUDA_VISIBLE_DEVICES or CUDA_DEVICE_ORDER says otherwise.
+  int index = 0;
+  std::string uuid;  // As CUDA_VISIBLE_DEVICES takes it.
+  std::string name;
+  int sm = 0;  // The compute capability, such as 61.
+  int64_t total_bytes = 0;
+  int64_t free_bytes = 0;  // With CUDA and cuBLAS up.
+  // Why it cannot be used, and the remedy. Empty if it can.
+  std::string problem;
+};
+
+// Starts CUDA on each card in turn and shuts it down again, so no backend may
+// exist. With no driver there are no cards, and that is no error.
+absl::StatusOr<std::vector<Card>> ListCards();
+
+// The index that a card has in this process.
+absl::StatusOr<int> FindCard(absl::string_view uuid);
+
+}  // namespace motley::cuda
+
+#endif  // MOTLEY_KERNELS_CUDA_CARDS_H_

@@ -1,0 +1,59 @@
+// A worker for one card, and all else that needs CUDA, which the coordinator
+// does not link:
+//
+//   motley-worker-cuda cards         prints the cards, as a CardList
+
+#include <cstdlib>
+#include <iostream>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/strings/string_view.h"
+#include "base/status.h"
+#include "google/protobuf/text_format.h"
+#include "kernels/cuda/cards.h"
+#include "kernels/cuda/cuda_backend.h"
+#include "worker/worker_process.h"
+
+namespace motley {
+namespace {
+
+int PrintCards() {
+  const absl::StatusOr<std::vector<cuda::Card>> cards = cuda::ListCards();
+  internal::CardList list;
+  list.set_problem(std::string(cards.status().message()));
+  for (const cuda::Card& card : cards.value_or(std::vector<cuda::Card>())) {
+    internal::Card& out = *list.add_cards();
+    out.set_index(card.index);
+    out.set_uuid(card.uuid);
+    out.set_name(card.name);
+    out.set_sm(card.sm);
+    out.set_total_bytes(card.total_bytes);
+    out.set_free_bytes(card.free_bytes);
+    out.set_problem(card.problem);
+  }
+  std::string text;
+  google::protobuf::TextFormat::PrintToString(list, &text);
+  return std::cout << text << std::flush ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(
+    const internal::WorkerPlan& plan) {
+  const internal::Budget& budget = plan.budget();
+  CudaOptions options = {.arena_bytes = budget.weight_bytes() +
+                                        budget.cache_bytes() +
+                                        budget.scratch_bytes(),
+                         .plain = plan.cuda().plain()};
+  ASSIGN_OR_RETURN(options.card, cuda::FindCard(plan.cuda().card().uuid()));
+  return MakeCudaBackend(options);
+}
+
+}  // namespace
+}  // namespace motley
+
+int main(int argc, char** argv) {
+  const absl::string_view command = argc > 1 ? argv[1] : "";
+  if (command == "cards") return motley::PrintCards();
+  return motley::RunWorkerProcess(argc, argv, motley::MakeBackend);
+}
