@@ -143,8 +143,9 @@ endif()
 # As on the host, only an explicit fmaf() is fused: a row's result must not
 # depend on which instance of a kernel its batch selects.
 set(MOTLEY_NVCC_FLAGS -ccbin "${MOTLEY_NVCC_HOST}" -std=c++20 -O2 -DNDEBUG
-    "-I${PROJECT_SOURCE_DIR}" --expt-relaxed-constexpr --fmad=false
-    -Wno-deprecated-gpu-targets -Xcompiler=-Wall,-Wextra,-ffp-contract=off
+    "-I${PROJECT_SOURCE_DIR}" "-I${CMAKE_CURRENT_LIST_DIR}/nvcc"
+    --expt-relaxed-constexpr --fmad=false -Wno-deprecated-gpu-targets
+    -Xcompiler=-Wall,-Wextra,-ffp-contract=off
     -Xcompiler=-Wno-missing-field-initializers)
 if(MOTLEY_WERROR)
   list(APPEND MOTLEY_NVCC_FLAGS --Werror=all-warnings)
