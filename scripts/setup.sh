@@ -5,6 +5,9 @@
 ROOT=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
 BUILD_DIR=$ROOT/build
 
+# shellcheck source=scripts/cuda.sh
+source "$ROOT/scripts/cuda.sh"
+
 say() { printf '%s\n' "$*" >&2; }
 
 fail() {
@@ -26,6 +29,13 @@ build_packages() {
     protobuf-compiler-grpc
 }
 
+test_packages() {
+  # Boost.Context must have the version of the headers, which apt would replace.
+  local context=libboost-context-dev
+  if [[ -z $(missing_packages libboost1.81-dev) ]]; then context=libboost-context1.81-dev; fi
+  printf '%s\n' libbenchmark-dev "$context" libgmock-dev libgtest-dev
+}
+
 python_packages() {
   python3 -c 'import ensurepip, venv' 2>/dev/null || echo python3-venv
 }
@@ -33,7 +43,8 @@ python_packages() {
 # Prints those of the named packages that are not installed.
 missing_packages() {
   local installed choices
-  installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p')
+  installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' 2>/dev/null |
+    sed -n 's/^installed //p') || true
   for choices; do
     grep -qxF -e "${choices//|/$'\n'}" <<<"$installed" || echo "${choices%%|*}"
   done
@@ -84,6 +95,13 @@ job_count() {
 # Prints the value of a variable in the CMake cache, if there is one.
 cached() { sed -n "s/^$1:[A-Z]*=//p" "$BUILD_DIR/CMakeCache.txt" 2>/dev/null || true; }
 
+# Fails as `fail` does, adding how to do without CUDA if the build has it.
+fail_build() {
+  [[ $(cached MOTLEY_CUDA_TARGETS) != [0-9]* ]] ||
+    set -- "$@" "If CUDA is the cause, set MOTLEY_CUDA_TARGETS=none to go on with CPU workers."
+  fail "$@"
+}
+
 # configure [OPTION=VALUE...]. Other options keep the values that they have.
 configure() {
   if [[ -f $BUILD_DIR/CMakeCache.txt ]] &&
@@ -98,17 +116,19 @@ configure() {
   done
   if $current; then return; fi
   cmake -S "$ROOT" -B "$BUILD_DIR" -G Ninja --log-level=WARNING "${@/#/-D}" ||
-    fail "CMake failed. By Debian's names, motley needs these packages:" "" \
+    fail_build "CMake failed. By Debian's names, motley needs these packages:" "" \
       "  $(build_packages | cut -d '|' -f 1 | paste -sd ' ')"
 }
 
 # build [OPTION=VALUE...]
 build() {
-  configure "$@"
+  local cuda_options
+  choose_cuda
+  configure "${cuda_options[@]}" "$@"
   if [[ $(ninja -C "$BUILD_DIR" -n 2>&1) == *'no work to do'* ]]; then return; fi
   say "Building motley. The first time takes several minutes."
   ninja -C "$BUILD_DIR" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}" ||
-    fail "The build failed. If the compiler ran out of memory, set CMAKE_BUILD_PARALLEL_LEVEL=1."
+    fail_build "The build failed. If memory ran out, set CMAKE_BUILD_PARALLEL_LEVEL=1."
 }
 
 # Makes $BUILD_DIR/venv hold the packages in tests/requirements.txt.
@@ -142,11 +162,8 @@ prepare_program() {
 
 # prepare_tests [OPTION=VALUE...]
 prepare_tests() {
-  {
-    build_packages
-    python_packages
-    printf '%s\n' libbenchmark-dev libgmock-dev libgtest-dev
-  } | install_packages
+  { build_packages && python_packages; } | install_packages
+  test_packages | install_packages
   make_venv
   build MOTLEY_TESTS=ON "$@"
 }
