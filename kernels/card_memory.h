@@ -49,7 +49,7 @@ constexpr int64_t CardPanelBytes(int cols) {
                  32);
 }
 
-inline int64_t CardMatrixBytes(TensorType type, int rows, int cols) {
+constexpr int64_t CardMatrixBytes(TensorType type, int rows, int cols) {
   int64_t panel_bytes = 0;
   WithFormat(type, [&]<typename Format>(Format) {
     panel_bytes = CardPanelBytes<Format>(cols);
@@ -75,10 +75,16 @@ constexpr int64_t SamplerWorkspaceBytes(const WorkBounds& bounds) {
   return bounds.sequences * (int64_t{8} * bounds.vocabulary + 512 * kKiB);
 }
 
+// These are never lent to another use.
+inline constexpr int64_t kBlasWorkspaceBytes = 4 * kMiB;
+inline constexpr int kCounters = 4096;
+
+// All that Backend::ReserveWorkspace() takes.
 constexpr int64_t CardWorkspaceBytes(const WorkBounds& bounds) {
-  return CardBlockBytes(
-      std::max({ProductWorkspaceBytes(bounds), AttentionWorkspaceBytes(bounds),
-                bounds.vocabulary > 0 ? SamplerWorkspaceBytes(bounds) : 0}));
+  return kBlasWorkspaceBytes + kCounters * int64_t{sizeof(uint32_t)} +
+         CardBlockBytes(std::max(
+             {ProductWorkspaceBytes(bounds), AttentionWorkspaceBytes(bounds),
+              bounds.vocabulary > 0 ? SamplerWorkspaceBytes(bounds) : 0}));
 }
 
 }  // namespace motley

@@ -34,6 +34,7 @@ struct WorkBounds {
   int64_t input_values_per_row = 0;  // That go into one product.
   int64_t matrix_weights = 0;        // Of one matrix, or one expert's.
   int vocabulary = 0;                // 0 if the stage does not sample.
+  int width = 0;                     // Of the residual stream.
 };
 
 // Rows of floats with no gaps between them.

@@ -5,3 +5,4 @@ foreach(folder IN ITEMS base kernels model tokenizer hub transport worker
                         coordinator chat api cli)
   add_subdirectory(${folder})
 endforeach()
+add_subdirectory(cuda)

@@ -31,8 +31,6 @@ struct Workspace {
   int64_t bytes = 0;
 };
 
-inline constexpr int kCounters = 4096;
-
 // All that a kernel's launcher knows of the card. The backend owns it.
 struct Device {
   // Both keep only the first failure, for Finish() to report. `action`

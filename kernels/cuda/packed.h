@@ -27,6 +27,7 @@
 namespace motley::cuda {
 
 inline constexpr uint32_t kEachByte = 0x01010101;
+inline constexpr int kHighPiece = 9;  // Where the high bits start.
 
 __device__ __forceinline__ uint32_t WordOf(const uint4& piece, int index) {
   if (index < 2) return index == 0 ? piece.x : piece.y;
@@ -129,7 +130,7 @@ __device__ __forceinline__ uint32_t CodesOf(const Pieces& pieces, int quad) {
     if constexpr (kHighBits > 0) {
       const int word = quad * kHighBits / 8;
       const int bit = quad * kHighBits % 8;
-      const uint32_t high = WordOf(pieces[9 + word / 4], word % 4);
+      const uint32_t high = WordOf(pieces[kHighPiece + word / 4], word % 4);
       codes |= (bit < 4 ? high << (4 - bit) : high >> (bit - 4)) &
                ((1 << Format::kBits) - 16) * kEachByte;
     }

@@ -206,7 +206,7 @@ constexpr void ForEachFormat(Visitor visit) {
 
 // Calls `visit` with a value of the format that describes `type`.
 template <typename Visitor>
-void WithFormat(TensorType type, Visitor visit) {
+constexpr void WithFormat(TensorType type, Visitor visit) {
   ForEachFormat([&]<typename Format>(Format format) {
     if (Format::kType == type) visit(format);
   });

@@ -109,9 +109,12 @@ Footprint FootprintOf(const ModelSpec& model, Range layers) {
 WorkBounds WorkBoundsOf(const ModelSpec& model, Range layers, int rows,
                         int sequences) {
   const Footprint footprint = FootprintOf(model, layers);
-  return {rows, sequences, footprint.input_values_per_row,
+  return {rows,
+          sequences,
+          footprint.input_values_per_row,
           footprint.matrix_weights,
-          layers.end == model.layers() ? model.vocabulary() : 0};
+          layers.end == model.layers() ? model.vocabulary() : 0,
+          model.width()};
 }
 
 int64_t ScratchFloats(const Footprint& footprint, int rows) {

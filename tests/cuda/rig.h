@@ -5,6 +5,7 @@
 #define MOTLEY_TESTS_CUDA_RIG_H_
 
 #include <optional>
+#include <ostream>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,12 @@ struct TestCard {
   bool threads_backwards = false;  // Only a virtual card can obey.
 };
 
-// Never empty.
+inline void PrintTo(const TestCard& card, std::ostream* out) {
+  *out << card.name;
+}
+
+// Never empty. Each card comes with its tuned kernels, and some also with the
+// plain ones.
 std::vector<TestCard> TestCards();
 
 // Call it before making a backend on the card.

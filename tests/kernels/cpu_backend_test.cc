@@ -9,75 +9,20 @@
 #include <cstring>
 #include <memory>
 #include <numeric>
-#include <random>
 #include <string>
 #include <vector>
 
 #include "gtest/gtest.h"
 #include "kernels/cpu/kernel_set.h"
-#include "kernels/quant/formats.h"
-#include "kernels/quant/quantize.h"
+#include "tests/support/kernel_cases.h"
 #include "tests/support/random_floats.h"
 
 namespace motley {
 namespace {
 
-using Values = std::vector<float>;
-
 Matrix View(Values& values, int cols) {
   return {values.data(), static_cast<int>(values.size()) / cols, cols};
 }
-
-// The largest difference, as a part of the largest wanted value.
-double Error(const Values& got, const Values& want) {
-  double difference = 0;
-  double largest = 0;
-  for (size_t i = 0; i < want.size(); ++i) {
-    if (std::isnan(got.at(i) - want[i])) return INFINITY;
-    difference = std::max<double>(difference, std::abs(got[i] - want[i]));
-    largest = std::max<double>(largest, std::abs(want[i]));
-  }
-  return difference / largest;
-}
-
-// Inputs that int8 holds exactly, so that a quantised product has no excuse.
-Values WholeInputs(int count, uint32_t seed) {
-  Values values = RandomFloats(count, seed, 127);
-  for (int i = 0; i < count; ++i) {
-    const float block_scale = 0x1p-7F * static_cast<float>(1 + i / 256 % 3);
-    values[i] = (i % 32 == 5 ? -127 : std::round(values[i])) * block_scale;
-  }
-  return values;
-}
-
-struct Stored {
-  // Quantised blocks are random bits, or all `filler`, so that every code and
-  // scale turns up.
-  Stored(TensorType type, int matrices, int rows, int cols, int filler = -1)
-      : bytes(BytesOf(type, int64_t{matrices} * rows * cols)),
-        source{type, bytes.data(), matrices, rows, cols, {{0, rows}}} {
-    WithFormat(type, [&]<typename Format>(Format) {
-      if constexpr (Quantised<Format>) {
-        std::mt19937 random(rows);
-        for (std::byte& byte : bytes) {
-          byte = static_cast<std::byte>(filler < 0 ? random() : filler);
-        }
-        auto* block = reinterpret_cast<typename Format::Block*>(bytes.data());
-        for (const float scale :
-             RandomFloats(std::ssize(bytes) / sizeof(*block), cols, 0.01F)) {
-          if constexpr (Format::kHasMins) block->min_scale = ToHalf(3 * scale);
-          block++->scale = ToHalf(scale);
-        }
-      } else {
-        Quantize(type, RandomFloats(int64_t{matrices} * rows * cols, rows),
-                 bytes.data());
-      }
-    });
-  }
-
-  std::vector<std::byte> bytes;
-  WeightSource source;
-};
 
 class CpuBackendTest : public testing::TestWithParam<std::string> {
  protected:
@@ -104,12 +49,6 @@ class CpuBackendTest : public testing::TestWithParam<std::string> {
   std::unique_ptr<Backend> one_thread_ = Make(GetParam(), 1);
   std::unique_ptr<Backend> three_threads_ = Make(GetParam(), 3);
 };
-
-void InSteps(int rows, int step_rows, auto run) {
-  for (int first = 0; first < rows; first += step_rows) {
-    run(Range{first, std::min(first + step_rows, rows)});
-  }
-}
 
 TEST_P(CpuBackendTest, MatMul) {
   const struct {

@@ -1,0 +1,326 @@
+#include "kernels/cuda/cuda_backend.h"
+
+#include <cublas_v2.h>
+#include <cuda_runtime.h>
+
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "base/status.h"
+#include "base/units.h"
+#include "kernels/cuda/attention.h"
+#include "kernels/cuda/card_sampler.h"
+#include "kernels/cuda/delta_net.h"
+#include "kernels/cuda/fused.h"
+#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/matvec.h"
+#include "kernels/cuda/pack.h"
+#include "kernels/cuda/plain_product.h"
+#include "kernels/cuda/rows.h"
+#include "kernels/cuda/transfers.h"
+
+namespace motley {
+namespace {
+
+// Pinned, beside the room for a step's input and output.
+constexpr int64_t kTransferBytes = 8 * kMiB;
+
+class Graph final : public Recording {
+ public:
+  Graph(cuda::Device& device, absl::FunctionRef<void()> enqueue)
+      : device_(device) {
+    if (!Check(cudaStreamBeginCapture(device.stream,
+                                      cudaStreamCaptureModeThreadLocal))) {
+      return;
+    }
+    enqueue();
+    cudaGraph_t graph = nullptr;
+    if (!Check(cudaStreamEndCapture(device.stream, &graph))) return;
+    // Uploading takes the graph's memory now, not in the middle of a request.
+    if (Check(cudaGraphInstantiate(&graph_, graph, 0))) {
+      Check(cudaGraphUpload(graph_, device.stream));
+    }
+    cudaGraphDestroy(graph);
+  }
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+  ~Graph() override {
+    if (graph_ != nullptr) cudaGraphExecDestroy(graph_);
+  }
+
+  void Replay() override {
+    device_.Check(cudaGraphLaunch(graph_, device_.stream), "launch a graph");
+  }
+
+ private:
+  bool Check(cudaError_t error) {
+    return device_.Check(error, "capture a graph");
+  }
+
+  cuda::Device& device_;
+  cudaGraphExec_t graph_ = nullptr;
+};
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(const CudaOptions& options) : card_(options.card) {
+    device_.plain = options.plain;
+  }
+  CudaBackend(const CudaBackend&) = delete;
+  CudaBackend& operator=(const CudaBackend&) = delete;
+
+  ~CudaBackend() override {
+    if (device_.stream == nullptr) return;
+    MakeCurrent();
+    cudaStreamSynchronize(device_.stream);
+    if (device_.blas != nullptr) cublasDestroy(device_.blas);
+    for (void* allocation : allocations_) cudaFree(allocation);
+    cudaStreamDestroy(device_.stream);
+  }
+
+  absl::Status Start(int64_t arena_bytes) {
+    MakeCurrent();
+    cudaDeviceProp card = {};
+    device_.Check(cudaGetDeviceProperties(&card, card_), "describe itself");
+    RETURN_IF_ERROR(status());
+    card_name_ = card.name;
+    device_.arch = cuda::ArchOf(card.major * 10 + card.minor);
+    device_.multiprocessors = card.multiProcessorCount;
+    device_.block_shared_bytes = static_cast<int>(
+        std::max(card.sharedMemPerBlock, card.sharedMemPerBlockOptin));
+
+    device_.Check(
+        cudaStreamCreateWithFlags(&device_.stream, cudaStreamNonBlocking),
+        "make a stream");
+    RETURN_IF_ERROR(status());
+    CheckBlas(cublasCreate(&device_.blas));
+    RETURN_IF_ERROR(status());
+    CheckBlas(cublasSetStream(device_.blas, device_.stream));
+    if (arena_bytes > 0) {
+      ASSIGN_OR_RETURN(std::byte * arena, Allocate(arena_bytes));
+      arena_ = absl::MakeSpan(arena, arena_bytes);
+    }
+    return status();
+  }
+
+  absl::string_view name() const override {
+    constexpr const char* kNames[] = {"cuda-fp32", "cuda-half2", "cuda-dp4a",
+                                      "cuda-tensor"};
+    return device_.plain ? "cuda-plain"
+                         : kNames[static_cast<int>(device_.arch)];
+  }
+
+  absl::StatusOr<std::byte*> Allocate(int64_t bytes) override {
+    if (CardBlockBytes(bytes) <= std::ssize(arena_)) {
+      std::byte* memory = arena_.data();
+      arena_.remove_prefix(CardBlockBytes(bytes));
+      return memory;
+    }
+    void* memory = nullptr;
+    const cudaError_t error = cudaMalloc(&memory, bytes);
+    if (error == cudaErrorMemoryAllocation) return OutOfMemory(bytes);
+    if (device_.Check(error, "allocate memory")) {
+      allocations_.push_back(memory);
+      device_.Check(cudaMemsetAsync(memory, 0, bytes, device_.stream),
+                    "clear memory");
+    }
+    RETURN_IF_ERROR(status());
+    return static_cast<std::byte*>(memory);
+  }
+
+  absl::StatusOr<Weights> LoadWeights(const WeightSource& source) override {
+    const int64_t matrix_bytes =
+        CardMatrixBytes(source.type, source.rows(), source.cols);
+    ASSIGN_OR_RETURN(std::byte * memory,
+                     Allocate(source.matrices * matrix_bytes));
+    const Weights weights = cuda::Pack(device_, transfers_, source, memory);
+    RETURN_IF_ERROR(status());
+    return weights;
+  }
+
+  absl::Status ReserveWorkspace(const WorkBounds& bounds) override {
+    MakeCurrent();
+    transfers_.Reserve(kTransferBytes +
+                       2 * int64_t{sizeof(float)} * bounds.rows * bounds.width);
+    cuda::Workspace& workspace = device_.workspace;
+    workspace.bytes = CardWorkspaceBytes(bounds);
+    ASSIGN_OR_RETURN(workspace.data, Allocate(workspace.bytes));
+    device_.counters = workspace.Take<uint32_t>(kCounters);
+    CheckBlas(cublasSetWorkspace(device_.blas,
+                                 workspace.Take<std::byte>(kBlasWorkspaceBytes),
+                                 kBlasWorkspaceBytes));
+    return status();
+  }
+
+  void Pin(absl::Span<std::byte> host) override { transfers_.Pin(host); }
+
+  std::unique_ptr<Recording> Record(
+      absl::FunctionRef<void()> enqueue) override {
+    if (device_.plain) return nullptr;
+    return std::make_unique<Graph>(device_, enqueue);
+  }
+
+  void Upload(const void* host, int64_t bytes, void* device) override {
+    MakeCurrent();
+    transfers_.Upload(host, bytes, device);
+  }
+
+  void Download(const void* device, int64_t bytes, void* host) override {
+    transfers_.Download(device, bytes, host);
+  }
+
+  void GatherRows(ConstMatrix in, const int32_t* rows, Matrix out) override {
+    cuda::GatherRows(device_, in, rows, out);
+  }
+
+  absl::Status Finish() override {
+    transfers_.Wait();
+    RETURN_IF_ERROR(status());
+    sampler_.Collect();
+    return absl::OkStatus();
+  }
+
+  void RmsNorm(ConstMatrix in, const float* weight, float epsilon,
+               Matrix out) override {
+    cuda::RmsNorm(device_, in, weight, epsilon, out);
+  }
+
+  void MatMul(ConstMatrix in,
+              std::initializer_list<Product> products) override {
+    Multiply(in, Routes{}, products);
+  }
+
+  void AddBias(const float* bias, Matrix x) override {
+    cuda::AddBias(device_, bias, x);
+  }
+
+  void Gate(Activation activation, ConstMatrix gate, Matrix x) override {
+    cuda::Gate(device_, activation, gate, x);
+  }
+
+  void ComputeTurns(const Position* positions, const RotaryPair* pairs,
+                    Matrix turns) override {
+    cuda::ComputeTurns(device_, positions, pairs, turns);
+  }
+
+  void Rotate(ConstMatrix turns, Pairing pairing, int head_size,
+              Matrix x) override {
+    cuda::Rotate(device_, turns, pairing, head_size, x);
+  }
+
+  void StoreKv(const Batch& batch, ConstMatrix keys, ConstMatrix values,
+               const KvCache& cache) override {
+    cuda::StoreKv(device_, batch, keys, values, cache);
+  }
+
+  void Attend(const Batch& batch, ConstMatrix queries, const KvCache& cache,
+              Matrix out) override {
+    cuda::Attend(device_, batch, queries, cache, /*gate=*/{}, out);
+  }
+
+  void Convolve(const Batch& batch, ConstMatrix in, ConstMatrix taps,
+                Matrix states, Matrix out) override {
+    cuda::Convolve(device_, batch, in, taps, states, out);
+  }
+
+  void DeltaRule(const Batch& batch, const DeltaInputs& in, Matrix states,
+                 Matrix out) override {
+    cuda::DeltaRule(device_, batch, in, states, out);
+  }
+
+  void ChooseRoutes(ConstMatrix logits, Routes routes) override {
+    cuda::ChooseRoutes(device_, logits, routes);
+  }
+
+  void ExpertMatMul(ConstMatrix in, Routes routes,
+                    std::initializer_list<Product> products) override {
+    Multiply(in, routes, products);
+  }
+
+  void AddRouted(ConstMatrix results, Routes routes, Matrix out) override {
+    cuda::AddRouted(device_, results, routes, out);
+  }
+
+  bool RunFused(const Pass& pass, const HalfLayer& layer, Matrix stream,
+                Scratch scratch) override {
+    if (device_.plain || stream.rows > kDecodeRows) return false;
+    cuda::RunFused(device_, pass, layer, stream, scratch);
+    return true;
+  }
+
+  void Sample(Matrix logits, absl::Span<Draw> draws) override {
+    if (!draws.empty()) sampler_.Enqueue(logits, draws);
+  }
+
+ private:
+  void MakeCurrent() { device_.Check(cudaSetDevice(card_), "start"); }
+
+  void CheckBlas(cublasStatus_t result) {
+    if (result == CUBLAS_STATUS_SUCCESS) return;
+    device_.Fail("start cuBLAS", cublasGetStatusString(result));
+  }
+
+  absl::Status status() const {
+    if (device_.failure == nullptr) return absl::OkStatus();
+    return absl::InternalError(absl::StrFormat(
+        "The %s failed to %s: %s. `nvidia-smi` and `dmesg` may say more.",
+        card_name_, device_.failed_action, device_.failure));
+  }
+
+  absl::Status OutOfMemory(int64_t bytes) const {
+    cudaGetLastError();  // Forgets it.
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    cudaMemGetInfo(&free_bytes, &total_bytes);
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "The %s has %s free, and %s are needed. Stop other programs that use "
+        "it, or pass a smaller -c or -ngl.",
+        card_name_, FormatBytes(static_cast<int64_t>(free_bytes)),
+        FormatBytes(bytes)));
+  }
+
+  // Without routes the product is dense.
+  void Multiply(ConstMatrix in, Routes routes,
+                std::initializer_list<Product> all) {
+    std::vector<Product> products;
+    for (const Product& product : all) {
+      if (product.weights.rows > 0) products.push_back(product);
+    }
+    const bool dense = routes.data == nullptr;
+    if (device_.plain) {
+      for (const Product& p : products) PlainProduct(device_, in, routes, p);
+    } else if ((dense ? in.rows : routes.rows) <= kDecodeRows) {
+      std::vector<cuda::MatVec> matvecs;
+      matvecs.reserve(products.size());
+      for (const auto& [weights, out, accumulate] : products) {
+        matvecs.push_back(
+            {weights, {in}, out, accumulate ? out.data : nullptr, routes});
+      }
+      MatVecs(device_, matvecs);
+    } else if (dense) {
+      Gemm(device_, in, products);
+    } else {
+      ExpertGemm(device_, in, routes, products);
+    }
+  }
+
+  const int card_;
+  std::string card_name_ = "card";
+  cuda::Device device_;
+  cuda::Transfers transfers_{device_};
+  cuda::CardSampler sampler_{device_, transfers_};
+  std::vector<void*> allocations_;
+  absl::Span<std::byte> arena_;  // What is left of it.
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(
+    const CudaOptions& options) {
+  auto backend = std::make_unique<CudaBackend>(options);
+  RETURN_IF_ERROR(backend->Start(options.arena_bytes));
+  return backend;
+}
+
+}  // namespace motley

@@ -1,0 +1,115 @@
+#include "kernels/cuda/fused.h"
+
+#include <initializer_list>
+#include <variant>
+
+#include "kernels/cuda/attention.h"
+#include "kernels/cuda/delta_net.h"
+#include "kernels/cuda/matvec.h"
+#include "kernels/cuda/rows.h"
+
+namespace motley::cuda {
+namespace {
+
+// Every call of Multiply(), or of a function that takes the device, is a
+// launch.
+struct Fusion {
+  void operator()(const AttentionLayer& layer) {
+    const Matrix q = Take(layer.query.rows);
+    const Matrix k = Take(layer.key.rows);
+    const Matrix v = Take(layer.value.rows);
+    const Matrix gate = Take(layer.gate.rows);
+    const Matrix mixed = Take(layer.query.rows);
+    Multiply({{layer.query, normed, q},
+              {layer.key, normed, k},
+              {layer.value, normed, v},
+              {layer.gate, normed, gate}});
+    PrepareAttention(device, pass, layer, q, k, v);
+    Attend(device, pass.batch, q, layer.cache, gate, mixed);
+    Multiply({{layer.output, {mixed}, stream, stream.data}});
+  }
+
+  void operator()(const DeltaNetLayer& layer) {
+    const Matrix projected = Take(layer.qkv.rows);
+    const Matrix gate = Take(layer.gate.rows);
+    const Matrix alpha = Take(layer.value_heads);
+    const Matrix beta = Take(layer.value_heads);
+    const Matrix qkv = Take(layer.qkv.rows);
+    const Matrix mixed = Take(layer.gate.rows);
+    Multiply({{layer.alpha, normed, alpha},
+              {layer.beta, normed, beta},
+              {layer.qkv, normed, projected},
+              {layer.gate, normed, gate}});
+    Convolve(device, pass.batch, projected, layer.taps, layer.conv_states, qkv);
+    GatedDeltaRule(
+        device, pass.batch,
+        {layer.key_heads, layer.value_heads, layer.head_size, pass.norm_epsilon,
+         qkv, alpha, beta, layer.alpha_bias, layer.decay_rate},
+        layer.norm, gate, layer.memories, mixed);
+    Multiply({{layer.output, {mixed}, stream, stream.data}});
+  }
+
+  // The hidden rows are long, so gating them once beats gating them in every
+  // block of the product.
+  void operator()(const SwiGluLayer& layer) {
+    const Matrix gate = Take(layer.gate.rows);
+    const Matrix hidden = Take(layer.up.rows);
+    Multiply({{layer.gate, normed, gate}, {layer.up, normed, hidden}});
+    Gate(device, Activation::kSilu, gate, hidden);
+    Multiply({{layer.down, {hidden}, stream, stream.data}});
+  }
+
+  void operator()(const MoeLayer& layer) {
+    const auto& [per_row, router, shared_gate, shared, routed] = layer;
+    const Matrix logits = Take(router.rows);
+    const Matrix share = Take(shared_gate.rows);
+    const Matrix gate = Take(shared.gate.rows);
+    const Matrix hidden = Take(shared.up.rows);
+    Multiply({{router, normed, logits},
+              {shared_gate, normed, share},
+              {shared.gate, normed, gate},
+              {shared.up, normed, hidden}});
+
+    const Routes routes = scratch.TakeRoutes(stream.rows, per_row);
+    ChooseRoutes(device, logits, routes);
+
+    // The experts still read the stream, so the shared one's sum goes aside.
+    const Matrix so_far = shared.down.rows > 0 ? Take(stream.cols) : stream;
+    const Matrix gates = scratch.TakeMatrix(routes.size(), routed.gate.rows);
+    const Matrix hiddens = scratch.TakeMatrix(routes.size(), routed.up.rows);
+    Multiply(
+        {{.weights = routed.gate, .in = normed, .out = gates, .routes = routes},
+         {.weights = routed.up, .in = normed, .out = hiddens, .routes = routes},
+         {.weights = shared.down,
+          .in = {.values = hidden, .gate = gate.data, .row_gate = share.data},
+          .out = so_far,
+          .addend = stream.data}});
+    Multiply({{.weights = routed.down,
+               .in = {.values = hiddens, .gate = gates.data},
+               .out = stream,
+               .addend = so_far.data,
+               .routes = routes,
+               .sum_routes = true}});
+  }
+
+  Matrix Take(int cols) { return scratch.TakeMatrix(stream.rows, cols); }
+  void Multiply(std::initializer_list<MatVec> products) const {
+    MatVecs(device, products);
+  }
+
+  Device& device;
+  const Pass& pass;
+  Matrix stream;
+  MatVecInput normed;
+  Scratch scratch;
+};
+
+}  // namespace
+
+void RunFused(Device& device, const Pass& pass, const HalfLayer& layer,
+              Matrix stream, Scratch scratch) {
+  const MatVecInput normed = {stream, layer.norm, pass.norm_epsilon};
+  std::visit(Fusion{device, pass, stream, normed, scratch}, layer.body);
+}
+
+}  // namespace motley::cuda

@@ -1,0 +1,17 @@
+#ifndef MOTLEY_KERNELS_CUDA_FUSED_H_
+#define MOTLEY_KERNELS_CUDA_FUSED_H_
+
+#include "kernels/cuda/device.h"
+#include "kernels/half_layer.h"
+#include "kernels/scratch.h"
+
+namespace motley::cuda {
+
+// What worker/layers/ computes, for up to kDecodeRows rows, in at most four
+// launches and with no more scratch.
+void RunFused(Device& device, const Pass& pass, const HalfLayer& layer,
+              Matrix stream, Scratch scratch);
+
+}  // namespace motley::cuda
+
+#endif  // MOTLEY_KERNELS_CUDA_FUSED_H_
