@@ -1,0 +1,165 @@
+"""Counts machine instructions per weight byte in the decode loops, and holds them to budgets.
+
+    python benchmarks/count_instructions.py build/kernels/cuda/matvec.cu.o
+
+It needs cuobjdump and nvdisasm on the PATH, and no card. A count is a ceiling, not a speed: a loop
+within its budget leaves the card time to wait for memory.
+
+MatVecKernel holds one loop for each type, and a turn of the loop takes one tile of weights. The
+listing has no names for loops, so they are known by the bytes that they load. Types whose tiles
+have the same size all get the count of the longest of their loops.
+"""
+
+import argparse
+import re
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+# As CardTile in kernels/card_memory.h has them.
+TYPES_BY_TILE_BYTES = {
+    128: ["F32", "F16", "BF16"],
+    144: ["Q4_0", "Q4_K"],
+    176: ["Q5_K"],
+    210: ["Q6_K"],
+    272: ["Q8_0"],
+}
+ROWS = [1, 4]
+
+# Instructions per weight byte with one row, by target.
+BUDGETS = {60: 5.0, 61: 3.0, 70: 3.0}
+BUDGETED_TYPES = ["Q4_K", "Q6_K"]
+
+TARGET = re.compile(r"\s*code for sm_(\d+)")
+KERNEL = re.compile(r"MatVecKernelI\w*?ArchE\d+ELi(\d+)E")
+# Maxwell and Pascal put a pair that issues together in braces.
+INSTRUCTION = re.compile(r"\s*/\*([0-9a-f]+)\*/[\s{]*(?:@\S+\s+)?([\w.]+)([^;/]*)")
+LOAD_BYTES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
+
+Kernel = tuple[int, int]  # Its target and rows.
+
+
+@dataclass(frozen=True)
+class Instruction:
+    address: int
+    name: str
+    modifiers: list[str]
+    operands: str
+
+    @property
+    def loaded_bytes(self) -> int:
+        """What it reads from the card's memory."""
+        if self.name != "LDG":
+            return 0
+        return next((LOAD_BYTES[each] for each in self.modifiers if each in LOAD_BYTES), 4)
+
+    @property
+    def loop_start(self) -> int | None:
+        """Where it goes, if it is a backward branch."""
+        destination = re.search(r"0x([0-9a-f]+)\W*$", self.operands)
+        if self.name != "BRA" or not destination or int(destination[1], 16) >= self.address:
+            return None
+        return int(destination[1], 16)
+
+
+def parse(listing: str) -> dict[Kernel, list[list[Instruction]]]:
+    """Returns the instances of MatVecKernel in the output of `cuobjdump -sass`.
+
+    There is one for each generation, and those of other generations are empty.
+    """
+    kernels: dict[Kernel, list[list[Instruction]]] = defaultdict(list)
+    target = 0
+    code: list[Instruction] | None = None
+    for line in listing.splitlines():
+        if match := TARGET.match(line):
+            target = int(match[1])
+        elif "Function :" in line:
+            code = None
+            if match := KERNEL.search(line):
+                code = []
+                kernels[target, int(match[1])].append(code)
+        elif code is not None and (match := INSTRUCTION.match(line)):
+            name, *modifiers = match[2].split(".")
+            code.append(Instruction(int(match[1], 16), name, modifiers, match[3]))
+    return kernels
+
+
+def innermost_loops(code: list[Instruction]) -> Iterator[list[Instruction]]:
+    """Yields the loops that hold no other loop and no call, and so can be counted."""
+    for branch in code:
+        if (start := branch.loop_start) is None:
+            continue
+        body = [each for each in code if start <= each.address < branch.address]
+        if all(each.loop_start is None and each.name not in ("CAL", "CALL") for each in body):
+            yield [*body, branch]
+
+
+def count(instances: list[list[Instruction]]) -> dict[str, float]:
+    """Returns instructions per weight byte by type, without the types whose loops are missing."""
+    lengths = defaultdict(list)
+    for code in instances:
+        for loop in innermost_loops(code):
+            lengths[sum(each.loaded_bytes for each in loop)].append(len(loop))
+    return {
+        name: max(lengths[tile_bytes]) / tile_bytes
+        for tile_bytes, names in TYPES_BY_TILE_BYTES.items()
+        if len(lengths[tile_bytes]) >= len(names)
+        for name in names
+    }
+
+
+def count_all(listing: str) -> dict[Kernel, dict[str, float]]:
+    kernels = parse(listing)
+    targets = sorted({target for target, _ in kernels})
+    return {(sm, rows): count(kernels.get((sm, rows), [])) for sm in targets for rows in ROWS}
+
+
+def problems(counts: dict[Kernel, dict[str, float]]) -> Iterator[str]:
+    for (sm, rows), by_type in counts.items():
+        for tile_bytes, names in TYPES_BY_TILE_BYTES.items():
+            if names[0] not in by_type:
+                yield (
+                    f"sm_{sm}, {rows} rows: no innermost loop that loads {tile_bytes} bytes for "
+                    f"each of {', '.join(names)}. If the tiles have changed, change this script."
+                )
+    for sm, budget in BUDGETS.items():
+        if (sm, 1) not in counts:
+            yield f"There is no MatVecKernel for sm_{sm}. Build all targets, with CUDA 12.9."
+            continue
+        for name in BUDGETED_TYPES:
+            if (found := counts[sm, 1].get(name, 0)) > budget:
+                yield f"sm_{sm}, {name}: {found:.2f} instructions a byte; the budget is {budget:g}."
+
+
+def table(counts: dict[Kernel, dict[str, float]]) -> Iterator[str]:
+    columns = list(TYPES_BY_TILE_BYTES.values())
+    yield "| target | rows | " + " | ".join(", ".join(names) for names in columns) + " |"
+    yield "|---" * (2 + len(columns)) + "|"
+    for (sm, rows), by_type in counts.items():
+        cells = [f"{by_type[name]:.2f}" if name in by_type else "?" for name, *_ in columns]
+        yield f"| sm_{sm} | {rows} | " + " | ".join(cells) + " |"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("file", help="matvec.cu.o, or a program that holds it")
+    command = ["cuobjdump", "-sass", parser.parse_args().file]
+    try:
+        listing = subprocess.check_output(command, text=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"{error}\nCheck the file, and put the CUDA toolkit's bin folder on the PATH.")
+
+    counts = count_all(listing)
+    print("Instructions per weight byte:\n", *table(counts), sep="\n")
+    found = list(problems(counts))
+    for problem in found:
+        print(problem, file=sys.stderr)
+    return 1 if found else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
