@@ -9,3 +9,9 @@ motley_library(worker_process
 
 add_executable(motley-worker-cpu cpu_main.cc)
 target_link_libraries(motley-worker-cpu PRIVATE motley_cpu motley_worker_process)
+
+if(MOTLEY_HAS_CUDA)
+  add_executable(motley-worker-cuda cuda_main.cc)
+  target_link_libraries(motley-worker-cuda
+    PRIVATE motley_cuda motley_worker_process)
+endif()

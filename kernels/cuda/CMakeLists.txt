@@ -16,3 +16,12 @@ set(sources
 )
 list(TRANSFORM sources PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
 set_property(GLOBAL PROPERTY MOTLEY_CUDA_SOURCES ${sources})
+
+if(MOTLEY_HAS_CUDA)
+  motley_library(cuda
+    DEPS motley_base motley_cuda_toolkit motley_quant motley_reference)
+  # Packing runs only at load.
+  motley_nvcc_sources(motley_cuda SOURCES ${sources} MAY_SPILL pack.cu)
+  set_source_files_properties(cards.cc PROPERTIES
+    COMPILE_DEFINITIONS MOTLEY_CUDA_TARGETS=${MOTLEY_BUILT_TARGETS})
+endif()

@@ -13,3 +13,15 @@ if(TARGET motley_cuda_sanitized)
     SOURCES virtual_rig.cc
     DEPS motley_kernel_tests motley_cuda_sanitized)
 endif()
+
+if(MOTLEY_HAS_CUDA)
+  add_executable(motley-card-tests real_rig.cc)
+  target_link_libraries(motley-card-tests
+    PRIVATE motley_kernel_tests motley_cuda GTest::gmock_main)
+  # CTest keeps the list of cases, whose names hold the cards, until the program
+  # changes. A case for a card that has gone would run nothing, and pass.
+  gtest_discover_tests(motley-card-tests TEST_PREFIX real. NO_PRETTY_VALUES
+    DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+    PROPERTIES TIMEOUT 300 RESOURCE_LOCK cards
+               FAIL_REGULAR_EXPRESSION "Running.0.tests")
+endif()
