@@ -107,4 +107,10 @@ absl::StatusOr<int> FindCard(absl::string_view uuid) {
       uuid));
 }
 
+absl::StatusOr<std::string> CardName(int index) {
+  cudaDeviceProp properties = {};
+  RETURN_IF_ERROR(CheckDriver(cudaGetDeviceProperties(&properties, index)));
+  return properties.name;
+}
+
 }  // namespace motley::cuda

@@ -32,6 +32,8 @@ absl::StatusOr<std::vector<Card>> ListCards();
 // The index that a card has in this process.
 absl::StatusOr<int> FindCard(absl::string_view uuid);
 
+absl::StatusOr<std::string> CardName(int index);
+
 }  // namespace motley::cuda
 
 #endif  // MOTLEY_KERNELS_CUDA_CARDS_H_
