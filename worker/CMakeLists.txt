@@ -3,6 +3,8 @@ motley_library(worker
           layers/layers.cc loader.cc sequence_cache.cc stage.cc step_loop.cc
   DEPS motley_architectures motley_transport)
 
+add_subdirectory(proof)
+
 motley_library(worker_process
   SOURCES worker_process.cc
   DEPS motley_internal_proto motley_worker)

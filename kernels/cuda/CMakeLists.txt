@@ -13,6 +13,8 @@ set(sources
   plain_product.cu
   rows.cu
   transfers.cc
+  yardstick_kernels.cu
+  yardsticks.cc
 )
 list(TRANSFORM sources PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
 set_property(GLOBAL PROPERTY MOTLEY_CUDA_SOURCES ${sources})

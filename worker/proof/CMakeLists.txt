@@ -1,0 +1,6 @@
+# It calls kernels/cuda/ through headers that are free of CUDA, so it is built
+# once. A program links the real kernels or the virtual ones after it.
+motley_library(proof
+  SOURCES bench_table.cc comparison.cc kernel_bench.cc proof.cc self_check.cc
+          stopwatch.cc synthetic.cc trials.cc workbench.cc
+  DEPS motley_worker)
