@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The set-up that run.sh, test.sh, scripts/lint.sh and .ci/run share. Source it.
+# The set-up that run.sh, test.sh, .ci/run and the scripts here share. Source it.
 # Each step is silent when it has nothing to do, and exits if it fails.
 
 ROOT=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
@@ -102,8 +102,12 @@ fail_build() {
   fail "$@"
 }
 
-# configure [OPTION=VALUE...]. Other options keep the values that they have.
+# configure [OPTION=VALUE...]. CUDA's options follow the cards, and the others
+# keep the values that they have.
 configure() {
+  local cuda_options
+  choose_cuda
+  set -- "${cuda_options[@]}" "$@"
   if [[ -f $BUILD_DIR/CMakeCache.txt ]] &&
     ! [[ $(cached CMAKE_HOME_DIRECTORY) -ef $ROOT && $(cached CMAKE_GENERATOR) == Ninja ]]; then
     say "$BUILD_DIR was configured in another place or without Ninja; starting afresh."
@@ -120,14 +124,11 @@ configure() {
       "  $(build_packages | cut -d '|' -f 1 | paste -sd ' ')"
 }
 
-# build [OPTION=VALUE...]
+# build TARGET...
 build() {
-  local cuda_options
-  choose_cuda
-  configure "${cuda_options[@]}" "$@"
-  if [[ $(ninja -C "$BUILD_DIR" -n 2>&1) == *'no work to do'* ]]; then return; fi
+  if [[ $(ninja -C "$BUILD_DIR" -n "$@" 2>&1) == *'no work to do'* ]]; then return; fi
   say "Building motley. The first time takes several minutes."
-  ninja -C "$BUILD_DIR" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}" ||
+  ninja -C "$BUILD_DIR" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}" "$@" ||
     fail_build "The build failed. If memory ran out, set CMAKE_BUILD_PARALLEL_LEVEL=1."
 }
 
@@ -157,13 +158,21 @@ set_up() {
 
 prepare_program() {
   build_packages | install_packages
-  build
+  configure
+  build all
+}
+
+# configure_tests [OPTION=VALUE...]
+configure_tests() {
+  build_packages | install_packages
+  test_packages | install_packages
+  configure MOTLEY_TESTS=ON "$@"
 }
 
 # prepare_tests [OPTION=VALUE...]
 prepare_tests() {
-  { build_packages && python_packages; } | install_packages
-  test_packages | install_packages
+  configure_tests "$@"
+  python_packages | install_packages
   make_venv
-  build MOTLEY_TESTS=ON "$@"
+  build all
 }
