@@ -5,4 +5,5 @@ foreach(folder IN ITEMS base kernels model tokenizer hub transport worker
                         coordinator chat api cli)
   add_subdirectory(${folder})
 endforeach()
+add_subdirectory(virtual_gpu)
 add_subdirectory(cuda)

@@ -1,0 +1,47 @@
+find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS context)
+
+# The stand-in for CUDA. It finds out at run time whether there is a sanitizer.
+motley_library(virtual_gpu
+  SOURCES blas.cc cards.cc copies.cc fault.cc instructions.cc launch.cc
+          memory.cc rig.cc streams.cc threads.cc
+  DEPS Boost::context Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(motley_virtual_gpu SYSTEM PUBLIC include)
+# Kernels read memory as whatever type suits them, and say `#pragma unroll`.
+target_compile_options(motley_virtual_gpu
+  PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas)
+set_source_files_properties(blas.cc fault.cc instructions.cc
+  PROPERTIES COMPILE_OPTIONS -O3)
+
+# kernels/cuda by the host's compiler. The language holds in this folder only.
+get_property(cuda_sources GLOBAL PROPERTY MOTLEY_CUDA_SOURCES)
+set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
+set_source_files_properties("${PROJECT_SOURCE_DIR}/kernels/cuda/cards.cc"
+  PROPERTIES COMPILE_DEFINITIONS MOTLEY_CUDA_TARGETS=52,60,61,70,75,86,90)
+set(cuda_deps motley_base motley_quant motley_reference)
+motley_library(cuda_virtual
+  SOURCES ${cuda_sources} DEPS ${cuda_deps} motley_virtual_gpu)
+
+# Both again. They, and whatever links them, are built with ASan and UBSan.
+if(MOTLEY_SANITIZE)
+  add_library(motley_virtual_gpu_sanitized ALIAS motley_virtual_gpu)
+  add_library(motley_cuda_sanitized ALIAS motley_cuda_virtual)
+else()
+  add_library(motley_virtual_gpu_sanitized INTERFACE)
+  target_link_libraries(motley_virtual_gpu_sanitized
+    INTERFACE motley_virtual_gpu -fsanitize=address,undefined)
+  target_compile_options(motley_virtual_gpu_sanitized INTERFACE
+    -fsanitize=address,undefined -fno-sanitize-recover=all
+    -fno-omit-frame-pointer -g1)
+  motley_library(cuda_sanitized
+    SOURCES ${cuda_sources} DEPS ${cuda_deps} motley_virtual_gpu_sanitized)
+  target_compile_options(motley_cuda_sanitized PRIVATE -O1)
+endif()
+
+add_executable(motley-worker-virtual "${PROJECT_SOURCE_DIR}/worker/cuda_main.cc")
+target_link_libraries(motley-worker-virtual
+  PRIVATE motley_cuda_virtual motley_worker_process)
+
+add_executable(virtual-rig launcher_main.cc cards.cc)
+target_include_directories(virtual-rig PRIVATE "${PROJECT_SOURCE_DIR}")
+target_compile_definitions(virtual-rig PRIVATE
+  MOTLEY_VIRTUAL_WORKER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/motley-worker-virtual")

@@ -1,0 +1,117 @@
+// Copies, each as late as "API synchronization behavior" in the manual of the
+// CUDA runtime lets it be.
+
+#include <cuda_runtime.h>
+
+#include <vector>
+
+#include "tests/virtual_gpu/fault.h"
+#include "tests/virtual_gpu/memory.h"
+#include "tests/virtual_gpu/rig.h"
+#include "tests/virtual_gpu/streams.h"
+
+namespace motley::virtual_gpu {
+namespace {
+
+struct Copy {
+  Copy(void* target, const void* source, size_t size)
+      : to(target),
+        from(source),
+        bytes(size),
+        to_place(PlaceOf(to, bytes)),
+        from_place(PlaceOf(from, bytes)) {}
+
+  bool to_device() const { return to_place == Place::kDevice; }
+  bool from_device() const { return from_place == Place::kDevice; }
+  bool pageable() const {
+    return to_place == Place::kPageable || from_place == Place::kPageable;
+  }
+  cudaMemcpyKind kind() const {
+    return static_cast<cudaMemcpyKind>(2 * from_device() + to_device());
+  }
+
+  void operator()() const {
+    if (to_device()) OpenAllocation(to, bytes);
+    if (from_device()) OpenAllocation(from, bytes);
+    memcpy(to, staged.empty() ? from : staged.data(), bytes);
+    Counts& counts = TheRig().counts;
+    if (kind() == cudaMemcpyHostToDevice) counts.bytes_to_device += bytes;
+    if (kind() == cudaMemcpyDeviceToHost) counts.bytes_to_host += bytes;
+  }
+
+  void* to;
+  const void* from;
+  size_t bytes;
+  Place to_place;
+  Place from_place;
+  std::vector<std::byte> staged;  // A pageable source is read at the call.
+};
+
+cudaError_t EnqueueCopy(Copy copy, cudaMemcpyKind kind, cudaStream_t stream) {
+  if (kind != cudaMemcpyDefault && kind != copy.kind()) {
+    Fault("the direction of a copy does not match its pointers");
+  }
+  const auto* from = static_cast<const std::byte*>(copy.from);
+  const auto* to = static_cast<const std::byte*>(copy.to);
+  if (from < to + copy.bytes && to < from + copy.bytes) {
+    Fault("the two ranges of a copy overlap");
+  }
+  if (copy.pageable() && IsCapturing(stream)) {
+    Fault("a capture cannot hold a copy of pageable memory; pin it");
+  }
+  if (copy.from_place == Place::kPageable) {
+    copy.staged.assign(from, from + copy.bytes);
+  }
+  return Enqueue(stream, std::move(copy));
+}
+
+}  // namespace
+}  // namespace motley::virtual_gpu
+
+namespace gpu = motley::virtual_gpu;
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes,
+                            cudaMemcpyKind kind, cudaStream_t stream) {
+  const auto lock = gpu::Lock();
+  if (bytes == 0) return cudaSuccess;
+  const gpu::Copy copy(to, from, bytes);
+  // The driver may wait for these, but does not promise to.
+  if (copy.pageable()) ++gpu::TheRig().counts.host_waits;
+  return gpu::EnqueueCopy(copy, kind, stream);
+}
+
+cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes,
+                       cudaMemcpyKind kind) {
+  const auto lock = gpu::Lock();
+  if (bytes == 0) return cudaSuccess;
+  const gpu::Copy copy(to, from, bytes);
+  // From pageable memory to a card it waits first, and returns once the bytes
+  // are staged: a non-blocking stream can still overtake them.
+  if (copy.to_device() && copy.pageable()) {
+    if (const cudaError_t error = cudaStreamSynchronize(nullptr)) return error;
+    return gpu::EnqueueCopy(copy, kind, nullptr);
+  }
+  if (const cudaError_t error = gpu::EnqueueCopy(copy, kind, nullptr)) {
+    return error;
+  }
+  return copy.kind() == cudaMemcpyDeviceToDevice
+             ? cudaSuccess
+             : cudaStreamSynchronize(nullptr);
+}
+
+cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes,
+                            cudaStream_t stream) {
+  const auto lock = gpu::Lock();
+  if (bytes == 0) return cudaSuccess;
+  if (gpu::PlaceOf(to, bytes) != gpu::Place::kDevice) {
+    return gpu::Refuse(cudaErrorInvalidValue, "only device memory can be set");
+  }
+  return gpu::Enqueue(stream, [=] {
+    gpu::OpenAllocation(to, bytes);
+    memset(to, value, bytes);
+  });
+}
+
+cudaError_t cudaMemset(void* to, int value, size_t bytes) {
+  return cudaMemsetAsync(to, value, bytes, nullptr);
+}

@@ -1,0 +1,107 @@
+// Kernel launches and their limits.
+
+#include <cuda_runtime.h>
+
+#include <memory>
+#include <utility>
+
+#include "base/units.h"
+#include "tests/virtual_gpu/fault.h"
+#include "tests/virtual_gpu/instructions.h"
+#include "tests/virtual_gpu/memory.h"
+#include "tests/virtual_gpu/rig.h"
+#include "tests/virtual_gpu/streams.h"
+#include "tests/virtual_gpu/threads.h"
+
+namespace motley::virtual_gpu {
+namespace {
+
+constexpr int kOldestTarget = 52;
+
+const Card& CurrentCard() { return TheRig().cards[CurrentDevice()]; }
+
+cudaError_t CheckHasCode() {
+  if (const cudaError_t error = CheckDevice()) return error;
+  return CurrentCard().sm < kOldestTarget
+             ? Fail(cudaErrorNoKernelImageForDevice)
+             : cudaSuccess;
+}
+
+// How much `kernel` may have on the current card.
+int& SharedLimit(const void* kernel) {
+  return TheRig()
+      .shared_limits.try_emplace({CurrentDevice(), kernel}, kDefaultSharedBytes)
+      .first->second;
+}
+
+cudaError_t CheckLimits(const cudaLaunchConfig_t& config, const void* kernel) {
+  const auto within = [](unsigned n, unsigned most) {
+    return n >= 1 && n <= most;
+  };
+  const dim3 blocks = config.gridDim;
+  const dim3 threads = config.blockDim;
+  if (threads.y != 1 || threads.z != 1) Fault("blocks must have one dimension");
+  if (!within(threads.x, kMaxThreads)) {
+    return Refuse(cudaErrorInvalidConfiguration,
+                  "a block has 1 to 1024 threads");
+  }
+  if (!within(blocks.x, 0x7fffffff) || !within(blocks.y, 65535) ||
+      !within(blocks.z, 65535)) {
+    return Refuse(cudaErrorInvalidConfiguration,
+                  "a grid has 1 to 2^31 - 1 blocks in x, and 65535 in y and z");
+  }
+  if (std::cmp_greater(config.dynamicSmemBytes, SharedLimit(kernel))) {
+    return Refuse(cudaErrorInvalidValue,
+                  "a block has 48 KiB of shared memory, or what "
+                  "cudaFuncSetAttribute() gave its kernel");
+  }
+  return cudaSuccess;
+}
+
+}  // namespace
+
+cudaError_t Launch(const cudaLaunchConfig_t& config, const void* kernel,
+                   const Call* call) {
+  const std::shared_ptr<const Call> owned(call);
+  const auto lock = Lock();
+  if (const cudaError_t error = CheckHasCode()) return error;
+  if (const cudaError_t error = CheckLimits(config, kernel)) return error;
+  return Enqueue(config.stream, [=, device = CurrentDevice()] {
+    Rig& rig = TheRig();
+    ++rig.counts.kernels;
+    OpenDevice(device);
+    SelectInstructions(rig.cards[device].sm, rig.broken_instruction);
+    running_kernel = kernel;
+    RunGrid(config, *owned, rig.backwards);
+    CheckGuards();
+    running_kernel = nullptr;
+  });
+}
+
+}  // namespace motley::virtual_gpu
+
+namespace gpu = motley::virtual_gpu;
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes,
+                                  const void* kernel) {
+  const auto lock = gpu::Lock();
+  if (const cudaError_t error = gpu::CheckHasCode()) return error;
+  const int sm = gpu::CurrentCard().sm;
+  *attributes = {sm, sm, gpu::kMaxThreads, gpu::SharedLimit(kernel)};
+  return cudaSuccess;
+}
+
+cudaError_t cudaFuncSetAttribute(const void* kernel,
+                                 cudaFuncAttribute attribute, int value) {
+  const auto lock = gpu::Lock();
+  if (const cudaError_t error = gpu::CheckHasCode()) return error;
+  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) {
+    return cudaSuccess;
+  }
+  if (value < 0 || value > gpu::CurrentCard().block_shared_kib * motley::kKiB) {
+    return gpu::Refuse(cudaErrorInvalidValue,
+                       "the card has less shared memory for a block than that");
+  }
+  gpu::SharedLimit(kernel) = value;
+  return cudaSuccess;
+}
