@@ -35,11 +35,18 @@ else()
   motley_library(cuda_sanitized
     SOURCES ${cuda_sources} DEPS ${cuda_deps} motley_virtual_gpu_sanitized)
   target_compile_options(motley_cuda_sanitized PRIVATE -O1)
+  set_property(TARGET motley_cuda_sanitized PROPERTY EXPORT_COMPILE_COMMANDS OFF)
 endif()
 
 add_executable(motley-worker-virtual "${PROJECT_SOURCE_DIR}/worker/cuda_main.cc")
 target_link_libraries(motley-worker-virtual
   PRIVATE motley_cuda_virtual motley_worker_process)
+
+# clang-tidy would check a source again for each target that compiles it.
+if(MOTLEY_HAS_CUDA)
+  set_property(TARGET motley_cuda motley-worker-cuda
+               PROPERTY EXPORT_COMPILE_COMMANDS OFF)
+endif()
 
 add_executable(virtual-rig launcher_main.cc cards.cc)
 target_include_directories(virtual-rig PRIVATE "${PROJECT_SOURCE_DIR}")
