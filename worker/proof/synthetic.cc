@@ -150,15 +150,20 @@ DeltaNetSpec Synthetic::DeltaNet(const ModelShape& shape) {
   constexpr int kTaps = 4;
   const auto [key_heads, heads, size] = shape.delta;
   const int channels = (2 * key_heads + heads) * size;
+  // Keys resemble queries. Where the two are nearly orthogonal, a head's output
+  // is mostly rounding, which its norm then blows up.
+  const int keys = key_heads * size;
+  WeightSource qkv = RandomWeights(shape.fine_type, channels, shape.width);
+  qkv.row_ranges = {{0, keys}, {0, keys}, {2 * keys, channels}};
   return {.key_heads = key_heads,
           .value_heads = heads,
           .head_size = size,
-          .qkv = RandomWeights(shape.fine_type, channels, shape.width),
+          .qkv = qkv,
           .gate = RandomWeights(shape.type, heads * size, shape.width),
           .alpha = RandomWeights(shape.type, heads, shape.width),
           .beta = RandomWeights(shape.type, heads, shape.width),
           .output = Output(shape, shape.type, heads * size),
-          .conv = RandomWeights(kF32, channels, kTaps),
+          .conv = Keep(Floats(channels * kTaps, 0.25F, 0.4F), kTaps),
           // The memory lasts for about ten tokens.
           .alpha_bias = Vector(heads, -2.5F),
           .decay_rate = Vector(heads, -1),

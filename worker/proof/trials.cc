@@ -27,6 +27,7 @@ constexpr double kLogprobLimit = 0.001;
 constexpr int kPromptRows = 20;
 constexpr int kContext = 600;  // Long enough for attention to split it.
 constexpr int kInputs = 2304;  // In floats, several tiles for each thread.
+constexpr int kOutputs = 36;
 constexpr int kVocabulary = 5000;
 constexpr WorkBounds kBounds = {.rows = kPromptRows,
                                 .sequences = 3,
@@ -110,10 +111,10 @@ class Trials {
   }
 
   void TryProducts(const TypeInfo& type) {
-    const Weights weights = RandomWeights(type.type, 36, kInputs);
+    const Weights weights = RandomWeights(type.type, kOutputs, kInputs);
     for (const int rows : {1, 2, 4, kDecodeRows - 1, kPromptRows}) {
-      const Matrix in = Random(rows, weights.cols);
-      const Matrix out = bench_.NewMatrix(rows, weights.rows);
+      const Matrix in = Random(rows, kInputs);
+      const Matrix out = bench_.NewMatrix(rows, kOutputs);
       const char* kind =
           rows > kDecodeRows ? " GEMM" : " matrix-vector products";
       Try(OnRows(absl::StrCat(type.name, kind), rows), kKernelLimit, out,
@@ -122,13 +123,15 @@ class Trials {
   }
 
   void TryExperts(const TypeInfo& type) {
+    constexpr int kCols = 512;
+    constexpr int kExperts = 3;
     constexpr int kPerRow = 2;
-    const Weights weights = RandomWeights(type.type, 36, 512, 3);
+    const Weights weights = RandomWeights(type.type, kOutputs, kCols, kExperts);
     for (const int rows : {2, kPromptRows}) {
-      const Matrix in = Random(rows, weights.cols);
+      const Matrix in = Random(rows, kCols);
       const Routes routes = bench_.NewRoutes(
-          data_.RandomRoutes(rows, weights.matrices, kPerRow), kPerRow);
-      const Matrix out = bench_.NewMatrix(routes.size(), weights.rows);
+          data_.RandomRoutes(rows, kExperts, kPerRow), kPerRow);
+      const Matrix out = bench_.NewMatrix(routes.size(), kOutputs);
       const char* kind = rows > kDecodeRows ? " grouped GEMM" : " experts";
       Try(OnRows(absl::StrCat(type.name, kind), rows), kKernelLimit, out,
           [&] { backend_.ExpertMatMul(in, routes, {{weights, out}}); });
@@ -239,25 +242,28 @@ class Trials {
     const auto likely = [](int rank) {
       return (rank * 3217 + 11) % kVocabulary;
     };
-    const SamplerSettings settings[] = {
+    // This seed draws 0.9, and so the last of the four tokens that each cut
+    // keeps.
+    constexpr uint64_t kSeed = 8;
+    SamplerSettings settings[] = {
         {.logit_biases = {{likely(0), -1}},
          .repeat_penalty = 1.5F,
          .temperature = 0},
-        {.top_k = 4, .temperature = 2, .seed = 1},
-        {.top_k = 0, .top_p = 0.85F, .temperature = 2, .seed = 2}};
+        {.top_k = 4, .temperature = 2, .seed = kSeed},
+        {.top_k = 0, .top_p = 0.82F, .temperature = 2, .seed = kSeed}};
     const int32_t recent[] = {likely(1)};
 
-    std::vector<float> values = data_.Floats(kBounds.sequences * kVocabulary);
-    std::vector<SamplerSettings> asked(std::begin(settings),
-                                       std::end(settings));
+    std::vector<float> values;
     std::vector<Draw> draws;
-    for (int row = 0; row < kBounds.sequences; ++row) {
+    for (SamplerSettings& asked : settings) {
+      std::vector<float> row = data_.Floats(kVocabulary);
       for (int rank = 0; rank < kLikely; ++rank) {
-        values[row * kVocabulary + likely(rank)] = 14 - 0.4F * rank;
+        row[likely(rank)] = 14 - 0.4F * static_cast<float>(rank);
       }
-      asked[row].logprobs = true;
-      asked[row].top_logprobs = kLikely;
-      draws.push_back({&asked[row], recent, row});
+      values.insert(values.end(), row.begin(), row.end());
+      asked.logprobs = true;
+      asked.top_logprobs = kLikely;
+      draws.push_back({&asked, recent});
     }
     const Matrix logits = bench_.NewMatrix(values, kVocabulary);
 
