@@ -79,12 +79,15 @@ int RunKernelBench(int argc, char** argv) {
   const bool plain = std::erase(arguments, "--plain") > 0;
   const bool tiny = std::erase(arguments, "--tiny") > 0;
   if (!arguments.empty()) return ShowUsage(argv[0], "bench [--plain] [--tiny]");
-  if (tiny) {
-    std::cout << "These shapes only test the benchmark. Their figures mean "
-                 "nothing, and nor do any from a virtual GPU.\n";
-  }
-  return OnEachCard(plain, [&](const CudaOptions& options) {
-    return proof::BenchKernels(options, tiny, std::cout);
+  return OnEachCard(plain, [&](const CudaOptions& options) -> absl::Status {
+    ASSIGN_OR_RETURN(const std::string name, cuda::CardName(options.card));
+    // Real shapes would take the virtual GPU hours.
+    const bool only_a_test = tiny || name.starts_with("Virtual ");
+    if (only_a_test) {
+      std::cout << "These tiny shapes only test the benchmark: the figures "
+                   "mean nothing.\n";
+    }
+    return proof::BenchKernels(options, only_a_test, std::cout);
   });
 }
 

@@ -10,7 +10,7 @@
 
 namespace motley {
 
-// bench [--plain] [--tiny]
+// bench [--plain] [--tiny]. A virtual card always gets the tiny shapes.
 int RunKernelBench(int argc, char** argv);
 
 // compare [--plain] [MODEL.gguf]
