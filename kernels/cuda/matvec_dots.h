@@ -65,7 +65,7 @@ struct Half2Dot {
   static constexpr float kLargest = 0x1p15F;
   static constexpr float kUnit = 0x1p24F;
 
-  // The masks pair bytes 0 and 2, and bytes 1 and 3.
+  // Add() pairs bytes 0 and 2, and bytes 1 and 3.
   __device__ static float Store(const Octet& octet, std::byte* to) {
     const float* x = octet.values;
     const uint4 pairs = {NarrowPair(x[0], x[2]), NarrowPair(x[1], x[3]),
@@ -78,8 +78,8 @@ struct Half2Dot {
                             Sum sum) {
     const uint4& pairs = run[quad / 2];
     sum = FmaPairs(codes & 0x00ff00ff, WordOf(pairs, quad % 2 * 2), sum);
-    return FmaPairs(codes >> 8 & 0x00ff00ff, WordOf(pairs, quad % 2 * 2 + 1),
-                    sum);
+    return FmaPairs(__byte_perm(codes, 0, 0x4341),
+                    WordOf(pairs, quad % 2 * 2 + 1), sum);
   }
 
   __device__ static float Total(Sum sum) {

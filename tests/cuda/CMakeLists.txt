@@ -1,6 +1,7 @@
 # These know only Backend. They are compiled once, and linked with either rig.
 add_library(motley_kernel_tests OBJECT
   card_test.cc
+  fused_test.cc
   matvec_test.cc
   rows_test.cc
 )
@@ -10,7 +11,7 @@ target_link_libraries(motley_kernel_tests
 
 if(TARGET motley_cuda_sanitized)
   motley_test(cuda
-    SOURCES virtual_rig.cc
+    SOURCES steps_test.cc virtual_rig.cc
     DEPS motley_kernel_tests motley_cuda_sanitized)
 endif()
 

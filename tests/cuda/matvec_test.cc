@@ -112,7 +112,8 @@ TEST_P(MatVecTest, TheLargestCodesAndInputsDoNotOverflow) {
       const Stored stored(type.type, 1, 8, 256, filler);
       Values in(2 * 256, 0x1p70F);
       std::fill_n(in.begin(), 256, -0x1p70F);
-      Check(kHalfSums, [&](Harness& h) {
+      // Equal terms all round the same way.
+      Check(2 * kHalfSums, [&](Harness& h) {
         const Matrix out = h.Blank(2, 8);
         h->MatMul(h.Put(in, 256), {{h.Load(stored), out}});
         return h.Get(out);

@@ -35,7 +35,7 @@ inline Values WholeInputs(int count, uint32_t seed) {
   Values values = RandomFloats(count, seed, 127);
   for (int i = 0; i < count; ++i) {
     const float block_scale = 0x1p-7F * static_cast<float>(1 + i / 256 % 3);
-    values[i] = (i % 32 == 5 ? -127 : std::round(values[i])) * block_scale;
+    values[i] = (i % 16 == 5 ? -127 : std::round(values[i])) * block_scale;
   }
   return values;
 }

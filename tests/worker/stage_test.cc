@@ -2,81 +2,21 @@
 
 #include <algorithm>
 #include <functional>
-#include <numeric>
 #include <random>
 #include <vector>
 
 #include "kernels/cpu/cpu_backend.h"
-#include "model/architectures/footprint.h"
+#include "tests/support/stages.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tiny_model.h"
 
 namespace motley {
 namespace {
 
-using Tokens = std::vector<int32_t>;
-using Logits = std::vector<float>;
-
-constexpr int kSlotPages = 10;
-constexpr Capacity kCapacity = {.slots = 3,
-                                .pages = 3 * kSlotPages,
-                                .checkpoints = 2,
-                                .sequence_tokens = kSlotPages * kPageTokens,
-                                .step_rows = 300};
-
-// The stages of a model, in one process.
-class Stages {
- public:
-  Stages(const ModelSpec& model, const std::vector<int>& ends, int threads) {
-    int begin = 0;
-    for (const int end : ends) {
-      const Range layers = {std::exchange(begin, end), end};
-      backends_.push_back(MakeCpuBackend("auto", threads).value());
-      checkpoints_.emplace_back(FootprintOf(model, layers).state_bytes *
-                                kCapacity.checkpoints);
-      stages_.push_back(
-          Stage::Load(*backends_.back(), model,
-                      {layers, kCapacity, absl::MakeSpan(checkpoints_.back())},
-                      [](const WeightSource&) {})
-              .value());
-    }
-  }
-
-  absl::StatusOr<Logits> Run(Step step) {
-    Stage::Output out;
-    for (const auto& stage : stages_) {
-      ASSIGN_OR_RETURN(out, stage->Run(step));
-      step.activations = out.stream;
-    }
-    Logits logits(out.draws.size() * kTinyVocabulary);
-    for (size_t row = 0; row < out.draws.size(); ++row) {
-      for (const auto [token, logprob] : out.draws[row].result.value().top) {
-        logits[row * kTinyVocabulary + token] = logprob;
-      }
-    }
-    return logits;
-  }
-
- private:
-  std::vector<std::unique_ptr<Backend>> backends_;
-  std::vector<std::vector<std::byte>> checkpoints_;
-  std::vector<std::unique_ptr<Stage>> stages_;
-};
-
-// Adds some of `tokens` to `step`, with an output if they are the last.
-StepSequence& Add(Step& step, int slot, const Tokens& tokens, Range part) {
-  Tokens pages(kSlotPages);
-  std::iota(pages.begin(), pages.end(), slot * kSlotPages);
-  for (int i = part.begin; i < part.end; ++i) {
-    step.rows.push_back({tokens[i], {{i, i, i}}});
-  }
-  return step.sequences.emplace_back(StepSequence{
-      .slot = slot,
-      .pages = pages,
-      .first_index = part.begin,
-      .rows = part.size(),
-      .output_rows = part.end == std::ssize(tokens) ? 1 : 0,
-      .sampler = {.logprobs = true, .top_logprobs = kTinyVocabulary}});
+Stages OnCpus(const ModelSpec& model, const std::vector<int>& ends,
+              int threads) {
+  return {model, ends,
+          [&](Range) { return MakeCpuBackend("auto", threads).value(); }};
 }
 
 class StageTest : public testing::Test {
@@ -97,7 +37,7 @@ class StageTest : public testing::Test {
   std::mt19937 random_;
   const GgufFile file_ = WriteAndOpen(TinyModel()).value();
   const ModelSpec model_ = ReadModelSpec(file_).value();
-  Stages one_{model_, {kTinyLayers}, 1};
+  Stages one_ = OnCpus(model_, {kTinyLayers}, 1);
 };
 
 TEST_F(StageTest, LogitsAreTheSameBitsWhateverTheSplitThreadsChunksAndBatch) {
@@ -113,7 +53,7 @@ TEST_F(StageTest, LogitsAreTheSameBitsWhateverTheSplitThreadsChunksAndBatch) {
     int threads, longest_chunk;
   } cases[] = {{{4}, 3, 1}, {{1, 4}, 2, 9}, {{1, 2, 3, 4}, 1, 150}};
   for (const auto& c : cases) {
-    Stages stages(model_, c.ends, c.threads);
+    Stages stages = OnCpus(model_, c.ends, c.threads);
     Logits got;
     for (int sent = 0; sent < kCapacity.step_rows;) {
       // A short stranger comes first in each step, and so does its output.
@@ -131,7 +71,7 @@ TEST_F(StageTest, LogitsAreTheSameBitsWhateverTheSplitThreadsChunksAndBatch) {
 TEST_F(StageTest, AnotherSlotResumesFromSharedPagesAndACheckpoint) {
   const Tokens tokens = RandomTokens(50);
   const Logits want = one_.Run(Whole(tokens)).value();
-  Stages stages(model_, {2, 4}, 1);
+  Stages stages = OnCpus(model_, {2, 4}, 1);
   Step save;
   Add(save, 0, tokens, {0, kPageTokens}).save_checkpoint = 1;
   ASSERT_OK(stages.Run(save));
