@@ -3,6 +3,7 @@
 #include <cublas_v2.h>
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -23,8 +24,11 @@
 namespace motley {
 namespace {
 
-// Pinned, beside the room for a step's input and output.
-constexpr int64_t kTransferBytes = 8 * kMiB;
+// Room for weights on their way, and for a step's input and output.
+int64_t PinnedBytes(const WorkBounds& bounds) {
+  return std::clamp(bounds.matrix_weights, kMiB, 8 * kMiB) +
+         2 * int64_t{sizeof(float)} * bounds.rows * bounds.width;
+}
 
 class Graph final : public Recording {
  public:
@@ -98,7 +102,7 @@ class CudaBackend final : public Backend {
     RETURN_IF_ERROR(status());
     CheckBlas(cublasSetStream(device_.blas, device_.stream));
     if (arena_bytes > 0) {
-      ASSIGN_OR_RETURN(std::byte * arena, Allocate(arena_bytes));
+      ASSIGN_OR_RETURN(std::byte * arena, Take(arena_bytes));
       arena_ = absl::MakeSpan(arena, arena_bytes);
     }
     return status();
@@ -112,21 +116,9 @@ class CudaBackend final : public Backend {
   }
 
   absl::StatusOr<std::byte*> Allocate(int64_t bytes) override {
-    if (CardBlockBytes(bytes) <= std::ssize(arena_)) {
-      std::byte* memory = arena_.data();
-      arena_.remove_prefix(CardBlockBytes(bytes));
-      return memory;
-    }
-    void* memory = nullptr;
-    const cudaError_t error = cudaMalloc(&memory, bytes);
-    if (error == cudaErrorMemoryAllocation) return OutOfMemory(bytes);
-    if (device_.Check(error, "allocate memory")) {
-      allocations_.push_back(memory);
-      device_.Check(cudaMemsetAsync(memory, 0, bytes, device_.stream),
-                    "clear memory");
-    }
-    RETURN_IF_ERROR(status());
-    return static_cast<std::byte*>(memory);
+    ASSIGN_OR_RETURN(std::byte * memory, Take(bytes));
+    Clear(memory, bytes);
+    return memory;
   }
 
   absl::StatusOr<Weights> LoadWeights(const WeightSource& source) override {
@@ -141,12 +133,12 @@ class CudaBackend final : public Backend {
 
   absl::Status ReserveWorkspace(const WorkBounds& bounds) override {
     MakeCurrent();
-    transfers_.Reserve(kTransferBytes +
-                       2 * int64_t{sizeof(float)} * bounds.rows * bounds.width);
+    transfers_.Reserve(PinnedBytes(bounds));
     cuda::Workspace& workspace = device_.workspace;
     workspace.bytes = CardWorkspaceBytes(bounds);
-    ASSIGN_OR_RETURN(workspace.data, Allocate(workspace.bytes));
+    ASSIGN_OR_RETURN(workspace.data, Take(workspace.bytes));
     device_.counters = workspace.Take<uint32_t>(kCounters);
+    Clear(device_.counters, kCounters * sizeof(uint32_t));
     CheckBlas(cublasSetWorkspace(device_.blas,
                                  workspace.Take<std::byte>(kBlasWorkspaceBytes),
                                  kBlasWorkspaceBytes));
@@ -266,6 +258,26 @@ class CudaBackend final : public Backend {
     return absl::InternalError(absl::StrFormat(
         "The %s failed to %s: %s. `nvidia-smi` and `dmesg` may say more.",
         card_name_, device_.failed_action, device_.failure));
+  }
+
+  absl::StatusOr<std::byte*> Take(int64_t bytes) {
+    if (CardBlockBytes(bytes) <= std::ssize(arena_)) {
+      std::byte* memory = arena_.data();
+      arena_.remove_prefix(CardBlockBytes(bytes));
+      return memory;
+    }
+    void* memory = nullptr;
+    const cudaError_t error = cudaMalloc(&memory, bytes);
+    if (error == cudaErrorMemoryAllocation) return OutOfMemory(bytes);
+    if (!device_.Check(error, "allocate memory")) return status();
+    allocations_.push_back(memory);
+    return static_cast<std::byte*>(memory);
+  }
+
+  void Clear(void* memory, int64_t bytes) {
+    if (bytes == 0) return;
+    device_.Check(cudaMemsetAsync(memory, 0, bytes, device_.stream),
+                  "clear memory");
   }
 
   absl::Status OutOfMemory(int64_t bytes) const {

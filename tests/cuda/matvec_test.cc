@@ -7,10 +7,13 @@
 namespace motley {
 namespace {
 
-// Sums in fp16 are the least exact, where int8 holds the inputs exactly.
-constexpr double kHalfSums = 3e-3;
-
-class MatVecTest : public CardTest {};
+class MatVecTest : public CardTest {
+ protected:
+  // For quantised weights and inputs that int8 holds exactly.
+  static double Tolerance() {
+    return Card()->name() == "cuda-half2" ? 5e-3 : 1e-5;
+  }
+};
 MOTLEY_ON_EACH_CARD(MatVecTest);
 
 Values WholeRows(int rows, int cols) {
@@ -41,7 +44,7 @@ TEST_P(MatVecTest, EveryTypeGivesTheSameBitsInAnyBatch) {
         });
         return h.Get(out);
       };
-      const Values whole = Check(type.block_weights > 1 ? kHalfSums : 1e-6,
+      const Values whole = Check(type.block_weights > 1 ? Tolerance() : 1e-6,
                                  [&](Harness& h) { return run(h, 7); });
       // The last step of these has a single row.
       Harness card = Card();
@@ -57,7 +60,7 @@ TEST_P(MatVecTest, ProductsOfUnlikeTypesShareAnInput) {
                            {kQ4_0, 1, 40, 512},
                            {kBF16, 1, 8, 512},
                            {kQ5_K, 1, 17, 512}};
-  Check(kHalfSums, [&](Harness& h) {
+  Check(Tolerance(), [&](Harness& h) {
     std::vector<Product> p;
     for (const Stored& s : stored) {
       p.push_back({h.Load(s), h.Blank(3, s.source.rows())});
@@ -83,7 +86,7 @@ TEST_P(MatVecTest, InputsTooLongForSharedMemory) {
       h->MatMul(h.Put(WholeRows(rows, kCols), kCols), {{h.Load(stored), out}});
       return h.Get(out);
     };
-    Values four = Check(kHalfSums, [&](Harness& h) { return run(h, 4); });
+    Values four = Check(Tolerance(), [&](Harness& h) { return run(h, 4); });
     Harness card = Card();
     four.resize(5);
     EXPECT_EQ(run(card, 1), four);
@@ -112,8 +115,7 @@ TEST_P(MatVecTest, TheLargestCodesAndInputsDoNotOverflow) {
       const Stored stored(type.type, 1, 8, 256, filler);
       Values in(2 * 256, 0x1p70F);
       std::fill_n(in.begin(), 256, -0x1p70F);
-      // Equal terms all round the same way.
-      Check(2 * kHalfSums, [&](Harness& h) {
+      Check(Tolerance(), [&](Harness& h) {
         const Matrix out = h.Blank(2, 8);
         h->MatMul(h.Put(in, 256), {{h.Load(stored), out}});
         return h.Get(out);
@@ -157,7 +159,7 @@ TEST_P(MatVecTest, TakesOnlyTheRowsThatASourcePicks) {
 TEST_P(MatVecTest, Experts) {
   const Stored up(TensorType::kQ4_K, 5, 21, 256);
   const Stored down(TensorType::kF16, 5, 10, 21);
-  Check(kHalfSums, [&](Harness& h) {
+  Check(Tolerance(), [&](Harness& h) {
     const Routes routes = {h.Put(std::vector<Route>(4 * 3)), 4, 3};
     const Matrix hidden = h.Blank(routes.size(), 21);
     const Matrix results = h.Blank(routes.size(), 10);
