@@ -6,6 +6,7 @@
 
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
+#include <mma.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -135,6 +136,17 @@ __device__ __forceinline__ uint32_t FmaPairs(uint32_t a, uint32_t b,
 #endif
 }
 
+// Adds the two halves of a pair, in fp16. Not on kSm52 or kSm61.
+__device__ __forceinline__ float SumOfPair(uint32_t pair) {
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 600
+  const __half2 halves = __builtin_bit_cast(__half2_raw, pair);
+  return __half2float(__hadd(__low2half(halves), __high2half(halves)));
+#else
+  __trap();
+  return 0;
+#endif
+}
+
 // c + the dot product of four signed bytes. From kSm61 on.
 __device__ __forceinline__ int DotBytes(uint32_t a, uint32_t b, int c) {
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 610
@@ -154,6 +166,48 @@ __device__ __forceinline__ float Sigmoid(float x) {
   return __fdividef(1, 1 + __expf(-x));
 }
 __device__ __forceinline__ float Silu(float x) { return x * Sigmoid(x); }
+
+// --- Tensor cores, from kSm70 on. All of the warp must call. ---
+
+// Matrices of 16 by 16, spread over a warp. In memory they start at a multiple
+// of 32 bytes, and `stride` elements are a multiple of 16 bytes.
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 700
+template <typename Use, typename Layout>
+struct TensorFactor {
+  __device__ TensorFactor(const void* halves, int stride) {
+    nvcuda::wmma::load_matrix_sync(fragment, static_cast<const __half*>(halves),
+                                   stride);
+  }
+  nvcuda::wmma::fragment<Use, 16, 16, 16, __half, Layout> fragment;
+};
+// A left factor stored by rows, and a right one stored by columns.
+using TensorRows =
+    TensorFactor<nvcuda::wmma::matrix_a, nvcuda::wmma::row_major>;
+using TensorColumns =
+    TensorFactor<nvcuda::wmma::matrix_b, nvcuda::wmma::col_major>;
+
+struct TensorSums {
+  __device__ TensorSums() { nvcuda::wmma::fill_fragment(fragment, 0.0F); }
+  __device__ void AddProduct(const TensorRows& a, const TensorColumns& b) {
+    nvcuda::wmma::mma_sync(fragment, a.fragment, b.fragment, fragment);
+  }
+  __device__ void Store(float* rows, int stride) const {
+    nvcuda::wmma::store_matrix_sync(rows, fragment, stride,
+                                    nvcuda::wmma::mem_row_major);
+  }
+  nvcuda::wmma::fragment<nvcuda::wmma::accumulator, 16, 16, 16, float> fragment;
+};
+#else
+// Code for newer cards must parse here, though it is never emitted.
+struct TensorRows {
+  __device__ TensorRows(const void* halves, int stride);
+};
+using TensorColumns = TensorRows;
+struct TensorSums {
+  __device__ void AddProduct(const TensorRows& a, const TensorColumns& b);
+  __device__ void Store(float* rows, int stride) const;
+};
+#endif
 
 }  // namespace motley::cuda
 

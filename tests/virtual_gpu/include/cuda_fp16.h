@@ -68,6 +68,7 @@ inline __half2 __hmul2(__half2 a, __half2 b) {
 inline __half2 __hadd2(__half2 a, __half2 b) {
   return __hfma2(b, {1.0F, 1.0F}, a);
 }
+inline __half __hadd(__half a, __half b) { return __hadd2({a, a}, {b, b}).x; }
 inline __half2 __hsub2(__half2 a, __half2 b) {
   return __hfma2(b, {-1.0F, -1.0F}, a);
 }
