@@ -28,4 +28,6 @@ std::vector<TestCard> TestCards() {
 
 void Prepare(const TestCard& /*card*/) {}
 
+std::optional<int64_t> TakeBlasCalls() { return std::nullopt; }
+
 }  // namespace motley

@@ -4,6 +4,7 @@
 #ifndef MOTLEY_TESTS_CUDA_RIG_H_
 #define MOTLEY_TESTS_CUDA_RIG_H_
 
+#include <cstdint>
 #include <optional>
 #include <ostream>
 #include <string>
@@ -30,6 +31,10 @@ std::vector<TestCard> TestCards();
 
 // Call it before making a backend on the card.
 void Prepare(const TestCard& card);
+
+// How many products cuBLAS has run since the last call. Only a virtual card can
+// tell.
+std::optional<int64_t> TakeBlasCalls();
 
 }  // namespace motley
 

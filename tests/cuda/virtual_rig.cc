@@ -24,4 +24,8 @@ void Prepare(const TestCard& card) {
   virtual_gpu::RunThreadsBackwards(card.threads_backwards);
 }
 
+std::optional<int64_t> TakeBlasCalls() {
+  return virtual_gpu::TakeCounts().blas_calls;
+}
+
 }  // namespace motley
