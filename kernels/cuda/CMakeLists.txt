@@ -7,10 +7,14 @@ set(sources
   cuda_backend.cc
   delta_net.cu
   fused.cc
-  gemm.cu
+  gemm.cc
+  gemm_blas.cu
+  gemm_inputs.cu
+  gemm_tiles.cu
   matvec.cu
   pack.cu
   plain_product.cu
+  route_sort.cu
   rows.cu
   transfers.cc
   yardstick_kernels.cu

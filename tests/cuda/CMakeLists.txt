@@ -2,6 +2,7 @@
 add_library(motley_kernel_tests OBJECT
   card_test.cc
   fused_test.cc
+  gemm_test.cc
   matvec_test.cc
   rows_test.cc
 )

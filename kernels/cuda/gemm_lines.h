@@ -1,0 +1,200 @@
+// Unpacks a line of one row's weights into what an inner loop multiplies. This
+// is the only part of the tiled product that depends on the format.
+
+#ifndef MOTLEY_KERNELS_CUDA_GEMM_LINES_H_
+#define MOTLEY_KERNELS_CUDA_GEMM_LINES_H_
+
+#include <cstdint>
+
+#include "kernels/cuda/half_range.h"
+#include "kernels/cuda/intrinsics.h"
+#include "kernels/cuda/packed.h"
+#include "kernels/quant/formats.h"
+
+namespace motley::cuda {
+
+// Line `part` of a tile, in registers, where it would be if it were the tile's
+// first. That makes every later index a constant.
+template <typename Format, int kCols>
+struct PackedLine {
+  static constexpr int kPieces =
+      kCols * sizeof(typename Format::Block) / kPieceBytes;
+
+  __device__ PackedLine(const TileAddress<Format>& tile, int part) {
+    const uint4* first = tile.pieces + part * kPieces * kPanelRows;
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) pieces[i] = __ldg(first + i * kPanelRows);
+  }
+
+  __device__ float4 Floats(int quad) const {
+    return FloatsOf<Format>(pieces, quad);
+  }
+
+  uint4 pieces[kPieces];
+};
+
+template <Quantised Format, int kCols>
+struct PackedLine<Format, kCols> {
+  static constexpr int kGroups = kCols / Format::kGroup;
+  static constexpr int kLowBits = Format::kBits == 8 ? 8 : 4;
+  static constexpr int kLowPieces = kCols * kLowBits / 8 / kPieceBytes;
+  static constexpr int kHighWords = kCols * (Format::kBits - kLowBits) / 32;
+
+  __device__ PackedLine(const TileAddress<Format>& tile, int part) {
+    const TileScales<Format> all = {__ldg(tile.pieces), tile.LoadTail()};
+    const uint4* low = tile.pieces + (1 + part * kLowPieces) * kPanelRows;
+#pragma unroll
+    for (int i = 0; i < kLowPieces; ++i) {
+      pieces[1 + i] = __ldg(low + i * kPanelRows);
+    }
+    if constexpr (kHighWords > 0) {
+      const unsigned word = part * kHighWords;
+      const uint4 high =
+          __ldg(tile.pieces + (kHighPiece + word / 4) * kPanelRows);
+      pieces[kHighPiece] = {WordOf(high, word % 4), WordOf(high, word % 4 + 1),
+                            high.z, high.w};
+    }
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g) {
+      scales[g] = all.scale() * all.GroupScale(part * kGroups + g);
+      offsets[g] = -all.min_scale() * all.GroupMin(part * kGroups + g);
+    }
+  }
+
+  __device__ static constexpr int GroupOf(int quad) {
+    return 4 * quad / Format::kGroup;
+  }
+  __device__ uint32_t Codes(int quad) const {
+    return CodesOf<Format>(pieces, quad);
+  }
+  __device__ float4 Floats(int quad) const {
+    const auto weight = [&](int i) {
+      return fmaf(scales[GroupOf(quad)],
+                  CodeAsFloat(Codes(quad), i, Format::kZero),
+                  offsets[GroupOf(quad)]);
+    };
+    return {weight(0), weight(1), weight(2), weight(3)};
+  }
+
+  // No weight is larger.
+  __device__ float Bound() const {
+    float bound = 0;
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g) {
+      bound = fmaxf(
+          bound, fmaf(fabsf(scales[g]), 1 << Format::kBits, fabsf(offsets[g])));
+    }
+    return bound;
+  }
+
+  uint4 pieces[kHighPiece + 1];  // Only some are loaded.
+  // A weight is scales[g] * (code - Format::kZero) + offsets[g].
+  float scales[kGroups];
+  float offsets[kGroups];
+};
+
+// In registers too. How many of the words are used depends on the loop.
+struct Line {
+  uint32_t words[36] = {};
+};
+
+// 32 floats.
+template <typename Format>
+__device__ __forceinline__ void UnpackFloats(const PackedLine<Format, 32>& in,
+                                             Line& out) {
+#pragma unroll
+  for (int quad = 0; quad < 8; ++quad) {
+    const float4 weights = in.Floats(quad);
+    out.words[4 * quad] = __float_as_uint(weights.x);
+    out.words[4 * quad + 1] = __float_as_uint(weights.y);
+    out.words[4 * quad + 2] = __float_as_uint(weights.z);
+    out.words[4 * quad + 3] = __float_as_uint(weights.w);
+  }
+}
+
+// 64 halves: the weights times `factor`.
+template <Quantised Format>
+__device__ __forceinline__ void UnpackHalves(const PackedLine<Format, 64>& in,
+                                             Line& out, float factor = 1) {
+  // A code as the low byte of the half 0x6400 makes 1024 + code.
+  constexpr uint32_t kEachHalf = 0x10001;
+  constexpr uint32_t kOnes = 0x3c00 * kEachHalf;
+  constexpr uint32_t kMinusZero = (0xe400 + Format::kZero) * kEachHalf;
+#pragma unroll
+  for (int quad = 0; quad < 16; ++quad) {
+    const int g = in.GroupOf(quad);
+    const float scale = in.scales[g] * factor;
+    const float offset = Format::kHasMins ? in.offsets[g] * factor : 0;
+    const uint32_t scales = NarrowPair(scale, scale);
+    const uint32_t offsets = NarrowPair(offset, offset);
+    const uint32_t codes = in.Codes(quad);
+#pragma unroll
+    for (int pair = 0; pair < 2; ++pair) {
+      const uint32_t biased = __byte_perm(codes, 0x64, 0x4140 + pair * 0x202);
+      out.words[2 * quad + pair] =
+          FmaPairs(FmaPairs(biased, kOnes, kMinusZero), scales, offsets);
+    }
+  }
+}
+
+__device__ __forceinline__ void UnpackHalves(const PackedLine<F16, 64>& in,
+                                             Line& out) {
+#pragma unroll
+  for (int i = 0; i < 32; ++i) out.words[i] = WordOf(in.pieces[i / 4], i % 4);
+}
+
+// 64 halves of at most 256, then their scale as a float. Their products with
+// InputForm::kUnitHalves cannot overflow a sum in fp16.
+template <typename Format>
+__device__ __forceinline__ void UnpackScaledHalves(
+    const PackedLine<Format, 64>& in, Line& out) {
+  const auto factor_for = [&](uint32_t magnitude) {
+    const int excess = max(ExcessExponent(magnitude, 7, 7), -126);
+    out.words[32] = __float_as_uint(PowerOfTwo(excess));
+    return PowerOfTwo(-excess);
+  };
+  if constexpr (Quantised<Format>) {
+    UnpackHalves(in, out, factor_for(MagnitudeBits(in.Bound())));
+  } else {
+    uint32_t largest = 0;
+#pragma unroll
+    for (int quad = 0; quad < 16; ++quad) {
+      largest = max(largest, MagnitudeBits(in.Floats(quad)));
+    }
+    const float factor = factor_for(largest);
+#pragma unroll
+    for (int quad = 0; quad < 16; ++quad) {
+      const uint2 pairs = NarrowQuad(in.Floats(quad), factor);
+      out.words[2 * quad] = pairs.x;
+      out.words[2 * quad + 1] = pairs.y;
+    }
+  }
+}
+
+// 64 signed bytes, then two floats for each 32 of them: a scale and an offset,
+// or the scales of two groups of 16.
+template <Quantised Format>
+__device__ __forceinline__ void UnpackBytes(const PackedLine<Format, 64>& in,
+                                            Line& out) {
+  static_assert(Format::kGroup == 32 ||
+                (Format::kGroup == 16 && !Format::kHasMins));
+#pragma unroll
+  for (int quad = 0; quad < 16; ++quad) {
+    out.words[quad] = in.Codes(quad);
+    if constexpr (Format::kZero != 0) {
+      // Subtracts kZero from each byte, with no borrow from the next.
+      out.words[quad] += (128 - Format::kZero) * kEachByte;
+      out.words[quad] ^= 128 * kEachByte;
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int g = in.GroupOf(4 * i);
+    const bool offset = Format::kGroup == 32 && i % 2 == 1;
+    out.words[16 + i] = __float_as_uint(offset ? in.offsets[g] : in.scales[g]);
+  }
+}
+
+}  // namespace motley::cuda
+
+#endif  // MOTLEY_KERNELS_CUDA_GEMM_LINES_H_
