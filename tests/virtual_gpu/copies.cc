@@ -33,6 +33,10 @@ struct Copy {
   void operator()() const {
     if (to_device()) OpenAllocation(to, bytes);
     if (from_device()) OpenAllocation(from, bytes);
+    if (!pageable() && (PlaceOf(to, bytes) != to_place ||
+                        PlaceOf(from, bytes) != from_place)) {
+      Fault("a graph copies memory that is no longer pinned");
+    }
     memcpy(to, staged.empty() ? from : staged.data(), bytes);
     Counts& counts = TheRig().counts;
     if (kind() == cudaMemcpyHostToDevice) counts.bytes_to_device += bytes;
@@ -106,10 +110,7 @@ cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes,
   if (gpu::PlaceOf(to, bytes) != gpu::Place::kDevice) {
     return gpu::Refuse(cudaErrorInvalidValue, "only device memory can be set");
   }
-  return gpu::Enqueue(stream, [=] {
-    gpu::OpenAllocation(to, bytes);
-    memset(to, value, bytes);
-  });
+  return gpu::Enqueue(stream, [=] { gpu::Fill(to, value, bytes); });
 }
 
 cudaError_t cudaMemset(void* to, int value, size_t bytes) {

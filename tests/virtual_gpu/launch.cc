@@ -27,6 +27,18 @@ cudaError_t CheckHasCode() {
              : cudaSuccess;
 }
 
+// Reads what __launch_bounds__ left at the start of the kernel's code.
+int MostThreads(const void* kernel) {
+  if (!MOTLEY_VIRTUAL_LAUNCH_BOUNDS) return kMaxThreads;
+  constexpr char kBranchTarget[] = "\xf3\x0f\x1e\xfa";  // endbr64
+  constexpr char kNoOp = '\x90';
+  const char* code = static_cast<const char*>(kernel);
+  if (strncmp(code, kBranchTarget, 4) == 0) code += 4;
+  int warps = 0;
+  while (code[warps] == kNoOp) ++warps;
+  return warps == 0 ? kMaxThreads : warps * warpSize;
+}
+
 // How much `kernel` may have on the current card.
 int& SharedLimit(const void* kernel) {
   return TheRig()
@@ -44,6 +56,10 @@ cudaError_t CheckLimits(const cudaLaunchConfig_t& config, const void* kernel) {
   if (!within(threads.x, kMaxThreads)) {
     return Refuse(cudaErrorInvalidConfiguration,
                   "a block has 1 to 1024 threads");
+  }
+  if (!within(threads.x, MostThreads(kernel))) {
+    return Refuse(cudaErrorInvalidValue,
+                  "the block has more threads than its __launch_bounds__");
   }
   if (!within(blocks.x, 0x7fffffff) || !within(blocks.y, 65535) ||
       !within(blocks.z, 65535)) {
@@ -87,7 +103,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes,
   const auto lock = gpu::Lock();
   if (const cudaError_t error = gpu::CheckHasCode()) return error;
   const int sm = gpu::CurrentCard().sm;
-  *attributes = {sm, sm, gpu::kMaxThreads, gpu::SharedLimit(kernel)};
+  *attributes = {sm, sm, gpu::MostThreads(kernel), gpu::SharedLimit(kernel)};
   return cudaSuccess;
 }
 

@@ -16,9 +16,12 @@
 namespace motley::virtual_gpu {
 namespace {
 
+constexpr size_t kAlignment = 256;
 constexpr size_t kGapBytes = kMiB;
 constexpr size_t kPoisonFileBytes = 4 * kMiB;
 constexpr size_t kGranuleBytes = 512;  // What a card counts memory in.
+
+constexpr int kHost = -1;  // The "device" of pinned memory, which stays open.
 
 using Bytes = std::span<std::byte>;
 
@@ -50,14 +53,13 @@ struct Allocation {
   bool open = false;
 };
 
-struct Pinned {
+struct Registered {
   Bytes range;
-  bool registered = false;  // And so not ours to free.
 };
 
 // Both by the start of their range.
 auto& allocations = *new std::map<const void*, Allocation>;
-auto& pinned = *new std::map<const void*, Pinned>;
+auto& registered = *new std::map<const void*, Registered>;
 
 template <typename Entry>
 Entry* Find(std::map<const void*, Entry>& entries, const void* address) {
@@ -73,8 +75,9 @@ void ExplainSegfault(int /*signal*/, siginfo_t* info, void* /*context*/) {
   const auto* address = static_cast<const std::byte*>(info->si_addr);
   const Allocation* near = Find(allocations, address);
   if (running_kernel == nullptr) {
-    if (near != nullptr)
+    if (near != nullptr && near->device != kHost) {
       Fault("host code touched device memory; copy it first");
+    }
     sigaction(SIGSEGV, &previous_action, nullptr);  // It will happen again.
     return;
   }
@@ -115,9 +118,10 @@ std::byte* Map(std::byte* at, size_t bytes, int file) {
 // The pages are copy-on-write views of one poisoned file, so only those that
 // get written cost the host anything. The data ends as near the gap as it can.
 void* Allocate(int device, size_t bytes) {
+  if (bytes == 0) return nullptr;
   [[maybe_unused]] static const bool kCatching = CatchSegfaults();
   static const int kPoisonFile = MakePoisonFile();
-  const size_t aligned = RoundUp(bytes, kAllocationAlignment);
+  const size_t aligned = RoundUp(bytes, kAlignment);
   const size_t paged = RoundUp(aligned, getpagesize());
   const size_t total = paged + 2 * kGapBytes;
   std::byte* start = Map(nullptr, total, -1);
@@ -130,34 +134,33 @@ void* Allocate(int device, size_t bytes) {
   allocation.SetOpen(true);
   SetGuard(allocation.guard_before());
   SetGuard(allocation.guard_after());
-  allocation.SetOpen(false);
+  allocation.SetOpen(device == kHost);
+  ++TheRig().counts.allocations;
   return allocation.data.data();
 }
 
 // The addresses stay taken, so that a stale pointer never works again.
-void Free(const Allocation& allocation) {
-  LiftGuard(allocation.guard_before());
-  LiftGuard(allocation.guard_after());
-  const std::byte* start =
-      Map(allocation.range.data(), allocation.range.size(), -1);
-  allocations.erase(start);
+cudaError_t Free(const void* pointer, bool pinned) {
+  if (pointer == nullptr) return cudaSuccess;
+  const Allocation* allocation = Find(allocations, pointer);
+  if (allocation == nullptr || allocation->data.data() != pointer ||
+      (allocation->device == kHost) != pinned) {
+    Fault("memory was freed twice, or by the wrong function");
+  }
+  if (const cudaError_t error =
+          WaitForDevice(pinned ? kAllDevices : allocation->device)) {
+    return error;
+  }
+  LiftGuard(allocation->guard_before());
+  LiftGuard(allocation->guard_after());
+  allocations.erase(
+      Map(allocation->range.data(), allocation->range.size(), -1));
+  return cudaSuccess;
 }
 
 cudaError_t CheckMayAllocate() {
   if (const cudaError_t error = CheckDevice()) return error;
   return CheckNotCapturing("memory cannot be allocated during a capture");
-}
-
-cudaError_t Unpin(void* pointer, bool registered) {
-  const auto entry = pinned.find(pointer);
-  if (entry == pinned.end() || entry->second.registered != registered) {
-    return Refuse(
-        registered ? cudaErrorHostMemoryNotRegistered : cudaErrorInvalidValue,
-        "this is not the start of memory that was pinned in that way");
-  }
-  if (const cudaError_t error = WaitForDevice(kAllDevices)) return error;
-  pinned.erase(entry);
-  return cudaSuccess;
 }
 
 }  // namespace
@@ -173,12 +176,14 @@ int64_t UsedBytes(int device) {
 
 Place PlaceOf(const void* start, size_t bytes) {
   if (const Allocation* allocation = Find(allocations, start)) {
-    if (Holds(allocation->data, start, bytes)) return Place::kDevice;
+    if (Holds(allocation->data, start, bytes)) {
+      return allocation->device == kHost ? Place::kPinned : Place::kDevice;
+    }
     Fault("out of bounds: %zu bytes from byte %td of an allocation of %zu",
           bytes, static_cast<const std::byte*>(start) - allocation->data.data(),
           allocation->data.size());
   }
-  if (const Pinned* entry = Find(pinned, start)) {
+  if (const Registered* entry = Find(registered, start)) {
     if (Holds(entry->range, start, bytes)) return Place::kPinned;
     Fault("out of bounds: %zu bytes run past the end of pinned memory", bytes);
   }
@@ -187,7 +192,8 @@ Place PlaceOf(const void* start, size_t bytes) {
 
 void OpenDevice(int device) {
   for (auto& [start, allocation] : allocations) {
-    allocation.SetOpen(allocation.device == device);
+    allocation.SetOpen(allocation.device == device ||
+                       allocation.device == kHost);
   }
 }
 
@@ -198,7 +204,23 @@ void OpenAllocation(const void* start, size_t bytes) {
   Find(allocations, start)->SetOpen(true);
 }
 
-void CloseAll() { OpenDevice(-1); }
+void CloseAll() { OpenDevice(kHost); }
+
+void Fill(void* start, int value, size_t bytes) {
+  OpenAllocation(start, bytes);
+  Bytes rest(static_cast<std::byte*>(start), bytes);
+  // Fresh pages are zero, and again cost nothing until they are written.
+  if (value == 0 && bytes >= kMiB) {
+    const size_t head = -reinterpret_cast<uintptr_t>(start) % getpagesize();
+    const size_t whole = (bytes - head) / getpagesize() * getpagesize();
+    memset(start, 0, head);
+    Find(allocations, start)->SetOpen(false);
+    Map(&rest[head], whole, -1);
+    Find(allocations, start)->SetOpen(true);
+    rest = rest.subspan(head + whole);
+  }
+  memset(rest.data(), value, rest.size());
+}
 
 void CheckGuards() {
   for (const auto& [start, allocation] : allocations) {
@@ -221,7 +243,8 @@ void CheckArgument(const void* bytes, int size, int position) {
            static_cast<const std::byte*>(bytes) + offset, sizeof(word));
     const auto number = reinterpret_cast<uintptr_t>(word);
     if (number >> 44 == 0 || Find(allocations, word) != nullptr ||
-        Find(pinned, word) != nullptr || Find(pinned, word - 1) != nullptr) {
+        Find(registered, word) != nullptr ||
+        Find(registered, word - 1) != nullptr) {
       continue;
     }
     unsigned char resident = 0;
@@ -253,45 +276,25 @@ cudaError_t cudaMalloc(void** pointer, size_t bytes) {
   size_t total_bytes = 0;
   cudaMemGetInfo(&free_bytes, &total_bytes);
   if (bytes > free_bytes) return gpu::Fail(cudaErrorMemoryAllocation);
-  ++gpu::TheRig().counts.allocations;
-  *pointer = bytes == 0 ? nullptr : gpu::Allocate(gpu::CurrentDevice(), bytes);
+  *pointer = gpu::Allocate(gpu::CurrentDevice(), bytes);
   return cudaSuccess;
 }
 
 cudaError_t cudaFree(void* pointer) {
   const auto lock = gpu::Lock();
-  if (pointer == nullptr) return gpu::CheckDevice();
-  const gpu::Allocation* allocation = gpu::Find(gpu::allocations, pointer);
-  if (allocation == nullptr || allocation->data.data() != pointer) {
-    gpu::Fault("cudaFree() of what cudaMalloc() did not return, or is freed");
-  }
-  if (const cudaError_t error = gpu::WaitForDevice(allocation->device)) {
-    return error;
-  }
-  gpu::Free(*allocation);
-  return cudaSuccess;
+  return gpu::Free(pointer, /*pinned=*/false);
 }
 
 cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned /*flags*/) {
   const auto lock = gpu::Lock();
   if (const cudaError_t error = gpu::CheckMayAllocate()) return error;
-  *pointer = nullptr;
-  if (bytes == 0) return cudaSuccess;
-  if (posix_memalign(pointer, gpu::kAllocationAlignment, bytes) != 0) {
-    return gpu::Fail(cudaErrorMemoryAllocation);
-  }
-  ++gpu::TheRig().counts.allocations;
-  memset(*pointer, gpu::kPoison, bytes);
-  gpu::pinned[*pointer] = {{static_cast<std::byte*>(*pointer), bytes}, false};
+  *pointer = gpu::Allocate(gpu::kHost, bytes);
   return cudaSuccess;
 }
 
 cudaError_t cudaFreeHost(void* pointer) {
   const auto lock = gpu::Lock();
-  if (pointer == nullptr) return cudaSuccess;
-  if (const cudaError_t error = gpu::Unpin(pointer, false)) return error;
-  std::free(pointer);
-  return cudaSuccess;
+  return gpu::Free(pointer, /*pinned=*/true);
 }
 
 cudaError_t cudaHostRegister(void* pointer, size_t bytes, unsigned /*flags*/) {
@@ -301,18 +304,25 @@ cudaError_t cudaHostRegister(void* pointer, size_t bytes, unsigned /*flags*/) {
     return gpu::Refuse(cudaErrorInvalidValue, "there is nothing to register");
   }
   const gpu::Bytes range(static_cast<std::byte*>(pointer), bytes);
-  for (const auto& [start, other] : gpu::pinned) {
+  for (const auto& [start, other] : gpu::registered) {
     if (gpu::Holds(range, start, 1) || gpu::Holds(other.range, pointer, 1)) {
       return gpu::Fail(cudaErrorHostMemoryAlreadyRegistered);
     }
   }
-  gpu::pinned[pointer] = {range, true};
+  gpu::registered[pointer] = {range};
   return cudaSuccess;
 }
 
 cudaError_t cudaHostUnregister(void* pointer) {
   const auto lock = gpu::Lock();
-  return gpu::Unpin(pointer, true);
+  if (!gpu::registered.contains(pointer)) {
+    return gpu::Fail(cudaErrorHostMemoryNotRegistered);
+  }
+  if (const cudaError_t error = gpu::WaitForDevice(gpu::kAllDevices)) {
+    return error;
+  }
+  gpu::registered.erase(pointer);
+  return cudaSuccess;
 }
 
 cudaError_t cudaHostGetDevicePointer(void** device, void* host,

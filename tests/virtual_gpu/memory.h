@@ -12,8 +12,6 @@
 
 namespace motley::virtual_gpu {
 
-inline constexpr int kAllocationAlignment = 256;
-
 int64_t UsedBytes(int device);
 
 enum class Place { kPageable, kPinned, kDevice };
@@ -25,6 +23,9 @@ void OpenDevice(int device);
 // Opens the allocation that has these bytes. Faults if there is none.
 void OpenAllocation(const void* start, size_t bytes);
 void CloseAll();
+
+// Opens device memory and sets its bytes.
+void Fill(void* start, int value, size_t bytes);
 
 // Faults if a guard of an open allocation has been written.
 void CheckGuards();

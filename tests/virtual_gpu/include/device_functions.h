@@ -19,8 +19,17 @@
 #define __constant__
 #define __grid_constant__
 #define __forceinline__ inline
-#define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
+// A kernel starts with a no-op for each warp it allows, which a launch counts.
+// GCC 12 cannot link two copies of such a kernel, so keep it out of headers.
+#if defined(__x86_64__) && !defined(__clang__)
+#define __launch_bounds__(threads, ...) \
+  __attribute__((patchable_function_entry(((threads) + 31) / 32)))
+#define MOTLEY_VIRTUAL_LAUNCH_BOUNDS 1
+#else
+#define __launch_bounds__(...)
+#define MOTLEY_VIRTUAL_LAUNCH_BOUNDS 0
+#endif
 // A local variable cannot be weak, so a kernel that declares shared memory of
 // its own does not compile. It would silently get a copy for each thread.
 #define __shared__ __attribute__((weak))
