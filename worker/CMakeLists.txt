@@ -15,5 +15,5 @@ target_link_libraries(motley-worker-cpu PRIVATE motley_cpu motley_worker_process
 if(MOTLEY_HAS_CUDA)
   add_executable(motley-worker-cuda cuda_main.cc)
   target_link_libraries(motley-worker-cuda
-    PRIVATE motley_cuda motley_worker_process)
+    PRIVATE motley_proof motley_cuda motley_worker_process)
 endif()

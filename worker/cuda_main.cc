@@ -2,18 +2,24 @@
 // does not link:
 //
 //   motley-worker-cuda cards         prints the cards, as a CardList
+//   motley-worker-cuda bench ...     see worker/proof/proof.h
+//   motley-worker-cuda compare ...   likewise
 
 #include <cstdlib>
 #include <iostream>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/string_view.h"
 #include "base/status.h"
+#include "glog/logging.h"
 #include "google/protobuf/text_format.h"
 #include "kernels/cuda/cards.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "worker/proof/proof.h"
+#include "worker/proof/self_check.h"
 #include "worker/worker_process.h"
 
 namespace motley {
@@ -41,12 +47,16 @@ int PrintCards() {
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(
     const internal::WorkerPlan& plan) {
   const internal::Budget& budget = plan.budget();
-  CudaOptions options = {.arena_bytes = budget.weight_bytes() +
-                                        budget.cache_bytes() +
-                                        budget.scratch_bytes(),
-                         .plain = plan.cuda().plain()};
+  CudaOptions options = {
+      .arena_bytes =
+          budget.weight_bytes() + budget.cache_bytes() + budget.scratch_bytes(),
+      .plain = plan.cuda().plain()};
   ASSIGN_OR_RETURN(options.card, cuda::FindCard(plan.cuda().card().uuid()));
-  return MakeCudaBackend(options);
+  ASSIGN_OR_RETURN(CheckedBackend checked, MakeCheckedCudaBackend(options));
+  // A worker writes to the server's log.
+  LOG_IF(ERROR, !checked.warning.empty())
+      << plan.name() << ": " << checked.warning;
+  return std::move(checked.backend);
 }
 
 }  // namespace
@@ -55,5 +65,7 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(
 int main(int argc, char** argv) {
   const absl::string_view command = argc > 1 ? argv[1] : "";
   if (command == "cards") return motley::PrintCards();
+  if (command == "bench") return motley::RunKernelBench(argc, argv);
+  if (command == "compare") return motley::RunComparison(argc, argv);
   return motley::RunWorkerProcess(argc, argv, motley::MakeBackend);
 }

@@ -12,7 +12,7 @@ target_link_libraries(motley_kernel_tests
 
 if(TARGET motley_cuda_sanitized)
   motley_test(cuda
-    SOURCES steps_test.cc virtual_rig.cc
+    SOURCES compatibility_test.cc steps_test.cc virtual_rig.cc
     DEPS motley_kernel_tests motley_cuda_sanitized)
 endif()
 

@@ -40,7 +40,7 @@ endif()
 
 add_executable(motley-worker-virtual "${PROJECT_SOURCE_DIR}/worker/cuda_main.cc")
 target_link_libraries(motley-worker-virtual
-  PRIVATE motley_cuda_virtual motley_worker_process)
+  PRIVATE motley_proof motley_cuda_virtual motley_worker_process)
 
 # clang-tidy would check a source again for each target that compiles it.
 if(MOTLEY_HAS_CUDA)
