@@ -7,7 +7,7 @@ target_include_directories(motley_cli SYSTEM PRIVATE "${CLI11_INCLUDE_DIR}")
 set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(motley
-  client.cc connect.cc console.cc convert.cc line_editor.cc main.cc
+  bench.cc client.cc connect.cc console.cc convert.cc line_editor.cc main.cc
   progress_display.cc pull.cc run.cc serve.cc server.cc status.cc tokenize.cc)
 target_link_libraries(motley PRIVATE
   motley_api motley_chat motley_cli motley_engine motley_gguf motley_hub

@@ -63,6 +63,15 @@ CLI::Option* AddFlag(CLI::App& app, const char* names, const char* value_name,
   return option;
 }
 
+std::vector<std::string> SplitDevices(absl::string_view list) {
+  std::vector<std::string> devices;
+  for (const absl::string_view device :
+       absl::StrSplit(list, ',', absl::SkipWhitespace())) {
+    devices.emplace_back(absl::StripAsciiWhitespace(device));
+  }
+  return devices;
+}
+
 // The flags that shape a plan, which `serve` and `run` share.
 class PlanFlags {
  public:
@@ -78,12 +87,19 @@ class PlanFlags {
                 "The most tokens in flight (2048)"),
         AddFlag(app, "--ubatch-size", "N", plan_.step_tokens,
                 "(-ub) The most tokens in one step (512)"),
-        AddFlag(app, "--devices", "LIST", devices_,
-                "(-dev) One worker each, such as cpu,cpu"),
+        AddFlag(
+            app, "--devices", "LIST", devices_,
+            "(-dev) One worker each, such as cuda:0,cuda:1,cpu (all cards)"),
         AddFlag(app, "--tensor-split", "LIST", shares_,
                 "(-ts) Their shares of the layers, such as 4,1"),
+        AddFlag(app, "--gpu-layers", "N", gpu_layers_,
+                "(-ngl) The most layers on cards, with the head; auto or all"),
+        AddFlag(app, "--split-mode", "MODE", plan_.split_mode,
+                "(-sm) layer, or none for one card"),
+        AddFlag(app, "--main-gpu", "N", plan_.main_gpu,
+                "(-mg) Which card that is (0)"),
         AddFlag(app, "--kernels", "NAME", plan_.kernels,
-                "auto, avx2, portable or reference"),
+                "auto; plain on cards; avx2, portable or reference on CPUs"),
     };
     for (CLI::Option* option : options_) option->group("Plan");
   }
@@ -97,10 +113,8 @@ class PlanFlags {
     PlanOptions plan = plan_;
     if (plan.threads == -1 || plan.threads == 0) plan.threads.reset();
     if (plan.parallel == -1) plan.parallel.reset();
-    for (const absl::string_view device :
-         absl::StrSplit(devices_, ',', absl::SkipWhitespace())) {
-      plan.devices.emplace_back(absl::StripAsciiWhitespace(device));
-    }
+    plan.devices = SplitDevices(devices_);
+    ASSIGN_OR_RETURN(plan.gpu_layers, ParseGpuLayers(gpu_layers_));
     if (!shares_.empty()) {
       ASSIGN_OR_RETURN(plan.layer_shares, ParseShares(shares_));
     }
@@ -111,6 +125,7 @@ class PlanFlags {
   PlanOptions plan_;
   std::string devices_;
   std::string shares_;
+  std::string gpu_layers_ = "auto";
   std::vector<CLI::Option*> options_;
 };
 
@@ -194,6 +209,7 @@ class Parser {
     AddPull();
     AddConvert();
     AddTokenize();
+    AddBench();
     // Last, or the subcommands would inherit it.
     app_.footer("`motley SUBCOMMAND --help` lists a subcommand's flags.");
   }
@@ -218,6 +234,9 @@ class Parser {
     if (app_.got_subcommand("pull")) return pull_;
     if (app_.got_subcommand("convert")) return convert_;
     if (app_.got_subcommand("tokenize")) return tokenize_;
+    if (app_.got_subcommand("bench")) {
+      return BenchCommand{SplitDevices(bench_devices_)};
+    }
     return PrintCommand{app_.help()};
   }
 
@@ -256,7 +275,7 @@ class Parser {
     serve_plan_.AddTo(app);
     serve_answer_.AddTo(app, "Defaults for requests");
     app.footer(
-        "llama-server's flags for placing a model, such as -ngl, are dropped "
+        "llama-server's flags that do not apply, such as --mlock, are dropped "
         "with a notice.");
   }
 
@@ -298,6 +317,16 @@ class Parser {
         ->required();
     app.add_flag("--no-special", tokenize_.no_special,
                  "Treat the spelling of a control token as text");
+  }
+
+  void AddBench() {
+    CLI::App& app =
+        *app_.add_subcommand("bench", "Measure the kernels on each card");
+    app.add_flag("--kernels")
+        ->description("Print each kernel's rate beside the card's ceiling")
+        ->required();
+    AddFlag(app, "--devices", "LIST", bench_devices_,
+            "Only these cards, such as cuda:0,cuda:1");
   }
 
   absl::StatusOr<Command> FinishRun() {
@@ -344,6 +373,7 @@ class Parser {
   PullCommand pull_;
   ConvertCommand convert_;
   TokenizeCommand tokenize_;
+  std::string bench_devices_;
   CLI::App app_{"Runs a large language model on the hardware that you have.",
                 "motley"};
 };

@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "coordinator/planner/plan_options.h"
@@ -70,6 +71,11 @@ struct ConvertCommand {
   std::string name;
 };
 
+// `bench --kernels`.
+struct BenchCommand {
+  std::vector<std::string> devices;  // Empty means all cards.
+};
+
 // --help and --version.
 struct PrintCommand {
   std::string text;
@@ -77,7 +83,7 @@ struct PrintCommand {
 
 using Command =
     std::variant<PrintCommand, ServeCommand, RunCommand, StatusCommand,
-                 TokenizeCommand, PullCommand, ConvertCommand>;
+                 TokenizeCommand, PullCommand, ConvertCommand, BenchCommand>;
 
 absl::Status Execute(const ServeCommand& command);
 absl::Status Execute(const RunCommand& command);
@@ -85,6 +91,7 @@ absl::Status Execute(const StatusCommand& command);
 absl::Status Execute(const TokenizeCommand& command);
 absl::Status Execute(const PullCommand& command);
 absl::Status Execute(const ConvertCommand& command);
+absl::Status Execute(const BenchCommand& command);
 absl::Status Execute(const PrintCommand& command);
 
 }  // namespace motley

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <iterator>
+#include <limits>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
@@ -36,17 +37,21 @@ constexpr Rule kRules[] = {
     {"-ub", Action::kRename, "--ubatch-size"},
     {"-ts", Action::kRename, "--tensor-split"},
     {"-dev --device", Action::kRename, "--devices"},
+    {"-ngl --n-gpu-layers", Action::kRename, "--gpu-layers"},
+    {"-sm", Action::kRename, "--split-mode"},
+    {"-mg", Action::kRename, "--main-gpu"},
     {"-sys --system-prompt", Action::kRename, "--system"},
     {"--predict --n-predict", Action::kRename, "--max-tokens"},
     {"-rea", Action::kRename, "--reasoning"},
     {"--jinja -cb --cont-batching --mmap --no-webui --no-warmup",
      Action::kAccept},
-    {"-ngl --gpu-layers --n-gpu-layers -sm --split-mode -mg --main-gpu -ot "
-     "--override-tensor -ncmoe --n-cpu-moe -fit --fit -fitt --fit-target",
-     Action::kDropWithValue, "every layer runs on the CPU"},
+    {"-ot --override-tensor -ncmoe --n-cpu-moe", Action::kDropWithValue,
+     "a layer stays whole, on one device"},
     {"-cmoe --cpu-moe -kvo --kv-offload -nkvo --no-kv-offload --op-offload "
      "--no-op-offload --no-host",
-     Action::kDrop, "every layer runs on the CPU"},
+     Action::kDrop, "a layer stays whole, on one device"},
+    {"-fit --fit -fitt --fit-target", Action::kDropWithValue,
+     "whatever is not set is always fitted to the cards"},
     {"--numa", Action::kDropWithValue, "the workers place their own memory"},
     {"--mlock --no-mmap --repack -nr --no-repack -dio --direct-io",
      Action::kDrop, "the workers place their own memory"},
@@ -177,6 +182,18 @@ absl::Status CheckLlamaEnvironment() {
     }
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::optional<int>> ParseGpuLayers(absl::string_view text) {
+  constexpr int kAll = std::numeric_limits<int>::max();
+  if (text == "all") return kAll;
+  int64_t layers = -1;
+  if (text != "auto" && !absl::SimpleAtoi(text, &layers)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "-ngl takes a number of layers, auto or all, but got \"", text, "\"."));
+  }
+  if (layers == -1) return std::nullopt;
+  return layers < 0 || layers > kAll ? kAll : static_cast<int>(layers);
 }
 
 absl::StatusOr<std::vector<double>> ParseShares(absl::string_view text) {

@@ -3,6 +3,7 @@
 #ifndef MOTLEY_CLI_LLAMA_FLAGS_H_
 #define MOTLEY_CLI_LLAMA_FLAGS_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,9 @@ absl::StatusOr<TranslatedFlags> TranslateLlamaFlags(
 
 // Refuses the environment variables that stand for such protections.
 absl::Status CheckLlamaEnvironment();
+
+// Reads the value of -ngl: a number, "all" or -2, or "auto" or -1 for unset.
+absl::StatusOr<std::optional<int>> ParseGpuLayers(absl::string_view text);
 
 // Reads the value of -ts: "4,1", "14/22" or "0.5,0.5".
 absl::StatusOr<std::vector<double>> ParseShares(absl::string_view text);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
@@ -36,19 +37,25 @@ const char* NameOf(v1::ModelStatus::State state) {
 
 std::string WorkersText(const v1::ModelStatus& model) {
   if (model.workers().empty()) return "";
-  constexpr char kRow[] = "%-6s %-9s %7s %7s %7s %10s %10s %10s %5s\n";
+  constexpr char kRow[] = "%-7s %-11s %7s %7s %7s %10s %10s %10s %5s%s\n";
+  const bool has_card = std::ranges::any_of(
+      model.workers(), [](const auto& each) { return !each.card().empty(); });
   std::string text =
       "\n" + absl::StrFormat(kRow, "device", "kernels", "pid", "threads",
-                             "layers", "weights", "cache", "scratch", "busy");
+                             "layers", "weights", "cache", "scratch", "busy",
+                             has_card ? "  card" : "");
   for (const v1::Worker& worker : model.workers()) {
     const int last_layer = worker.first_layer() + worker.layer_count() - 1;
+    const bool on_card = !worker.card().empty();
     absl::StrAppendFormat(
         &text, kRow, worker.device(), worker.kernels(),
-        absl::StrCat(worker.pid()), absl::StrCat(worker.threads()),
+        absl::StrCat(worker.pid()),
+        on_card ? "-" : absl::StrCat(worker.threads()),
         absl::StrCat(worker.first_layer(), "-", last_layer),
         FormatBytes(worker.weight_bytes()), FormatBytes(worker.cache_bytes()),
         FormatBytes(worker.scratch_bytes()),
-        absl::StrFormat("%.0f%%", 100 * worker.busy_fraction()));
+        absl::StrFormat("%.0f%%", 100 * worker.busy_fraction()),
+        on_card ? "  " + worker.card() : "");
   }
   return text;
 }
@@ -117,7 +124,9 @@ Json ModelJson(const v1::ModelStatus& model) {
                                {"scratch_bytes", worker.scratch_bytes()},
                                {"steps", worker.steps()},
                                {"rows", worker.rows()},
-                               {"busy_fraction", worker.busy_fraction()}});
+                               {"busy_fraction", worker.busy_fraction()},
+                               {"card", worker.card()},
+                               {"card_uuid", worker.card_uuid()}});
   }
   return json;
 }

@@ -90,6 +90,8 @@ void WriteWorker(const WorkerStatus& worker, v1::Worker& out) {
   out.set_steps(worker.steps);
   out.set_rows(worker.rows);
   out.set_busy_fraction(worker.busy_fraction);
+  out.set_card(worker.card);
+  out.set_card_uuid(worker.card_uuid);
 }
 
 }  // namespace

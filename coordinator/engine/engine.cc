@@ -9,9 +9,12 @@
 #include "base/file_stamp.h"
 #include "base/machine.h"
 #include "base/status.h"
+#include "coordinator/planner/devices.h"
 #include "coordinator/planner/planner.h"
 #include "coordinator/scheduler/scheduler.h"
+#include "coordinator/supervisor/card_probe.h"
 #include "coordinator/supervisor/pipeline.h"
+#include "coordinator/supervisor/worker_programs.h"
 #include "glog/logging.h"
 #include "model/architectures/model_spec.h"
 
@@ -186,12 +189,18 @@ class PipelineEngine final : public Engine {
 absl::StatusOr<std::unique_ptr<Engine>> StartEngine(
     const GgufFile& file, const PlanOptions& options) {
   ASSIGN_OR_RETURN(const ModelSpec model, ReadModelSpec(file));
-  ASSIGN_OR_RETURN(Planned planned, MakePlan(model, ThisMachine(), options));
+  const internal::CardList cards =
+      MayUseCards(options) ? ProbeCards() : internal::CardList();
+  ASSIGN_OR_RETURN(Planned planned,
+                   MakePlan(model, ThisMachine(), cards, options));
   planned.plan.set_model_path(file.path());
   for (const std::string& notice : planned.notices) LOG(WARNING) << notice;
   for (const std::string& line : DescribePlan(planned.plan)) LOG(INFO) << line;
   EngineInfo info = InfoOf(file, model, planned.plan.capacity());
-  std::vector<FileStamp> files = {FileStamp(WorkerProgramPath())};
+  std::vector<FileStamp> files;
+  for (const internal::WorkerPlan& worker : planned.plan.workers()) {
+    files.emplace_back(WorkerInvocation(worker).path);
+  }
   for (const std::string& path : file.part_paths()) files.emplace_back(path);
   return std::make_unique<PipelineEngine>(
       std::move(info), std::move(planned.plan), std::move(files));

@@ -66,9 +66,9 @@ class Engine {
   virtual void Cancel(RequestId id) = 0;
 };
 
-// Checks the model, makes a plan, logs it with its notices, and returns while
-// the workers load. `file` is not used afterwards. Errors that the file causes
-// name it.
+// Checks the model, looks for cards, makes a plan, logs it with its notices,
+// and returns while the workers load. `file` is not used afterwards. Errors
+// that the file causes name it.
 absl::StatusOr<std::unique_ptr<Engine>> StartEngine(const GgufFile& file,
                                                     const PlanOptions& options);
 

@@ -1,3 +1,3 @@
 motley_library(planner
-  SOURCES planner.cc
+  SOURCES budget.cc devices.cc layer_split.cc planner.cc
   DEPS motley_architectures motley_internal_proto)

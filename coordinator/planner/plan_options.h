@@ -10,7 +10,7 @@ namespace motley {
 // What the user asked of a plan. The planner checks the values, and chooses
 // whatever is unset.
 struct PlanOptions {
-  // --devices: one worker each, in pipeline order.
+  // --devices: one worker each, in pipeline order. Empty means all cards.
   std::vector<std::string> devices;
   // -ts: each device's share of the layers.
   std::vector<double> layer_shares;
@@ -23,9 +23,15 @@ struct PlanOptions {
   std::optional<int> threads;
   // -b: the most tokens in flight. -ub: the most tokens in one step.
   int batch_tokens = 2048;
-  int step_tokens = 512;
-  // --kernels: "auto", "avx2", "portable" or "reference".
+  std::optional<int> step_tokens;
+  // --kernels: "auto"; "plain" for cards; "avx2", "portable" or "reference" for
+  // CPU workers.
   std::string kernels = "auto";
+  // -ngl: the most layers on cards. As in llama.cpp, the head counts as one.
+  std::optional<int> gpu_layers;
+  // -sm: "none" uses only the card that -mg numbers, and "layer" all.
+  std::string split_mode = "layer";
+  std::optional<int> main_gpu;
 };
 
 }  // namespace motley

@@ -1,14 +1,17 @@
 #include "coordinator/planner/planner.h"
 
 #include <algorithm>
-#include <cmath>
+#include <optional>
+#include <utility>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/strip.h"
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/units.h"
+#include "coordinator/planner/budget.h"
+#include "coordinator/planner/devices.h"
+#include "coordinator/planner/layer_split.h"
 #include "model/architectures/footprint.h"
 
 namespace motley {
@@ -17,6 +20,8 @@ namespace {
 constexpr int kDefaultSlots = 4;
 constexpr int kDefaultContext = 32768;
 constexpr int kSmallestDefaultContext = 4096;
+constexpr int kDefaultStepRows = 512;
+constexpr int kSmallestDefaultStepRows = 128;
 constexpr int kCheckpointsPerSlot = 2;
 
 constexpr int kMaxContext = 1 << 24;
@@ -24,9 +29,18 @@ constexpr int kMaxSlots = 256;
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxStepRows = 8192;
 
-struct Placement {
-  std::string device;
-  Range layers;
+constexpr absl::string_view kKernels[] = {"auto", "plain", "avx2", "portable",
+                                          "reference"};
+
+// What may shrink to make a model fit, unless the user has set it.
+struct Size {
+  int context = 0;
+  int step_rows = 0;
+};
+
+struct Layout {
+  internal::Capacity capacity;
+  LayerSplit split;
 };
 
 absl::Status CheckRange(absl::string_view flag, std::optional<int> value,
@@ -49,85 +63,17 @@ absl::Status CheckOptions(const PlanOptions& options) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "-ts has the share %g. Pass numbers from 0 up, such as 3,1.", share));
   }
+  if (!absl::c_linear_search(kKernels, options.kernels)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "There are no kernels named \"%s\". Pass --kernels with one of %s.",
+        options.kernels, absl::StrJoin(kKernels, ", ")));
+  }
   return absl::OkStatus();
 }
 
-// Whether `name` is `kind`, alone or with a number: "cpu", "cuda:1", "CUDA1".
-bool IsDevice(absl::string_view name, absl::string_view kind) {
-  if (!absl::StartsWithIgnoreCase(name, kind)) return false;
-  name.remove_prefix(kind.size());
-  absl::ConsumePrefix(&name, ":");
-  return std::ranges::all_of(name, absl::ascii_isdigit);
-}
-
-struct Candidate {
-  size_t number;  // Its place in --devices, from 1.
-  std::string device;
-  double share;
-};
-
-// Pairs devices with shares, and leaves out those that cannot be used.
-absl::StatusOr<std::vector<Candidate>> ChooseDevices(
-    const PlanOptions& options, std::vector<std::string>& notices) {
-  const size_t count = std::max<size_t>(options.devices.size(), 1);
-  std::vector<double> shares = options.layer_shares;
-  if (shares.size() > count) {
-    notices.push_back(absl::StrFormat(
-        "-ts has %d shares for %d device%s; the surplus is dropped.",
-        shares.size(), count, count == 1 ? "" : "s"));
-  }
-  shares.resize(count);
-
-  std::vector<Candidate> candidates;
-  for (size_t i = 0; i < options.devices.size(); ++i) {
-    const std::string& name = options.devices[i];
-    const auto is = [&](absl::string_view kind) {
-      return IsDevice(name, kind);
-    };
-    if (is("cpu")) {
-      candidates.push_back({i + 1, absl::AsciiStrToLower(name), shares[i]});
-    } else if (is("cuda") || is("vulkan") || is("rocm") || is("sycl")) {
-      notices.push_back(absl::StrFormat(
-          "Device %s is dropped: this build has only CPU workers.", name));
-    } else if (!is("none")) {
-      return absl::InvalidArgumentError(absl::StrFormat(
-          "--devices has the unknown entry \"%s\". List one entry a worker, "
-          "such as cpu,cpu.",
-          name));
-    }
-  }
-  if (candidates.empty()) candidates.push_back({1, "cpu", 1});
-  if (std::ranges::max(candidates, {}, &Candidate::share).share == 0) {
-    for (Candidate& candidate : candidates) candidate.share = 1;
-  }
-  return candidates;
-}
-
-std::vector<Placement> SplitLayers(const std::vector<Candidate>& candidates,
-                                   int layers,
-                                   std::vector<std::string>& notices) {
-  double total = 0;
-  for (const Candidate& candidate : candidates) total += candidate.share;
-  std::vector<Placement> placements;
-  double so_far = 0;
-  int begin = 0;
-  for (const Candidate& candidate : candidates) {
-    so_far += candidate.share;
-    const auto end = static_cast<int>(std::lround(so_far / total * layers));
-    if (end > begin) {
-      placements.push_back({candidate.device, {begin, end}});
-    } else {
-      notices.push_back(absl::StrFormat(
-          "Device %d (%s) is dropped: its share is no layer of the %d.",
-          candidate.number, candidate.device, layers));
-    }
-    begin = end;
-  }
-  return placements;
-}
-
 internal::Capacity CapacityFor(const ModelSpec& model,
-                               const PlanOptions& options, int context) {
+                               const PlanOptions& options, Size size) {
+  const int context = size.context;
   const int slots = options.parallel.value_or(kDefaultSlots);
   const int parts = options.parallel.value_or(1);
   const int sequence_tokens =
@@ -145,65 +91,193 @@ internal::Capacity CapacityFor(const ModelSpec& model,
   capacity.set_checkpoints(recurrent ? kCheckpointsPerSlot * slots : 0);
   capacity.set_sequence_tokens(sequence_tokens);
   capacity.set_step_rows(
-      std::min({options.step_tokens, options.batch_tokens, kMaxStepRows}));
+      std::min({size.step_rows, options.batch_tokens, kMaxStepRows}));
   return capacity;
 }
 
-internal::Budget BudgetFor(const ModelSpec& model, Range layers,
-                           const internal::Capacity& capacity) {
-  const Footprint footprint = FootprintOf(model, layers);
-  const int64_t logits = layers.end == model.layers() ? model.vocabulary() : 0;
-  internal::Budget budget;
-  budget.set_weight_bytes(footprint.weight_bytes);
-  budget.set_cache_bytes(footprint.page_bytes * capacity.pages() +
-                         footprint.state_bytes * capacity.slots());
-  // A step's input and output each have a copy on the host.
-  const int64_t row_floats =
-      footprint.scratch_floats_per_row + int64_t{2} * model.width();
-  budget.set_scratch_bytes(
-      int64_t{sizeof(float)} *
-      (row_floats * capacity.step_rows() + 2 * logits * capacity.slots()));
-  budget.set_checkpoint_bytes(footprint.state_bytes * capacity.checkpoints());
-  return budget;
-}
-
-int64_t BytesBesideWeights(const internal::Budget& budget) {
-  return budget.cache_bytes() + budget.scratch_bytes() +
-         budget.checkpoint_bytes();
-}
-
-// Unless told, takes a context that needs at most a quarter of the memory that
-// the weights leave.
-int ChooseContext(const ModelSpec& model, const Machine& machine,
-                  const PlanOptions& options) {
-  if (options.context_tokens == 0) {
-    return std::min(model.trained_context, kMaxContext);
+// From the roomiest to the tightest.
+std::vector<Size> SizesToTry(const ModelSpec& model,
+                             const PlanOptions& options) {
+  Size size = {options.context_tokens.value_or(kDefaultContext *
+                                               options.parallel.value_or(1)),
+               options.step_tokens.value_or(kDefaultStepRows)};
+  if (size.context == 0) {
+    size.context = std::min(model.trained_context, kMaxContext);
   }
-  if (options.context_tokens) return *options.context_tokens;
-  const Footprint all = FootprintOf(model, {0, model.layers()});
-  const int64_t allowance = (machine.memory_bytes - all.weight_bytes) / 4;
-  int context = kDefaultContext * options.parallel.value_or(1);
-  while (context > kSmallestDefaultContext &&
-         context / kPageTokens * all.page_bytes > allowance) {
-    context /= 2;
+  std::vector<Size> sizes = {size};
+  while (!options.context_tokens && size.context > kSmallestDefaultContext) {
+    size.context /= 2;
+    sizes.push_back(size);
   }
-  return context;
+  while (!options.step_tokens && size.step_rows > kSmallestDefaultStepRows) {
+    size.step_rows /= 2;
+    sizes.push_back(size);
+  }
+  return sizes;
 }
 
-absl::Status CheckFits(const internal::Plan& plan, const Machine& machine,
-                       std::vector<std::string>& notices) {
+// Whether the CPUs' part of the context needs at most a quarter of the memory
+// that their weights leave.
+bool IsModestOnHost(const ModelSpec& model, const Machine& machine,
+                    absl::Span<const Device> devices, const LayerSplit& split,
+                    int context) {
+  int64_t weight_bytes = 0;
+  int64_t page_bytes = 0;
+  for (size_t i = 0; i < devices.size(); ++i) {
+    if (devices[i].is_card() || split.layers[i].size() == 0) continue;
+    const Footprint footprint = FootprintOf(model, split.layers[i]);
+    weight_bytes += footprint.weight_bytes;
+    page_bytes += footprint.page_bytes;
+  }
+  return context / kPageTokens * page_bytes <=
+         (machine.memory_bytes - weight_bytes) / 4;
+}
+
+// Takes the roomiest of the sizes that leave the most layers on cards.
+absl::StatusOr<Layout> ChooseLayout(const ModelSpec& model,
+                                    const Machine& machine,
+                                    absl::Span<const Device> devices,
+                                    const PlanOptions& options) {
+  const std::vector<Size> sizes = SizesToTry(model, options);
+  absl::StatusOr<Layout> best;
+  for (const Size& size : sizes) {
+    internal::Capacity capacity = CapacityFor(model, options, size);
+    absl::StatusOr<LayerSplit> split =
+        SplitLayers(model, devices, capacity, options);
+    if (!split.ok()) {
+      if (!best.ok()) best = split.status();
+      continue;
+    }
+    if (size.context > sizes.back().context &&
+        !IsModestOnHost(model, machine, devices, *split, size.context)) {
+      continue;
+    }
+    if (!best.ok() || split->spilled < best->split.spilled) {
+      best = Layout{std::move(capacity), *std::move(split)};
+    }
+    if (best->split.spilled == 0) break;
+  }
+  return best;
+}
+
+// Says where the layout falls short of the options.
+void NoteShortfalls(const ModelSpec& model, absl::Span<const Device> devices,
+                    const Layout& layout, const PlanOptions& options,
+                    std::vector<std::string>& notices) {
+  int64_t room_bytes = 0;
+  for (size_t i = 0; i < devices.size(); ++i) {
+    const Device& device = devices[i];
+    if (device.is_card()) room_bytes += CardRoom(*device.card);
+    if (device.number == 0 || layout.split.layers[i].size() > 0) continue;
+    notices.push_back(absl::StrFormat(
+        "Device %d (%s%s) is dropped: its share is no layer of the %d.",
+        device.number, device.name,
+        device.is_card() ? absl::StrCat(", with room for ",
+                                        FormatBytes(CardRoom(*device.card)))
+                         : "",
+        model.layers()));
+  }
+  if (layout.split.spilled > 0) {
+    const internal::Budget whole =
+        CardBudget(model, {0, model.layers()}, layout.capacity);
+    notices.push_back(absl::StrFormat(
+        "The CPU takes %d of the %d layers for lack of room on the cards, and "
+        "is slower. They have room for %s; the model needs %s for its weights "
+        "and %s for a context of %d tokens. A smaller quantisation or a "
+        "smaller -c leaves more layers on them.",
+        layout.split.spilled, model.layers(), FormatBytes(room_bytes),
+        FormatBytes(whole.weight_bytes()),
+        FormatBytes(whole.cache_bytes() + whole.scratch_bytes()),
+        layout.capacity.pages() * kPageTokens));
+  }
+
+  if (options.context_tokens.value_or(0) / options.parallel.value_or(1) >
+      model.trained_context) {
+    notices.push_back(absl::StrFormat(
+        "A request is held to the %d tokens that the model was trained on.",
+        model.trained_context));
+  }
+  const int step_rows = layout.capacity.step_rows();
+  if (step_rows < std::min(options.step_tokens.value_or(kDefaultStepRows),
+                           options.batch_tokens)) {
+    notices.push_back(
+        absl::StrFormat("-ub is held to %d%s.", step_rows,
+                        options.step_tokens ? "" : ", to fit the cards"));
+  }
+}
+
+void AddStage(const ModelSpec& model, const Device& device, Range layers,
+              const PlanOptions& options, internal::Plan& plan) {
+  internal::Stage& stage = *plan.add_stages();
+  stage.mutable_layers()->set_begin(layers.begin);
+  stage.mutable_layers()->set_end(layers.end);
+  stage.add_members()->set_worker(plan.workers_size());
+
+  internal::WorkerPlan& worker = *plan.add_workers();
+  worker.set_name(device.name);
+  const bool plain = options.kernels == "plain";
+  if (device.is_card()) {
+    *worker.mutable_cuda()->mutable_card() = *device.card;
+    worker.mutable_cuda()->set_plain(plain);
+    *worker.mutable_budget() = CardBudget(model, layers, plan.capacity());
+  } else {
+    worker.mutable_cpu()->set_kernels(plain ? "auto" : options.kernels);
+    *worker.mutable_budget() = CpuBudget(model, layers, plan.capacity());
+  }
+}
+
+// Gives the CPU workers their threads, and counts what can run at once.
+void ShareCores(const Machine& machine, const PlanOptions& options,
+                internal::Plan& plan) {
+  const int stages = plan.stages_size();
+  const int cpus = static_cast<int>(
+      std::ranges::count_if(plan.workers(), &internal::WorkerPlan::has_cpu));
+  const int threads = options.threads.value_or(machine.cores);
+  const bool take_turns = cpus > 1 && cpus * threads > machine.cores;
+  for (internal::WorkerPlan& worker : *plan.mutable_workers()) {
+    if (!worker.has_cpu()) continue;
+    worker.mutable_cpu()->set_threads(threads);
+    worker.mutable_cpu()->set_takes_turns(take_turns);
+  }
+  plan.set_lanes(take_turns ? stages - cpus + 1 : stages);
+  plan.set_max_steps_in_flight(
+      std::clamp(options.batch_tokens / plan.capacity().step_rows(),
+                 plan.lanes(), stages + 1));
+}
+
+void NoteIdleKernels(const internal::Plan& plan, const std::string& kernels,
+                     std::vector<std::string>& notices) {
+  const bool for_cards = kernels == "plain";
+  const auto applies = [&](const internal::WorkerPlan& worker) {
+    return worker.has_cuda() == for_cards;
+  };
+  if (kernels == "auto" || std::ranges::any_of(plan.workers(), applies)) return;
+  notices.push_back(absl::StrFormat(
+      "Ignoring --kernels: %s is for %s.", kernels,
+      for_cards ? "cards, and every layer runs on the CPU"
+                : "CPU workers, and there is none; --devices cpu gives one"));
+}
+
+absl::Status CheckFitsHost(const internal::Plan& plan, const Machine& machine,
+                           std::vector<std::string>& notices) {
   int64_t weight_bytes = 0;
   int64_t other_bytes = 0;
   for (const internal::WorkerPlan& worker : plan.workers()) {
-    weight_bytes += worker.budget().weight_bytes();
-    other_bytes += BytesBesideWeights(worker.budget());
+    const internal::Budget& budget = worker.budget();
+    other_bytes += budget.checkpoint_bytes() + budget.staging_bytes();
+    if (worker.has_cuda()) continue;
+    weight_bytes += budget.weight_bytes();
+    other_bytes += budget.cache_bytes() + budget.scratch_bytes();
   }
   if (weight_bytes + other_bytes <= machine.memory_bytes) {
     return absl::OkStatus();
   }
   const std::string shortfall = absl::StrFormat(
-      "The model needs %s for its weights and %s for a context of %d tokens, "
+      "%s model needs %s for its weights and %s for a context of %d tokens, "
       "but this machine has %s of memory. %s",
+      std::ranges::any_of(plan.workers(), &internal::WorkerPlan::has_cuda)
+          ? "Beyond what the cards hold, the"
+          : "The",
       FormatBytes(weight_bytes), FormatBytes(other_bytes),
       plan.capacity().pages() * kPageTokens, FormatBytes(machine.memory_bytes),
       weight_bytes < machine.memory_bytes
@@ -216,54 +290,41 @@ absl::Status CheckFits(const internal::Plan& plan, const Machine& machine,
   return absl::OkStatus();
 }
 
+std::string DescribeDevice(const internal::WorkerPlan& worker) {
+  if (worker.has_cuda()) {
+    const internal::Card& card = worker.cuda().card();
+    return absl::StrFormat("%s (sm_%d, %s free)", card.name(), card.sm(),
+                           FormatBytes(card.free_bytes()));
+  }
+  const internal::CpuDevice& cpu = worker.cpu();
+  return absl::StrFormat("%d thread%s%s", cpu.threads(),
+                         cpu.threads() == 1 ? "" : "s",
+                         cpu.takes_turns() ? " in turn" : "");
+}
+
 }  // namespace
 
 absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
+                                 const internal::CardList& cards,
                                  const PlanOptions& options) {
   RETURN_IF_ERROR(CheckOptions(options));
   Planned planned;
   auto& [plan, notices] = planned;
-  ASSIGN_OR_RETURN(const std::vector<Candidate> candidates,
-                   ChooseDevices(options, notices));
-  const std::vector<Placement> placements =
-      SplitLayers(candidates, model.layers(), notices);
-  const int stages = static_cast<int>(placements.size());
+  ASSIGN_OR_RETURN(const std::vector<Device> devices,
+                   ChooseDevices(cards, options, notices));
+  ASSIGN_OR_RETURN(const Layout layout,
+                   ChooseLayout(model, machine, devices, options));
+  NoteShortfalls(model, devices, layout, options, notices);
 
-  *plan.mutable_capacity() =
-      CapacityFor(model, options, ChooseContext(model, machine, options));
-  if (options.context_tokens.value_or(0) / options.parallel.value_or(1) >
-      model.trained_context) {
-    notices.push_back(absl::StrFormat(
-        "A request is held to the %d tokens that the model was trained on.",
-        model.trained_context));
-  }
-
-  if (std::min(options.step_tokens, options.batch_tokens) > kMaxStepRows) {
-    notices.push_back(absl::StrFormat("-ub is held to %d.", kMaxStepRows));
-  }
-
-  const int threads = options.threads.value_or(machine.cores);
-  const bool take_turns = stages > 1 && stages * threads > machine.cores;
-  plan.set_lanes(take_turns ? 1 : stages);
-  plan.set_max_steps_in_flight(
-      std::clamp(options.batch_tokens / plan.capacity().step_rows(),
-                 plan.lanes(), stages + 1));
+  *plan.mutable_capacity() = layout.capacity;
   plan.set_width(model.width());
-
-  for (const auto& [device, layers] : placements) {
-    internal::Stage& stage = *plan.add_stages();
-    stage.mutable_layers()->set_begin(layers.begin);
-    stage.mutable_layers()->set_end(layers.end);
-    stage.add_members()->set_worker(plan.workers_size());
-
-    internal::WorkerPlan& worker = *plan.add_workers();
-    worker.set_name(device);
-    worker.mutable_cpu()->set_threads(threads);
-    worker.mutable_cpu()->set_kernels(options.kernels);
-    worker.mutable_cpu()->set_takes_turns(take_turns);
-    *worker.mutable_budget() = BudgetFor(model, layers, plan.capacity());
+  for (size_t i = 0; i < devices.size(); ++i) {
+    const Range layers = layout.split.layers[i];
+    if (layers.size() > 0) AddStage(model, devices[i], layers, options, plan);
   }
-  RETURN_IF_ERROR(CheckFits(plan, machine, notices));
+  ShareCores(machine, options, plan);
+  NoteIdleKernels(plan, options.kernels, notices);
+  RETURN_IF_ERROR(CheckFitsHost(plan, machine, notices));
   return planned;
 }
 
@@ -276,14 +337,17 @@ std::vector<std::string> DescribePlan(const internal::Plan& plan) {
   for (const internal::Stage& stage : plan.stages()) {
     const int index = stage.members(0).worker();
     const internal::WorkerPlan& worker = plan.workers(index);
+    const internal::Budget& budget = worker.budget();
+    // A card's line counts only what is on the card.
+    const int64_t other_bytes =
+        budget.cache_bytes() + budget.scratch_bytes() +
+        (worker.has_cpu() ? budget.checkpoint_bytes() : 0);
     lines.push_back(absl::StrFormat(
-        "Worker %d: %s, %d thread%s%s; layers %d-%d; %s of weights, %s of "
-        "cache and scratch",
-        index, worker.name(), worker.cpu().threads(),
-        worker.cpu().threads() == 1 ? "" : "s",
-        worker.cpu().takes_turns() ? " in turn" : "", stage.layers().begin(),
-        stage.layers().end() - 1, FormatBytes(worker.budget().weight_bytes()),
-        FormatBytes(BytesBesideWeights(worker.budget()))));
+        "Worker %d: %s, %s; layers %d-%d; %s of weights, %s of cache and "
+        "scratch",
+        index, worker.name(), DescribeDevice(worker), stage.layers().begin(),
+        stage.layers().end() - 1, FormatBytes(budget.weight_bytes()),
+        FormatBytes(other_bytes)));
   }
   return lines;
 }

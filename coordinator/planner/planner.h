@@ -20,7 +20,9 @@ struct Planned {
 
 // A pure function. It fails for an option that makes no sense anywhere, or if
 // the model does not fit; one that merely does not apply here gets a notice.
+// `cards` may be left empty unless MayUseCards(options).
 absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
+                                 const internal::CardList& cards,
                                  const PlanOptions& options);
 
 // A few lines for people.

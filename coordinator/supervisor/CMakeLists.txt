@@ -1,3 +1,3 @@
 motley_library(supervisor
-  SOURCES child_process.cc pipeline.cc
+  SOURCES card_probe.cc child_process.cc pipeline.cc worker_programs.cc
   DEPS motley_internal_proto motley_transport)

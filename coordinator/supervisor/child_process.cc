@@ -5,16 +5,24 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstring>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/synchronization/notification.h"
 #include "base/file_descriptor.h"
 #include "base/status.h"
 
 namespace motley {
 namespace {
+
+std::string ExitedWith(int status) {
+  return absl::StrCat("exited with status ", status);
+}
 
 // Waits without reaping, so that the id cannot pass to another process while
 // Kill() may still use it.
@@ -23,20 +31,35 @@ std::string AwaitExit(pid_t pid) {
   while (waitid(P_PID, pid, &info, WEXITED | WNOWAIT) != 0) {
     if (errno != EINTR) return "has ended";
   }
-  if (info.si_code == CLD_EXITED) {
-    return absl::StrCat("exited with status ", info.si_status);
-  }
+  if (info.si_code == CLD_EXITED) return ExitedWith(info.si_status);
   const char* name = sigabbrev_np(info.si_status);
   return absl::StrCat(
       "was killed by SIG", name != nullptr ? name : "RT",
       info.si_status == SIGKILL ? ", perhaps for lack of memory" : "");
 }
 
+// This process's environment, with `variables` in place of those of their
+// names. It points into both.
+std::vector<char*> EnvironmentWith(std::vector<std::string>& variables) {
+  std::vector<char*> environment;
+  for (char** own = environ; *own != nullptr; ++own) {
+    const auto replaces = [&](absl::string_view variable) {
+      return absl::StartsWith(*own, variable.substr(0, variable.find('=') + 1));
+    };
+    if (std::ranges::none_of(variables, replaces)) environment.push_back(*own);
+  }
+  for (std::string& variable : variables) {
+    environment.push_back(variable.data());
+  }
+  environment.push_back(nullptr);
+  return environment;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(
-    std::string path, std::vector<std::string> arguments,
-    absl::Span<const int> descriptors, OnExit on_exit) {
+    Invocation invocation, absl::Span<const int> descriptors, OnExit on_exit) {
+  auto& [path, arguments, variables, output_fd, error_fd] = invocation;
   std::vector<char*> argv = {path.data()};
   for (std::string& argument : arguments) argv.push_back(argument.data());
   argv.push_back(nullptr);
@@ -50,6 +73,16 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(
     posix_spawnattr_destroy(&attributes);
   };
 
+  for (const auto& [from, standard] :
+       {std::pair(output_fd, STDOUT_FILENO), std::pair(error_fd, STDERR_FILENO),
+        std::pair(-1, STDIN_FILENO)}) {
+    if (from < 0) {
+      posix_spawn_file_actions_addopen(&actions, standard, "/dev/null", O_RDWR,
+                                       0);
+    } else if (from != standard) {
+      posix_spawn_file_actions_adddup2(&actions, from, standard);
+    }
+  }
   // Copies above all the new numbers cannot be overwritten on their way down.
   const int end = kFirstDescriptor + static_cast<int>(descriptors.size());
   std::vector<FileDescriptor> copies;
@@ -59,18 +92,14 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(
     posix_spawn_file_actions_adddup2(&actions, copies.back().get(), number++);
   }
   posix_spawn_file_actions_addclosefrom_np(&actions, end);
-  for (const int standard : {STDIN_FILENO, STDOUT_FILENO}) {
-    posix_spawn_file_actions_addopen(&actions, standard, "/dev/null", O_RDWR,
-                                     0);
-  }
   sigset_t none;
   sigemptyset(&none);
   posix_spawnattr_setsigmask(&attributes, &none);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
 
   pid_t pid = 0;
-  const int error =
-      posix_spawn(&pid, argv[0], &actions, &attributes, argv.data(), environ);
+  const int error = posix_spawn(&pid, argv[0], &actions, &attributes,
+                                argv.data(), EnvironmentWith(variables).data());
   if (error != 0) return SystemError("cannot start " + path, error);
   return std::unique_ptr<ChildProcess>(
       new ChildProcess(pid, std::move(on_exit)));
@@ -88,5 +117,31 @@ ChildProcess::~ChildProcess() {
 }
 
 void ChildProcess::Kill() const { kill(pid_, SIGKILL); }
+
+absl::Status RunToEnd(Invocation invocation, absl::Duration timeout) {
+  struct End {
+    absl::Notification reached;
+    std::string how;
+  };
+  const auto end = std::make_shared<End>();
+  const std::string path = invocation.path;
+  ASSIGN_OR_RETURN(
+      std::unique_ptr<ChildProcess> process,
+      ChildProcess::Start(std::move(invocation), {},
+                          [end](pid_t /*pid*/, const std::string& how) {
+                            end->how = how;
+                            end->reached.Notify();
+                          }));
+  if (!end->reached.WaitForNotificationWithTimeout(timeout)) {
+    process->Kill();
+    std::thread([late = std::move(process)]() mutable {
+      late.reset();
+    }).detach();
+    return absl::DeadlineExceededError(absl::StrCat(
+        path, " did not finish within ", absl::FormatDuration(timeout)));
+  }
+  if (end->how == ExitedWith(0)) return absl::OkStatus();
+  return absl::UnknownError(absl::StrCat(path, " ", end->how));
+}
 
 }  // namespace motley

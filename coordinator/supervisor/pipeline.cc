@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <string>
 #include <thread>
 #include <utility>
@@ -15,6 +14,7 @@
 #include "base/status.h"
 #include "base/units.h"
 #include "coordinator/supervisor/child_process.h"
+#include "coordinator/supervisor/worker_programs.h"
 #include "grpcpp/client_context.h"
 #include "grpcpp/create_channel_posix.h"
 #include "motley/internal/worker.grpc.pb.h"
@@ -44,12 +44,6 @@ absl::Status WorkerLost(const std::string& name, pid_t pid,
 }
 
 }  // namespace
-
-std::string WorkerProgramPath() {
-  std::error_code unreadable;
-  return std::filesystem::read_symlink("/proc/self/exe", unreadable)
-      .replace_filename("motley-worker-cpu");
-}
 
 struct Pipeline::Worker {
   int index = 0;
@@ -124,11 +118,13 @@ absl::Status Pipeline::StartWorker(const internal::Stage& stage, int input_fd,
   ASSIGN_OR_RETURN(
       const FileDescriptor checkpoints,
       CreateSharedMemory("motley-checkpoints", budget.checkpoint_bytes()));
+  Invocation invocation = WorkerInvocation(own);
+  invocation.arguments = {absl::StrCat(getpid()),
+                          absl::StrCat(int{kControlFd})};
   ASSIGN_OR_RETURN(
       worker->process,
       ChildProcess::Start(
-          WorkerProgramPath(),
-          {absl::StrCat(getpid()), absl::StrCat(int{kControlFd})},
+          std::move(invocation),
           {theirs.get(), input_fd, output_fd, checkpoints.get(), turn_fd},
           [this, name = worker->name](pid_t pid, const std::string& how) {
             Fail(WorkerLost(name, pid, how));
@@ -138,12 +134,16 @@ absl::Status Pipeline::StartWorker(const internal::Stage& stage, int input_fd,
       grpc::CreateInsecureChannelFromFd("worker", ours.Release()));
   worker->status = {
       .device = own.name(),
+      .card = own.cuda().card().name(),
+      .card_uuid = own.cuda().card().uuid(),
       .pid = worker->process->pid(),
       .threads = own.cpu().threads(),
       .first_layer = layers.begin(),
       .layer_count = layers.end() - layers.begin(),
       .weight_bytes = budget.weight_bytes(),
-      .cache_bytes = budget.cache_bytes() + budget.checkpoint_bytes(),
+      // Checkpoints are never on a card.
+      .cache_bytes = budget.cache_bytes() +
+                     (own.has_cpu() ? budget.checkpoint_bytes() : 0),
       .scratch_bytes = budget.scratch_bytes()};
   worker->pulse = std::jthread(&Pipeline::TakePulse, this, std::ref(*worker));
   workers_.push_back(std::move(worker));

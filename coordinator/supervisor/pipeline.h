@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -15,9 +14,6 @@
 #include "transport/step.h"
 
 namespace motley {
-
-// The worker program, which lies beside the running one.
-std::string WorkerProgramPath();
 
 // One epoch's workers and the rings that join them. It watches them, and when
 // one dies or stops answering, the whole pipeline has failed for good: every

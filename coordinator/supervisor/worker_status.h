@@ -8,8 +8,11 @@ namespace motley {
 
 // What a worker is, and its last report, which is at most a second old.
 struct WorkerStatus {
-  std::string device;   // "cpu"
+  std::string device;   // "cpu", "cuda:0"
   std::string kernels;  // "avx2"
+  // Both are empty for a CPU worker.
+  std::string card;  // "Tesla P100-PCIE-16GB"
+  std::string card_uuid;
   int pid = 0;
   int threads = 0;
   int first_layer = 0;

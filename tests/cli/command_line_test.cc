@@ -1,9 +1,11 @@
 #include "cli/command_line.h"
 
 #include <iterator>
+#include <limits>
 #include <optional>
 #include <random>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -39,13 +41,15 @@ TEST(LlamaFlagsTest, RenamesOrDropsEachFlag) {
        "--parallel 2 --ubatch-size 8 --tensor-split 4,1 --devices cpu", 0},
       {"-np=2 -c512 -t -1", "--parallel=2 -c512 -t -1", 0},
       {"--jinja a", "a", 0},
-      {"-ngl 99 a --n-gpu-layers=all b -ngl -1 c", "a b c", 3},
+      {"-ngl 9 --n-gpu-layers=all -sm none -mg 1",
+       "--gpu-layers 9 --gpu-layers=all --split-mode none --main-gpu 1", 0},
+      {"-ncmoe 9 a --fit=off b -tb -1 c", "a b c", 3},
       {"-ot exps=CPU --cpu-moe --mlock --no-mmap a", "a", 4},
       {"-fa on a -fa b -fa", "a b", 3},
       {"--numa -c 8", "-c 8", 1},
       {"-p -ngl -sys --mlock -a --api-key",
        "-p -ngl --system --mlock -a --api-key", 0},
-      {"--ctx_size 8 --n_predict=a_b --n_gpu_layers 9 a_b --system_prompt "
+      {"--ctx_size 8 --n_predict=a_b --n_cpu_moe 9 a_b --system_prompt "
        "--a_b",
        "--ctx-size 8 --max-tokens=a_b a_b --system --a_b", 1},
       {"-v a --log-disable --log-file f --log-colors b -lv 3", "a b", 5},
@@ -66,8 +70,9 @@ TEST(LlamaFlagsTest, RenamesOrDropsEachFlag) {
 
 TEST(LlamaFlagsTest, DroppedFlagsChangeNothingWhereverTheyStand) {
   const char* kept[] = {"model.gguf", "-c 64", "--temp -1", "-a -fa"};
-  const char* dropped[] = {"-ngl 99", "-fa",     "-fa off",   "-mg=0",
-                           "--mlock", "-sm row", "-ctk q8_0", "-tb -1"};
+  const char* dropped[] = {"-ncmoe 9",  "-fa",     "-fa off",
+                           "-fit=on",   "--mlock", "--numa isolate",
+                           "-ctk q8_0", "-tb -1"};
   std::mt19937 random(3);
   for (int round = 0; round < 300; ++round) {
     std::vector<const char*> parts(std::begin(kept), std::end(kept));
@@ -108,6 +113,24 @@ TEST(CommandLineTest, ReadsALlamaServerLine) {
   EXPECT_EQ(serve.request.top_k, 0);
   EXPECT_EQ(serve.request.top_p, 0.25F);
   EXPECT_EQ(serve.request.min_p, 0.0F);
+}
+
+TEST(CommandLineTest, ReadsTheFlagsForCards) {
+  constexpr int kAll = std::numeric_limits<int>::max();
+  const std::pair<std::string, std::optional<int>> layers[] = {
+      {"0", 0},      {"33", 33},   {"auto", {}},         {"-1", {}},
+      {"all", kAll}, {"-2", kAll}, {"99999999999", kAll}};
+  for (const auto& [text, want] : layers) {
+    EXPECT_EQ(Parse<ServeCommand>("serve a -ngl " + text).plan.gpu_layers, want)
+        << text;
+  }
+  const PlanOptions plan = Parse<ServeCommand>("serve a -sm none -mg -1").plan;
+  EXPECT_EQ(plan.split_mode, "none");
+  EXPECT_EQ(plan.main_gpu, -1);
+  EXPECT_EQ(plan.gpu_layers, std::nullopt);
+  EXPECT_THAT(
+      Parse<BenchCommand>("bench --kernels --devices cuda:1,CUDA0").devices,
+      ElementsAre("cuda:1", "CUDA0"));
 }
 
 TEST(CommandLineTest, ReadsIntegersInBaseTen) {
@@ -183,6 +206,8 @@ TEST(CommandLineTest, SaysWhatIsWrong) {
       {"serve a --api-key secret", "--api-key is not supported"},
       {"serve a --numa --api-key=secret", "--api-key is not supported"},
       {"run a b -p c", "more than one prompt"},
+      {"serve a -ngl many", "auto or all"},
+      {"bench", "--kernels"},
       {"tokenize", "required"},
   };
   for (const auto& c : kCases) {

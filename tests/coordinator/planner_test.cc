@@ -16,7 +16,7 @@ class PlannerTest : public testing::Test {
  protected:
   absl::StatusOr<Planned> PlanFor(const PlanOptions& options,
                                   int64_t memory_bytes = kGiB) const {
-    return MakePlan(model_, {.cores = 4, .memory_bytes = memory_bytes},
+    return MakePlan(model_, {.cores = 4, .memory_bytes = memory_bytes}, {},
                     options);
   }
 
@@ -101,12 +101,13 @@ TEST_F(PlannerTest, RefusesWithARemedy) {
   EXPECT_THAT(MessageOf(PlanFor({.layer_shares = {NAN}})),
               HasSubstr("-ts has"));
   EXPECT_THAT(MessageOf(PlanFor({.parallel = 0})), HasSubstr("-np is 0"));
+  EXPECT_THAT(MessageOf(PlanFor({.kernels = "fast"})), HasSubstr("\"fast\""));
   EXPECT_THAT(MessageOf(PlanFor({}, 2 * kMiB)), HasSubstr("a smaller -c"));
   EXPECT_THAT(MessageOf(PlanFor({}, kKiB)), HasSubstr("a smaller model"));
 }
 
 TEST_F(PlannerTest, WarnsOfSwappingAndOfAStepThatIsTooLarge) {
-  const auto notices = MakePlan(model_, {1, kKiB, kGiB},
+  const auto notices = MakePlan(model_, {1, kKiB, kGiB}, {},
                                 {.batch_tokens = 9000, .step_tokens = 9000})
                            ->notices;
   EXPECT_THAT(notices, testing::ElementsAre("-ub is held to 8192.",

@@ -67,7 +67,7 @@ def test_tokenize_takes_bytes_exactly(motley, model, stdin, flags, want):
 
 def test_serve_drops_placement_flags_and_prints_its_ports(motley, model):
     server = motley.serve("-m", model, "-c", 256, "-ngl", 99, "--mlock", "-fa", "--jinja")
-    assert re.findall(r"Ignoring (\S+):", server.log()) == ["-ngl", "--mlock", "-fa"]
+    assert re.findall(r"Ignoring (\S+):", server.log()) == ["--mlock", "-fa", "-ngl"]
     assert server.url in server.log() and server.grpc_address in server.log()
 
 

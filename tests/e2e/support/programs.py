@@ -133,17 +133,23 @@ class Server:
 
 
 class Motley:
-    """The `motley` command, with an empty home. Its commands find only each other's servers."""
+    """The `motley` command, with an empty home. Its commands find only each other's servers.
 
-    def __init__(self) -> None:
+    They see no cards but the virtual ones of `rig`, such as "p100,p104:64M".
+    """
+
+    def __init__(self, rig: str = "") -> None:
+        self.rig = rig
         # Not under pytest's tmp_path, whose names can be too long for a Unix socket.
         self.home = Path(tempfile.mkdtemp(prefix="motley-"))
         self.env = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("MOTLEY_", "LLAMA_", "OLLAMA_", "XDG_", "HF_"))
+            if not name.startswith(("MOTLEY_", "LLAMA_", "OLLAMA_", "XDG_", "HF_", "CUDA_"))
         }
         self.env |= {"HOME": str(self.home), "no_proxy": "127.0.0.1,localhost"}
+        if not rig:
+            self.env["CUDA_VISIBLE_DEVICES"] = ""
         for name, folder in (("XDG_RUNTIME_DIR", "run"), ("TMPDIR", "tmp")):
             (self.home / folder).mkdir(mode=0o700)
             self.env[name] = str(self.home / folder)
@@ -160,7 +166,8 @@ class Motley:
 
     def command(self, *args: Argument) -> list[str]:
         """Returns the argument list, for tests that need their own Popen (pass `env` too)."""
-        return [str(BINARY), *map(str, args)]
+        launcher = [str(BINARY.with_name("virtual-rig")), self.rig, "--"] if self.rig else []
+        return [*launcher, str(BINARY), *map(str, args)]
 
     def run(
         self,

@@ -1,0 +1,31 @@
+// The memory that a worker takes for a range of layers.
+
+#ifndef MOTLEY_COORDINATOR_PLANNER_BUDGET_H_
+#define MOTLEY_COORDINATOR_PLANNER_BUDGET_H_
+
+#include <cstdint>
+
+#include "base/range.h"
+#include "model/architectures/model_spec.h"
+#include "motley/internal/plan.pb.h"
+
+namespace motley {
+
+internal::Budget CpuBudget(const ModelSpec& model, Range layers,
+                           const internal::Capacity& capacity);
+
+// Exact to the byte: it counts each allocation that Stage::Load() makes.
+internal::Budget CardBudget(const ModelSpec& model, Range layers,
+                            const internal::Capacity& capacity);
+
+// What a budget takes on the worker's own device.
+int64_t DeviceBytes(const internal::Budget& budget);
+
+// What a worker may take of a card: its free memory, less a margin for graphs
+// and for the code that CUDA and cuBLAS load only when it is first called. The
+// margin is a sixteenth of the card, up to 256 MiB.
+int64_t CardRoom(const internal::Card& card);
+
+}  // namespace motley
+
+#endif  // MOTLEY_COORDINATOR_PLANNER_BUDGET_H_

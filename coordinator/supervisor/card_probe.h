@@ -1,0 +1,29 @@
+// How the coordinator learns of cards without linking CUDA.
+
+#ifndef MOTLEY_COORDINATOR_SUPERVISOR_CARD_PROBE_H_
+#define MOTLEY_COORDINATOR_SUPERVISOR_CARD_PROBE_H_
+
+#include <string>
+
+#include "absl/time/time.h"
+#include "motley/internal/plan.pb.h"
+
+namespace motley {
+
+// Asks the CUDA worker. If that fails, the list is empty and has the problem.
+// A machine with no driver has no cards and no problem.
+internal::CardList ProbeCards();
+
+// The same, for tests.
+struct CardProbe {
+  std::string program;
+  // Whether the program's absence would be a problem.
+  bool expected = false;
+  // A card that the driver has to wake up takes seconds.
+  absl::Duration timeout = absl::Minutes(1);
+};
+internal::CardList ProbeCards(const CardProbe& probe);
+
+}  // namespace motley
+
+#endif  // MOTLEY_COORDINATOR_SUPERVISOR_CARD_PROBE_H_

@@ -1,0 +1,34 @@
+#include "coordinator/supervisor/worker_programs.h"
+
+#include <cstdlib>
+#include <filesystem>
+#include <system_error>
+
+namespace motley {
+namespace {
+
+std::string BesideThisProgram(const char* name) {
+  std::error_code unreadable;
+  return std::filesystem::read_symlink("/proc/self/exe", unreadable)
+      .replace_filename(name);
+}
+
+}  // namespace
+
+std::string CudaWorkerPath() {
+  const char* path = std::getenv("MOTLEY_CUDA_WORKER");
+  if (path != nullptr && *path != '\0') return path;
+  return BesideThisProgram("motley-worker-cuda");
+}
+
+Invocation CardInvocation(const internal::Card& card) {
+  return {.path = CudaWorkerPath(),
+          .variables = {"CUDA_VISIBLE_DEVICES=" + card.uuid()}};
+}
+
+Invocation WorkerInvocation(const internal::WorkerPlan& worker) {
+  if (worker.has_cuda()) return CardInvocation(worker.cuda().card());
+  return {.path = BesideThisProgram("motley-worker-cpu")};
+}
+
+}  // namespace motley

@@ -1,0 +1,366 @@
+// Plans for machines that have cards.
+
+#include <cuda_runtime.h>
+
+#include <memory>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "coordinator/planner/budget.h"
+#include "coordinator/planner/devices.h"
+#include "coordinator/planner/planner.h"
+#include "kernels/cuda/cuda_backend.h"
+#include "model/architectures/footprint.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/tiny_model.h"
+#include "tests/virtual_gpu/virtual_gpu.h"
+#include "worker/stage.h"
+
+namespace motley {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+constexpr Machine kHost = {.cores = 4, .memory_bytes = 16 * kGiB};
+constexpr int kTooOld = -1;
+
+// Cards with so many MiB, all free.
+internal::CardList Cards(const std::vector<int>& sizes) {
+  internal::CardList list;
+  for (const int size : sizes) {
+    internal::Card& card = *list.add_cards();
+    card.set_index(list.cards_size() - 1);
+    card.set_name("Tesla");
+    card.set_sm(60);
+    card.set_total_bytes(size * kMiB);
+    card.set_free_bytes(size * kMiB);
+    if (size == kTooOld) card.set_problem("It is too old.");
+  }
+  return list;
+}
+
+// Only shapes. A layer has 119 MiB of weights, and 4 KiB of cache for each
+// token; the head has 72 MiB, and a card's workspace is about as large.
+ModelSpec DenseModel(int layers) {
+  static constexpr std::byte kNeverRead{};
+  const auto matrix = [](int rows, int cols) {
+    return WeightSource{TensorType::kQ4_K, &kNeverRead, 1, rows, cols,
+                        {{0, rows}}};
+  };
+  constexpr int kWidth = 4096;
+  const BlockSpec block = {
+      .mixer = AttentionSpec{.head_size = 128,
+                             .query = matrix(kWidth, kWidth),
+                             .key = matrix(1024, kWidth),
+                             .value = matrix(1024, kWidth),
+                             .output = matrix(kWidth, kWidth)},
+      .feed_forward = SwiGluSpec{matrix(14672, kWidth), matrix(14672, kWidth),
+                                 matrix(kWidth, 14592)}};
+  return {.trained_context = 32768,
+          .embedding = matrix(32768, kWidth),
+          .blocks = std::vector(layers, block),
+          .head = matrix(32768, kWidth)};
+}
+
+// Such as "cpu=3 cuda:0=9": the workers and their numbers of layers.
+std::string Summary(const internal::Plan& plan) {
+  std::vector<std::string> parts;
+  for (const internal::Stage& stage : plan.stages()) {
+    parts.push_back(
+        absl::StrCat(plan.workers(stage.members(0).worker()).name(), "=",
+                     stage.layers().end() - stage.layers().begin()));
+  }
+  return absl::StrJoin(parts, " ");
+}
+
+TEST(CardPlannerTest, PlacesLayersAndSaysWhatItDrops) {
+  const struct {
+    const char* name;
+    std::vector<int> cards;
+    PlanOptions options;
+    const char* want;
+    std::vector<const char*> notices;
+  } cases[] = {
+      {"by free memory", {16384, 8192}, {}, "cuda:0=8 cuda:1=4"},
+      {"a card too small to count",
+       {32768, 1024},
+       {},
+       "cuda:0=12",
+       {"Device 2 (cuda:1, with room for 960.0 MiB) is dropped"}},
+      {"unless it is named",
+       {32768, 1024},
+       {.devices = {"CUDA0", "CUDA1"}},
+       "cuda:0=11 cuda:1=1"},
+      {"in the order given",
+       {8192, 8192},
+       {.devices = {"cuda:1", "cuda"}},
+       "cuda:1=6 cuda:0=6"},
+      {"a named CPU gets a layer",
+       {8192},
+       {.devices = {"cuda:0", "cpu"}},
+       "cuda:0=11 cpu=1"},
+      {"and what does not fit",
+       {1024},
+       {.devices = {"cuda:0", "cpu"}},
+       "cuda:0=7 cpu=5",
+       {"The CPU takes 4 of the 12"}},
+      {"spill", {1024}, {}, "cpu=6 cuda:0=6", {"The CPU takes 6 of the 12"}},
+      {"spill, with the layers asked for",
+       {1024},
+       {.gpu_layers = 99},
+       "cpu=6 cuda:0=6",
+       {"room for 960.0 MiB"}},
+      {"no room for a layer",
+       {128},
+       {},
+       "cpu=12",
+       {"(cuda:0, with room for 120.0 MiB)", "The CPU takes 12 of the 12"}},
+      {"shares", {8192, 8192}, {.layer_shares = {1, 3}}, "cuda:0=3 cuda:1=9"},
+      {"shares with a CPU",
+       {8192},
+       {.devices = {"cpu", "cuda:0"}, .layer_shares = {1, 2}},
+       "cpu=4 cuda:0=8"},
+      {"shares count unusable cards",
+       {8192, kTooOld, 8192},
+       {.layer_shares = {1, 9, 2}},
+       "cuda:0=4 cuda:2=8",
+       {"cuda:1 is dropped: the Tesla cannot be used. It is too old."}},
+      {"an unusable card that is not asked for",
+       {8192, kTooOld},
+       {.devices = {"cuda:0"}},
+       "cuda:0=12"},
+      {"an absent card",
+       {8192},
+       {.devices = {"CUDA1", "cuda:99999999999"}},
+       "cpu=12",
+       {"CUDA1 is dropped: the last card is cuda:0", "9 is dropped"}},
+      {"a card twice",
+       {8192},
+       {.devices = {"cuda:0", "CUDA0"}},
+       "cuda:0=12",
+       {"only one worker"}},
+      {"another kind",
+       {8192},
+       {.devices = {"Vulkan0"}},
+       "cpu=12",
+       {"such as cuda:0"}},
+      {"no device", {8192}, {.devices = {"none"}}, "cpu=12"},
+      {"-ngl 0", {8192}, {.gpu_layers = 0}, "cpu=12"},
+      {"-ngl counts the head", {8192}, {.gpu_layers = 12}, "cpu=1 cuda:0=11"},
+      {"-ngl for all", {8192}, {.gpu_layers = 13}, "cuda:0=12"},
+      {"-ngl with shares",
+       {8192, 8192},
+       {.layer_shares = {1, 3}, .gpu_layers = 9},
+       "cpu=4 cuda:0=2 cuda:1=6"},
+      {"-sm none", {8192, 8192}, {.split_mode = "none"}, "cuda:0=12"},
+      {"-mg",
+       {8192, 8192},
+       {.layer_shares = {1, 0}, .split_mode = "none", .main_gpu = 1},
+       "cuda:1=12"},
+      {"-mg counts within --devices",
+       {8192, 8192},
+       {.devices = {"CUDA1", "CUDA0"}, .split_mode = "none", .main_gpu = 1},
+       "cuda:0=12"},
+      {"-mg -1",
+       {8192},
+       {.split_mode = "none", .main_gpu = -1},
+       "cpu=12",
+       {"Ignoring -sm", "Ignoring -mg"}},
+      {"-mg too high",
+       {8192},
+       {.split_mode = "none", .main_gpu = 1},
+       "cuda:0=12",
+       {"Ignoring -mg"}},
+      {"-sm row",
+       {8192, 8192},
+       {.split_mode = "row", .main_gpu = 1},
+       "cuda:0=6 cuda:1=6",
+       {"Ignoring -sm", "Ignoring -mg"}},
+      {"kernels for a CPU",
+       {8192},
+       {.kernels = "avx2"},
+       "cuda:0=12",
+       {"Ignoring --kernels"}},
+  };
+  const ModelSpec model = DenseModel(12);
+  for (const auto& c : cases) {
+    SCOPED_TRACE(c.name);
+    PlanOptions options = c.options;
+    options.context_tokens = 1024;
+    options.step_tokens = 64;
+    ASSERT_OK_AND_ASSIGN(const Planned planned,
+                         MakePlan(model, kHost, Cards(c.cards), options));
+    EXPECT_EQ(Summary(planned.plan), c.want);
+    std::vector<testing::Matcher<std::string>> notices;
+    for (const char* notice : c.notices) notices.push_back(HasSubstr(notice));
+    EXPECT_THAT(planned.notices, testing::ElementsAreArray(notices));
+  }
+}
+
+TEST(CardPlannerTest, LooksForCardsOnlyIfItMayUseThem) {
+  EXPECT_TRUE(MayUseCards({}));
+  EXPECT_TRUE(MayUseCards({.devices = {"cpu", "CUDA1"}}));
+  EXPECT_FALSE(MayUseCards({.devices = {"cpu", "cpu"}}));
+  EXPECT_FALSE(MayUseCards({.devices = {"none"}}));
+  EXPECT_FALSE(MayUseCards({.gpu_layers = 0}));
+}
+
+TEST(CardPlannerTest, PassesOnWhyThereAreNoCards) {
+  internal::CardList none;
+  none.set_problem("Update the driver.");
+  EXPECT_THAT(MakePlan(DenseModel(2), kHost, none, {})->notices,
+              ElementsAre("No card is used. Update the driver."));
+}
+
+TEST(CardPlannerTest, WeightsOnCardsNeedNoRam) {
+  const ModelSpec model = DenseModel(188);
+  ASSERT_GT(FootprintOf(model, {0, 188}).weight_bytes, 23'000'000'000);
+  ASSERT_OK_AND_ASSIGN(const Planned planned,
+                       MakePlan(model, kHost, Cards({16000, 16000}), {}));
+  EXPECT_EQ(Summary(planned.plan), "cuda:0=94 cuda:1=94");
+  EXPECT_THAT(planned.notices, IsEmpty());
+  // The 8 GiB that are left hold 11,000 tokens.
+  EXPECT_EQ(planned.plan.capacity().sequence_tokens(), 8192);
+  EXPECT_THAT(DescribePlan(planned.plan)[1],
+              HasSubstr("cuda:0, Tesla (sm_60, 15.6 GiB free); layers 0-93"));
+}
+
+TEST(CardPlannerTest, ShrinksTheContextAndThenTheStepBeforeItSpills) {
+  const ModelSpec model = DenseModel(12);
+  int context = 32768;
+  int step_rows = 512;
+  for (int size = 4096;; size -= 8) {
+    SCOPED_TRACE(size);
+    const Planned planned = *MakePlan(model, kHost, Cards({size}), {});
+    if (planned.plan.stages_size() > 1) break;
+    const internal::Capacity& capacity = planned.plan.capacity();
+    ASSERT_LE(capacity.sequence_tokens(), context);
+    context = capacity.sequence_tokens();
+    step_rows = capacity.step_rows();
+    ASSERT_TRUE(step_rows == 512 || context == 4096);
+    ASSERT_EQ(planned.notices.size(), step_rows == 512 ? 0 : 1);
+  }
+  EXPECT_EQ(context, 4096);
+  EXPECT_EQ(step_rows, 128);
+}
+
+TEST(CardPlannerTest, RefusesWithNumbersAndARemedy) {
+  EXPECT_THAT(
+      MessageOf(MakePlan(DenseModel(12), kHost, Cards({8192, 512}),
+                         {.layer_shares = {1, 1}})),
+      AllOf(HasSubstr("layers 6-11 to cuda:1"), HasSubstr("room for 480.0 MiB"),
+            HasSubstr("leave out -ts")));
+  EXPECT_THAT(MessageOf(MakePlan(DenseModel(188), kHost, Cards({4096}), {})),
+              AllOf(HasSubstr("Beyond what the cards hold"),
+                    HasSubstr("16.0 GiB"), HasSubstr("a smaller model")));
+}
+
+TEST(CardPlannerTest, OnlyCpusTakeTurnsAndOnlyCardsArePlain) {
+  const internal::Plan plan =
+      MakePlan(
+          DenseModel(12), kHost, Cards({8192, 8192}),
+          {.devices = {"cpu", "cuda:0", "cuda:1", "cpu"}, .kernels = "plain"})
+          ->plan;
+  EXPECT_EQ(plan.lanes(), 3);
+  EXPECT_TRUE(plan.workers(0).cpu().takes_turns());
+  EXPECT_EQ(plan.workers(0).cpu().kernels(), "auto");
+  EXPECT_TRUE(plan.workers(1).cuda().plain());
+
+  const internal::Plan one_cpu = MakePlan(DenseModel(12), kHost, Cards({8192}),
+                                          {.devices = {"cpu", "cuda:0"}})
+                                     ->plan;
+  EXPECT_EQ(one_cpu.lanes(), 2);
+  EXPECT_FALSE(one_cpu.workers(0).cpu().takes_turns());
+  EXPECT_FALSE(one_cpu.workers(1).cuda().plain());
+}
+
+TEST(CardPlannerTest, AnyPlanHasEachLayerOnceAndFitsItsCards) {
+  std::mt19937 random(2);
+  const auto below = [&](int end) { return static_cast<int>(random() % end); };
+  int spills = 0;
+  for (int round = 0; round < 400; ++round) {
+    SCOPED_TRACE(round);
+    const ModelSpec model = DenseModel(1 + below(16));
+    std::vector<int> sizes(below(5));
+    for (int& size : sizes) size = below(8) == 0 ? kTooOld : 64 + below(2000);
+    PlanOptions options;
+    options.devices.resize(below(2) * below(5));
+    for (std::string& name : options.devices) {
+      name = below(3) == 0 ? "cpu" : absl::StrCat("cuda:", below(5));
+    }
+    options.layer_shares.resize(below(4) == 0 ? below(5) : 0);
+    for (double& share : options.layer_shares) share = below(4);
+    if (below(3) == 0) options.gpu_layers = below(20);
+    if (below(3) == 0) options.context_tokens = 1 + below(9000);
+
+    const absl::StatusOr<Planned> planned =
+        MakePlan(model, kHost, Cards(sizes), options);
+    if (!planned.ok()) {
+      ASSERT_THAT(MessageOf(planned), HasSubstr("-ts gives"));
+      ASSERT_THAT(options.layer_shares, testing::Not(IsEmpty()));
+      continue;
+    }
+    int next = 0;
+    int on_cards = 0;
+    std::vector<int> workers_of_card(sizes.size());
+    for (const internal::Stage& stage : planned->plan.stages()) {
+      const Range layers = {stage.layers().begin(), stage.layers().end()};
+      ASSERT_EQ(layers.begin, next);
+      ASSERT_GT(layers.size(), 0);
+      next = layers.end;
+      const auto& worker = planned->plan.workers(stage.members(0).worker());
+      if (!worker.has_cuda()) continue;
+      const internal::Card& card = worker.cuda().card();
+      ASSERT_EQ(card.problem(), "");
+      ASSERT_EQ(++workers_of_card[card.index()], 1);
+      ASSERT_LE(DeviceBytes(worker.budget()), card.free_bytes() * 15 / 16);
+      on_cards += layers.size();
+    }
+    ASSERT_EQ(next, model.layers());
+    ASSERT_LE(on_cards, std::max(options.gpu_layers.value_or(99) - 1, 0));
+    if (on_cards > 0 && on_cards < next) ++spills;
+  }
+  EXPECT_GT(spills, 50);
+}
+
+size_t FreeOnCard() {
+  size_t free_bytes = 0;
+  size_t total_bytes = 0;
+  EXPECT_EQ(cudaMemGetInfo(&free_bytes, &total_bytes), cudaSuccess);
+  return free_bytes;
+}
+
+TEST(CardPlannerTest, ABudgetIsExactlyWhatTheStageAllocates) {
+  virtual_gpu::Install("p100");
+  const GgufFile file = WriteAndOpen(TinyModel()).value();
+  const ModelSpec model = ReadModelSpec(file).value();
+  for (const int slots : {1, 3, 70}) {
+    internal::Capacity c;
+    c.set_slots(slots);
+    c.set_pages(7);
+    c.set_sequence_tokens(100);
+    c.set_step_rows(37);
+    for (const Range layers : {Range{0, 1}, {1, 3}, {3, 4}, {0, 4}}) {
+      SCOPED_TRACE(absl::StrCat(slots, " slots, from layer ", layers.begin));
+      ASSERT_OK_AND_ASSIGN(const std::unique_ptr<Backend> backend,
+                           MakeCudaBackend({.arena_bytes = DeviceBytes(
+                                                CardBudget(model, layers, c)),
+                                            .plain = true}));
+      const size_t beside_arena = FreeOnCard();
+      ASSERT_OK(Stage::Load(*backend, model, {layers, {slots, 7, 0, 100, 37}},
+                            [](const WeightSource&) {}));
+      EXPECT_EQ(FreeOnCard(), beside_arena);
+      ASSERT_OK(backend->Allocate(1));
+      EXPECT_LT(FreeOnCard(), beside_arena);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace motley
