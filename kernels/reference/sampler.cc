@@ -4,15 +4,12 @@
 #include <bit>
 #include <cmath>
 #include <functional>
-#include <limits>
 
 #include "absl/container/flat_hash_map.h"
+#include "kernels/reference/sampling_rules.h"
 
 namespace motley {
 namespace {
-
-constexpr float kBanned = -std::numeric_limits<float>::infinity();
-constexpr float kLargest = std::numeric_limits<float>::max();
 
 bool AllFinite(absl::Span<const float> values) {
   // Only an exponent of all ones carries into the sign bit.
@@ -30,37 +27,27 @@ double LogSumExp(absl::Span<const float> logits, float largest) {
   return largest + std::log(sum);
 }
 
-// SplitMix64's output function.
-uint64_t Scramble(uint64_t x) {
-  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-  x = (x ^ x >> 27) * 0x94d049bb133111eb;
-  return x ^ x >> 31;
-}
-
-// In [0, 1).
-double Uniform(uint64_t seed, int position) {
-  const uint64_t bits =
-      Scramble(Scramble(seed) + 0x9e3779b97f4a7c15 * (position + uint64_t{1}));
-  return static_cast<double>(bits >> 11) * 0x1p-53;
-}
-
 }  // namespace
+
+absl::Status LogitsNotFiniteError() {
+  return absl::InternalError(
+      "The model computed NaN or infinite logits. Its file is probably "
+      "damaged; download it again.");
+}
+
+absl::Status EveryTokenBannedError() {
+  return absl::InvalidArgumentError(
+      "The logit biases ban every token. Leave at least one.");
+}
 
 absl::StatusOr<SampledToken> Sampler::Sample(
     absl::Span<const float> logits, const SamplerSettings& settings,
     absl::Span<const int32_t> recent_tokens, int position) {
-  if (!AllFinite(logits)) {
-    return absl::InternalError(
-        "The model computed NaN or infinite logits. Its file is probably "
-        "damaged; download it again.");
-  }
+  if (!AllFinite(logits)) return LogitsNotFiniteError();
   Filter(Adjust(logits, settings, recent_tokens), settings);
-  if (candidates_.empty()) {
-    return absl::InvalidArgumentError(
-        "The logit biases ban every token. Leave at least one.");
-  }
+  if (candidates_.empty()) return EveryTokenBannedError();
   SampledToken sampled = {
-      .token = Pick(settings.temperature, Uniform(settings.seed, position))};
+      .token = Pick(settings.temperature, UniformFor(settings.seed, position))};
   if (!settings.logprobs) return sampled;
 
   KeepLikeliest(logits, std::max(settings.top_logprobs, 1), kBanned);
@@ -78,27 +65,17 @@ absl::Span<const float> Sampler::Adjust(
     absl::Span<const int32_t> recent_tokens) {
   if (settings.logit_biases.empty() && recent_tokens.empty()) return logits;
   adjusted_.assign(logits.begin(), logits.end());
-  // Extreme settings must not overflow: infinity means a ban, and only that.
-  const auto change = [&](int32_t token, auto formula) {
-    float& logit = adjusted_.at(token);
-    if (logit == kBanned) return;
-    logit = static_cast<float>(
-        std::clamp<double>(formula(double{logit}), -kLargest, kLargest));
-  };
-  for (const LogitBias& b : settings.logit_biases) {
-    change(b.token, [&](double logit) { return logit + b.bias; });
-    if (b.bias == kBanned) adjusted_[b.token] = kBanned;
+  for (const auto [token, bias] : settings.logit_biases) {
+    adjusted_.at(token) = Biased(adjusted_.at(token), bias);
   }
 
-  absl::flat_hash_map<int32_t, double> counts;
+  const Penalties penalties = {settings.repeat_penalty,
+                               settings.frequency_penalty,
+                               settings.presence_penalty};
+  absl::flat_hash_map<int32_t, int> counts;
   for (const int32_t token : recent_tokens) ++counts[token];
-  for (const auto& entry : counts) {
-    change(entry.first, [&](double logit) {
-      const double scaled = logit > 0 ? logit / settings.repeat_penalty
-                                      : logit * settings.repeat_penalty;
-      return scaled - entry.second * settings.frequency_penalty -
-             settings.presence_penalty;
-    });
+  for (const auto& [token, count] : counts) {
+    adjusted_.at(token) = penalties.Apply(adjusted_.at(token), count);
   }
   return adjusted_;
 }

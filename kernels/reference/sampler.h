@@ -4,11 +4,16 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "kernels/sampling.h"
 
 namespace motley {
+
+// The two ways in which a draw fails, on any backend.
+absl::Status LogitsNotFiniteError();
+absl::Status EveryTokenBannedError();
 
 // Chooses a token from logits. The choice is a function of the arguments alone,
 // so a request can be batched, put aside or replayed without changing; the
