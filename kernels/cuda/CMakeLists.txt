@@ -4,8 +4,9 @@ set(sources
   card_sampler.cc
   cards.cc
   compatibility.cc
+  convolve.cu
   cuda_backend.cc
-  delta_net.cu
+  delta_rule.cu
   fused.cc
   gemm.cc
   gemm_blas.cu

@@ -8,10 +8,12 @@
 
 namespace motley::cuda {
 
-// Up to kDecodeRows rows take one launch.
+// In one launch. `out` may not overlap `in`.
 void Convolve(Device& device, const Batch& batch, ConstMatrix in,
               ConstMatrix taps, Matrix states, Matrix out);
 
+// In one launch. Here and below, the state is in the reference's order, and
+// in.qkv, `states` and `out` must start at a multiple of 16 bytes.
 void DeltaRule(Device& device, const Batch& batch, const DeltaInputs& in,
                Matrix states, Matrix out);
 

@@ -1,6 +1,7 @@
 # These know only Backend. They are compiled once, and linked with either rig.
 add_library(motley_kernel_tests OBJECT
   card_test.cc
+  delta_net_test.cc
   fused_test.cc
   gemm_test.cc
   matvec_test.cc
