@@ -71,8 +71,14 @@ constexpr int64_t AttentionWorkspaceBytes(const WorkBounds& bounds) {
   return int64_t{5} * kDecodeRows * 64 * bounds.input_values_per_row;
 }
 
+// The sampler takes so many rows at a time.
+inline constexpr int kSamplerRows = 32;
+
+// For each row, 8 bytes a token and a little more, 16 bytes for each bias and
+// each recent token, and the results.
 constexpr int64_t SamplerWorkspaceBytes(const WorkBounds& bounds) {
-  return bounds.sequences * (int64_t{8} * bounds.vocabulary + 512 * kKiB);
+  return std::min(bounds.sequences, int{kSamplerRows}) *
+         (int64_t{33} * bounds.vocabulary / 4 + 528 * kKiB);
 }
 
 // These are never lent to another use.

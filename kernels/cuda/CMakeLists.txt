@@ -17,6 +17,7 @@ set(sources
   plain_product.cu
   route_sort.cu
   rows.cu
+  sample.cu
   transfers.cc
   yardstick_kernels.cu
   yardsticks.cc

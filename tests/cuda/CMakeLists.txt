@@ -6,6 +6,7 @@ add_library(motley_kernel_tests OBJECT
   gemm_test.cc
   matvec_test.cc
   rows_test.cc
+  sampler_test.cc
 )
 target_compile_options(motley_kernel_tests PRIVATE -O0)
 target_link_libraries(motley_kernel_tests
