@@ -52,3 +52,5 @@ add_executable(virtual-rig launcher_main.cc cards.cc)
 target_include_directories(virtual-rig PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(virtual-rig PRIVATE
   MOTLEY_VIRTUAL_WORKER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/motley-worker-virtual")
+
+add_subdirectory(tests)
