@@ -1,5 +1,8 @@
 // Products of more than kDecodeRows rows, which are bound by arithmetic.
 // Backend describes the primitives. Every product here has weights.
+//
+// F32 weights are multiplied in fp32. For others the input may be rounded to
+// halves or to bytes, under scales that let it have the range of fp32.
 
 #ifndef MOTLEY_KERNELS_CUDA_GEMM_H_
 #define MOTLEY_KERNELS_CUDA_GEMM_H_

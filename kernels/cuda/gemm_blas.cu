@@ -28,8 +28,8 @@ struct Unpacked {
   float* scales = nullptr;  // One a row, or null if all are 1.
 };
 
-// The kernels that read weights take a panel a warp, so that they read whole
-// lines; four lanes share a row.
+// In the kernels that read weights a warp takes a panel, and four lanes a row:
+// so it reads whole lines of 128 bytes, and writes whole sectors.
 constexpr int kRowLanes = kWarpSize / kPanelRows;
 
 template <typename Format>

@@ -10,9 +10,10 @@
 
 namespace motley::cuda {
 
-// Sums are in fp32. On kSm70 the factors are halves, except for F32 weights.
-// `in` must be at least kLeastBlasCols wide, or it may not fit once padded.
+// A narrower input might not fit in the workspace once it is padded.
 inline constexpr int kLeastBlasCols = 64;
+
+// Sums are in fp32. On kSm70 the factors are halves, except for F32 weights.
 void BlasGemm(Device& device, ConstMatrix in,
               std::span<const Product> products);
 

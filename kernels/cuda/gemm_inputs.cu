@@ -37,7 +37,7 @@ __global__ void ToFloats(ConstMatrix in, Inputs out) {
   }
 }
 
-__global__ void ToHalves(ConstMatrix in, bool unit, Inputs out) {
+__global__ void ToHalves(ConstMatrix in, bool small, Inputs out) {
   uint32_t largest = 0;
   for (int quad = Thread(); quad < 16 * out.lines; quad += kThreads) {
     largest = max(largest, MagnitudeBits(LoadQuad(in, quad)));
@@ -49,7 +49,7 @@ __global__ void ToHalves(ConstMatrix in, bool unit, Inputs out) {
   for (int i = 0; i < kWarps; ++i) largest = max(largest, of_warp[i]);
 
   const int excess =
-      unit ? ExcessExponent(largest, 0, 0) : ExcessOverHalves(largest);
+      small ? ExcessExponent(largest, 5, 5) : ExcessOverHalves(largest);
   if (Thread() == 0) out.scales[blockIdx.x] = PowerOfTwo(excess);
   auto* row = RowOf<uint2>(out, InputForm::kHalves);
   for (int quad = Thread(); quad < 16 * out.lines; quad += kThreads) {
@@ -103,7 +103,7 @@ Inputs ConvertInputs(Device& device, ConstMatrix in, InputForm form,
     Launch(device, ToBytes, grid, in, out);
   } else {
     out.scales = workspace.Take<float>(in.rows);
-    Launch(device, ToHalves, grid, in, form == InputForm::kUnitHalves, out);
+    Launch(device, ToHalves, grid, in, form == InputForm::kSmallHalves, out);
   }
   return out;
 }

@@ -19,8 +19,8 @@ enum class InputForm : uint8_t {
   // For sums in fp32. Only a row that fp16 would not hold well has a scale
   // other than 1.
   kHalves,
-  // For sums in fp16: every row is scaled so that its values are below 2.
-  kUnitHalves,
+  // For sums in fp16: every row is scaled so that its largest is just below 64.
+  kSmallHalves,
   // Two groups of 32 signed bytes, then two floats for each group: its scale,
   // and the sum of the values that it stands for.
   kBytes,

@@ -143,13 +143,13 @@ __device__ __forceinline__ void UnpackHalves(const PackedLine<F16, 64>& in,
   for (int i = 0; i < 32; ++i) out.words[i] = WordOf(in.pieces[i / 4], i % 4);
 }
 
-// 64 halves of at most 256, then their scale as a float. Their products with
-// InputForm::kUnitHalves cannot overflow a sum in fp16.
+// 64 halves of at most 8, then their scale as a float. Their products with
+// InputForm::kSmallHalves cannot overflow a sum in fp16.
 template <typename Format>
 __device__ __forceinline__ void UnpackScaledHalves(
     const PackedLine<Format, 64>& in, Line& out) {
   const auto factor_for = [&](uint32_t magnitude) {
-    const int excess = max(ExcessExponent(magnitude, 7, 7), -126);
+    const int excess = ExcessExponent(magnitude, 2, 2);
     out.words[32] = __float_as_uint(PowerOfTwo(excess));
     return PowerOfTwo(-excess);
   };

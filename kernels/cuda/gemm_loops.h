@@ -113,7 +113,7 @@ class FloatLoop : public RegisterTile<9> {
 class PairLoop : public RegisterTile<9> {
  public:
   static constexpr bool kCompiled = IsTarget(Arch::kSm60);
-  static constexpr InputForm kForm = InputForm::kUnitHalves;
+  static constexpr InputForm kForm = InputForm::kSmallHalves;
   static constexpr int kWeightPieces = 9;
   template <typename Format>
   static constexpr bool kTakes = Format::kType != TensorType::kF32;

@@ -98,7 +98,8 @@ void MultiplyRows(Device& device, ConstMatrix in, Routes routes, Range rows,
   TileJob job = {.outputs_per_input = outputs_per_row / inputs_per_row};
   in = in.Rows({rows.begin * inputs_per_row, rows.end * inputs_per_row});
 
-  // Products in a row that take the same form share its conversion.
+  // Neighbouring products that take the same form share the conversion and the
+  // sort.
   std::optional<InputForm> form;
   Workspace workspace;
   for (const Product& product : products) {
@@ -129,6 +130,7 @@ void TiledGemm(Device& device, ConstMatrix in, Routes routes,
   // The workspace holds a whole step, unless rows are so short that they are
   // mostly padding.
   const int rows = routes.data != nullptr ? routes.rows : in.rows;
+  // A route takes its place in the order, and under a byte of a run.
   const int64_t row_bytes =
       in.rows / rows *
           std::max(Inputs::RowBytes(InputForm::kFloats, in.cols),

@@ -21,7 +21,8 @@ __device__ __forceinline__ int ExcessExponent(uint32_t magnitude, int lowest,
                                               int highest) {
   const int exponent = static_cast<int>(magnitude >> 23) - 127;
   if (exponent == -127 || exponent == 128) return 0;
-  return min(exponent - min(max(exponent, lowest), highest), 126);
+  const int excess = exponent - min(max(exponent, lowest), highest);
+  return min(max(excess, -126), 126);
 }
 
 // The excess of a row's largest value over what fp16 holds well. A row is

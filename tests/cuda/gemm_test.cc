@@ -18,7 +18,7 @@ namespace {
 
 using enum TensorType;
 
-// From so many inputs on, a matrix of at least 128 by 64 goes to cuBLAS.
+// From so many inputs on, a matrix of at least 128 by 64 may go to cuBLAS.
 constexpr int kManyInputs = 192;
 
 // Only F32 weights are sure to be multiplied in fp32.
