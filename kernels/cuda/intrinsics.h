@@ -185,10 +185,25 @@ using TensorRows =
     TensorFactor<nvcuda::wmma::matrix_a, nvcuda::wmma::row_major>;
 using TensorColumns =
     TensorFactor<nvcuda::wmma::matrix_b, nvcuda::wmma::col_major>;
+// A right factor stored by rows.
+using TensorRightRows =
+    TensorFactor<nvcuda::wmma::matrix_b, nvcuda::wmma::row_major>;
 
 struct TensorSums {
   __device__ TensorSums() { nvcuda::wmma::fill_fragment(fragment, 0.0F); }
-  __device__ void AddProduct(const TensorRows& a, const TensorColumns& b) {
+  __device__ TensorSums(const float* rows, int stride) {
+    nvcuda::wmma::load_matrix_sync(fragment, rows, stride,
+                                   nvcuda::wmma::mem_row_major);
+  }
+  // Whatever the order of a fragment's elements is, both have the same.
+  __device__ void MultiplyEach(const TensorSums& factors) {
+#pragma unroll
+    for (int i = 0; i < fragment.num_elements; ++i) {
+      fragment.x[i] *= factors.fragment.x[i];
+    }
+  }
+  template <typename Right>
+  __device__ void AddProduct(const TensorRows& a, const Right& b) {
     nvcuda::wmma::mma_sync(fragment, a.fragment, b.fragment, fragment);
   }
   __device__ void Store(float* rows, int stride) const {
@@ -203,7 +218,11 @@ struct TensorRows {
   __device__ TensorRows(const void* halves, int stride);
 };
 using TensorColumns = TensorRows;
+using TensorRightRows = TensorRows;
 struct TensorSums {
+  TensorSums() = default;
+  __device__ TensorSums(const float* rows, int stride);
+  __device__ void MultiplyEach(const TensorSums& factors);
   __device__ void AddProduct(const TensorRows& a, const TensorColumns& b);
   __device__ void Store(float* rows, int stride) const;
 };
