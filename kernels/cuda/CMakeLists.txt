@@ -1,6 +1,10 @@
 # nvcc builds these for real cards, and the host compiler for the virtual GPU.
 set(sources
   attention.cu
+  attention_prepare.cu
+  attention_rows.cu
+  attention_tensor.cu
+  attention_tiles.cu
   card_sampler.cc
   cards.cc
   compatibility.cc
@@ -19,6 +23,7 @@ set(sources
   rows.cu
   sample.cu
   transfers.cc
+  turns.cu
   yardstick_kernels.cu
   yardsticks.cc
 )
@@ -28,8 +33,8 @@ set_property(GLOBAL PROPERTY MOTLEY_CUDA_SOURCES ${sources})
 if(MOTLEY_HAS_CUDA)
   motley_library(cuda
     DEPS motley_base motley_cuda_toolkit motley_quant motley_reference)
-  # Packing runs only at load.
-  motley_nvcc_sources(motley_cuda SOURCES ${sources} MAY_SPILL pack.cu)
+  # Packing runs only at load, and turns are computed once a step.
+  motley_nvcc_sources(motley_cuda SOURCES ${sources} MAY_SPILL pack.cu turns.cu)
   set_source_files_properties(cards.cc PROPERTIES
     COMPILE_DEFINITIONS MOTLEY_CUDA_TARGETS=${MOTLEY_BUILT_TARGETS})
 endif()

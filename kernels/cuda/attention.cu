@@ -1,31 +1,48 @@
+// Attend(): chooses the kernels for a step.
+
 #include "kernels/cuda/attention.h"
+
+#include <cmath>
+#include <cstdint>
+#include <numbers>
+
+#include "kernels/card_memory.h"
+#include "kernels/cuda/attention_job.h"
 
 namespace motley::cuda {
 
-void ComputeTurns(Device& device, const Position* /*positions*/,
-                  const RotaryPair* /*pairs*/, Matrix /*turns*/) {
-  device.Fail("run ComputeTurns", "it is not written");
-}
+void Attend(Device& device, const Batch& batch, ConstMatrix queries,
+            const KvCache& cache, ConstMatrix gate, Matrix out) {
+  if (queries.size() == 0) return;
+  AttentionJob job;
+  job.batch = batch;
+  job.cache = cache;
+  job.rows = queries.rows;
+  job.heads = queries.cols / cache.head_size;
+  job.group = job.heads / cache.heads;
+  job.scale = std::numbers::log2e / std::sqrt(cache.head_size);
+  job.queries = queries.WithCols(cache.head_size);
+  job.gate = gate.cols > 0 ? gate.data : nullptr;
+  job.out = out.data;
+  job.counters = device.counters;
 
-void Rotate(Device& device, ConstMatrix /*turns*/, Pairing /*pairing*/,
-            int /*head_size*/, Matrix /*x*/) {
-  device.Fail("run Rotate", "it is not written");
-}
+  // Only what this shape is sure to have: were the records to take all of the
+  // workspace, the parts, and so the results, would depend on its size.
+  const int64_t floats =
+      AttentionWorkspaceBytes({.input_values_per_row = queries.cols}) /
+      sizeof(float);
+  job.records = Workspace(device.workspace).Take<float>(floats);
+  job.record_rows = floats / (job.heads * job.record_floats());
 
-void StoreKv(Device& device, const Batch& /*batch*/, ConstMatrix /*keys*/,
-             ConstMatrix /*values*/, const KvCache& /*cache*/) {
-  device.Fail("run StoreKv", "it is not written");
-}
-
-void PrepareAttention(Device& device, const Pass& /*pass*/,
-                      const AttentionLayer& /*layer*/, Matrix /*queries*/,
-                      ConstMatrix /*keys*/, ConstMatrix /*values*/) {
-  device.Fail("run PrepareAttention", "it is not written");
-}
-
-void Attend(Device& device, const Batch& /*batch*/, ConstMatrix /*queries*/,
-            const KvCache& /*cache*/, ConstMatrix /*gate*/, Matrix /*out*/) {
-  device.Fail("run Attend", "it is not written");
+  if (job.rows <= kDecodeRows || device.plain ||
+      cache.head_size > kMaxTiledHeadSize) {
+    return AttendByRows(device, job, job.rows);
+  }
+  // A tile would be nearly empty for a sequence that is decoding, and would
+  // walk its context, however long, on one multiprocessor.
+  if (batch.sequence_count > 1) AttendByRows(device, job, kDecodeRows);
+  if (device.arch == Arch::kSm70) return AttendByTensorCores(device, job);
+  AttendByTiles(device, job);
 }
 
 }  // namespace motley::cuda

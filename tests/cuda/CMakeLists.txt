@@ -1,5 +1,6 @@
 # These know only Backend. They are compiled once, and linked with either rig.
 add_library(motley_kernel_tests OBJECT
+  attention_test.cc
   card_test.cc
   delta_net_test.cc
   fused_test.cc

@@ -1,0 +1,34 @@
+// ComputeTurns(). It has a file of its own because sincosf() keeps an array in
+// local memory to reduce large angles, which other kernels may not do.
+
+#include <cmath>
+
+#include "kernels/cuda/attention.h"
+#include "kernels/cuda/intrinsics.h"
+#include "kernels/cuda/launch.h"
+
+namespace motley::cuda {
+namespace {
+
+__global__ void TurnsKernel(const Position* positions, const RotaryPair* pairs,
+                            Matrix turns) {
+  if (2 * Item() >= turns.size()) return;
+  const int count = turns.cols / 2;
+  const RotaryPair pair = pairs[Item() % count];
+  const float angle =
+      static_cast<float>(positions[Item() / count].axes[pair.axis]) *
+      pair.frequency;
+  // Not __sincosf(), which is accurate only within one turn.
+  float* turn = turns.data + 2 * Item();
+  sincosf(angle, &turn[1], &turn[0]);
+}
+
+}  // namespace
+
+void ComputeTurns(Device& device, const Position* positions,
+                  const RotaryPair* pairs, Matrix turns) {
+  Launch(device, TurnsKernel, GridFor(turns.size() / 2), positions, pairs,
+         turns);
+}
+
+}  // namespace motley::cuda
