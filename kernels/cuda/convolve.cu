@@ -16,87 +16,95 @@ constexpr int kRunRows = 8;
 constexpr int kMaxPast = kMaxConvTaps - 1;
 static_assert(kRunRows >= kMaxPast);
 
-// One channel of one sequence.
-struct Channel {
-  __device__ int past() const { return taps.rows - 1; }
+// Rows `run` of one channel. `earlier` is just past the inputs that came before
+// them, and null if those count as 0.
+__device__ __forceinline__ void Filter(ConstMatrix in, ConstMatrix taps,
+                                       int channel, Range run,
+                                       const float* earlier, Matrix out) {
+  const int past = taps.rows - 1;
+  const float* inputs = in.row(run.begin) + channel;
+  const float* last_tap = taps.row(past) + channel;
+  float* outputs = out.row(run.begin) + channel;
 
-  // Of the input `age` rows before the sequence's next.
-  __device__ float& Kept(int age) const {
-    return states.row(sequence.slot)[(past() - age) * in.cols + index];
+  // All loads come first, so that they wait for memory together.
+  float weights[kMaxConvTaps];  // By the age of the input.
+  float window[kMaxPast + kRunRows];
+#pragma unroll
+  for (int age = 0; age <= kMaxPast; ++age) {
+    weights[age] = age <= past ? last_tap[-age * in.cols] : 0;
+  }
+  const int known = earlier == nullptr ? 0 : past;
+#pragma unroll
+  for (int age = 1; age <= kMaxPast; ++age) {
+    window[kMaxPast - age] = age <= known ? earlier[-age * in.cols] : 0;
+  }
+#pragma unroll
+  for (int t = 0; t < kRunRows; ++t) {
+    window[kMaxPast + t] = t < run.size() ? inputs[t * in.cols] : 0;
   }
 
-  // `row` may be up to past() rows before the sequence's first in this step.
-  __device__ float Input(int row) const {
-    if (row >= sequence.rows.begin) return in.row(row)[index];
-    return sequence.first_index == 0 ? 0 : Kept(sequence.rows.begin - row);
-  }
-
-  __device__ void Filter(Range run, Matrix out) const {
-    // All loads come first, so that they wait for memory together.
-    float weights[kMaxConvTaps];  // By the age of the input.
-    float window[kMaxPast + kRunRows];
+#pragma unroll
+  for (int t = 0; t < kRunRows; ++t) {
+    if (t >= run.size()) break;
+    float sum = 0;
 #pragma unroll
     for (int age = 0; age <= kMaxPast; ++age) {
-      weights[age] = age <= past() ? taps.row(past() - age)[index] : 0;
-    }
-#pragma unroll
-    for (int t = -kMaxPast; t < kRunRows; ++t) {
-      const bool needed = t >= -past() && t < run.size();
-      window[kMaxPast + t] = needed ? Input(run.begin + t) : 0;
-    }
-#pragma unroll
-    for (int t = 0; t < kRunRows; ++t) {
-      if (t >= run.size()) break;
-      float sum = 0;
-#pragma unroll
-      for (int age = 0; age <= kMaxPast; ++age) {
-        if (age > past()) continue;  // Zero times an older NaN is NaN.
+      // A weight of 0 would not stop an older NaN.
+      if (age <= past)
         sum = fmaf(weights[age], window[kMaxPast + t - age], sum);
-      }
-      out.row(run.begin + t)[index] = Silu(sum);
     }
+    outputs[t * in.cols] = Silu(sum);
   }
+}
 
-  __device__ void KeepLatest() const {
-    float latest[kMaxPast];
+// Moves the sequence's rows into one channel's state, which ends at `kept`.
+__device__ __forceinline__ void KeepLatest(ConstMatrix in, int past,
+                                           int channel,
+                                           const SequenceRows& sequence,
+                                           float* kept) {
+  const int rows = sequence.rows.size();
+  const int known = sequence.first_index == 0 ? min(rows, past) : past;
+  const float* added = in.row(sequence.rows.end) + channel;
+  float latest[kMaxPast];
 #pragma unroll
-    for (int age = 1; age <= kMaxPast; ++age) {
-      latest[age - 1] = age <= past() ? Input(sequence.rows.end - age) : 0;
-    }
-#pragma unroll
-    for (int age = 1; age <= kMaxPast; ++age) {
-      if (age <= past()) Kept(age) = latest[age - 1];
-    }
+  for (int age = 1; age <= kMaxPast; ++age) {
+    const float* from = age <= rows ? added : kept;
+    const int back = age <= rows ? age : age - rows;
+    latest[age - 1] = age <= known ? from[-back * in.cols] : 0;
   }
-
-  SequenceRows sequence;
-  int index;
-  ConstMatrix in, taps;
-  Matrix states;
-};
+#pragma unroll
+  for (int age = 1; age <= kMaxPast; ++age) {
+    if (age <= past) kept[-age * in.cols] = latest[age - 1];
+  }
+}
 
 // blockIdx.y counts the sequences' first runs, and then cuts the step's rows
 // into runs for all that those leave.
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(256, 3)
     ConvolveKernel(Batch batch, ConstMatrix in, ConstMatrix taps, Matrix states,
                    Matrix out) {
-  const int index = static_cast<int>(Item());
-  if (index >= in.cols) return;
+  const int channel = static_cast<int>(Item());
+  if (channel >= in.cols) return;
   const int cut = static_cast<int>(blockIdx.y) - batch.sequence_count;
   if (cut < 0) {
-    const Channel channel = {batch.sequences[blockIdx.y], index, in, taps,
-                             states};
-    const Range rows = channel.sequence.rows;
-    channel.Filter({rows.begin, min(rows.begin + kRunRows, rows.end)}, out);
-    channel.KeepLatest();
+    const SequenceRows sequence = batch.sequences[blockIdx.y];
+    const auto [begin, end] = sequence.rows;
+    const int past = taps.rows - 1;
+    float* kept = past > 0
+                      ? states.row(sequence.slot) + past * in.cols + channel
+                      : nullptr;
+    Filter(in, taps, channel, {begin, min(begin + kRunRows, end)},
+           sequence.first_index == 0 ? nullptr : kept, out);
+    KeepLatest(in, past, channel, sequence, kept);
     return;
   }
+#pragma unroll 1
   for (int s = 0; s < batch.sequence_count; ++s) {
-    const Channel channel = {batch.sequences[s], index, in, taps, states};
-    const Range rows = channel.sequence.rows;
-    const Range run = {max(cut * kRunRows, rows.begin + kRunRows),
-                       min((cut + 1) * kRunRows, rows.end)};
-    if (run.size() > 0) channel.Filter(run, out);
+    const auto [begin, end] = batch.sequences[s].rows;
+    const Range run = {max(cut * kRunRows, begin + kRunRows),
+                       min((cut + 1) * kRunRows, end)};
+    if (run.size() <= 0) continue;
+    Filter(in, taps, channel, run, in.row(run.begin) + channel, out);
   }
 }
 

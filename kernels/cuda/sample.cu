@@ -139,7 +139,8 @@ struct RowMemory {
   int count;
 };
 
-// All of the block calls each function, and all threads get its result.
+// All of the block calls each function, and all threads get its result. Most
+// loops run once or twice, so unrolling them would only add code to fetch.
 class RowSampler {
  public:
   __device__ RowSampler(float* logits, int vocabulary, const Tables& tables)
@@ -159,6 +160,7 @@ class RowSampler {
     uint64_t* keys = memory().keys;
     const KeyList likeliest = Likeliest(count);
     Collect(keys, [&](auto keep) { likeliest.ForEach(keep); });
+#pragma unroll 1
     for (int i = Thread(); i < count; i += Threads()) {
       const uint64_t key = keys[i];
       int rank = 0;
@@ -169,6 +171,7 @@ class RowSampler {
 
   __device__ __forceinline__ void Edit(LogitEdit* edits, int count,
                                        const Penalties& penalties) {
+#pragma unroll 1
     for (int i = Thread(); i < count; i += Threads()) {
       const int32_t token = edits[i].token;
       if (i > 0 && edits[i - 1].token == token) continue;
@@ -232,6 +235,7 @@ class RowSampler {
     const auto higher = [](uint64_t a, uint64_t b) { return Higher(a, b); };
     uint64_t* slots = memory().integer_slots;
     uint64_t best = 0;
+#pragma unroll 1
     for (int g = Thread(); g < tables_.groups; g += Threads()) {
       best = Higher(best, tables_.best[g]);
     }
@@ -241,6 +245,7 @@ class RowSampler {
     best_ = WarpReduce(slots[Lane() % (Threads() / kWarpSize)], higher);
 
     float weight = 0;
+#pragma unroll 1
     for (int g = Thread(); g < tables_.groups; g += Threads()) {
       weight += tables_.weights[g] * expf(LogitOf(tables_.best[g]) - largest());
     }
@@ -254,6 +259,7 @@ class RowSampler {
                                                        Predicate wanted,
                                                        Visitor visit) {
     const int warps = Threads() / kWarpSize;
+#pragma unroll 1
     for (int first = Warp(); first < count; first += Threads()) {
       const int own = first + Lane() * warps;
       for (unsigned lanes =
@@ -357,6 +363,7 @@ __global__ void __launch_bounds__(kMostThreads)
   };
   if (Thread() == 0) report(row[token]);
   __syncthreads();
+#pragma unroll 1
   for (int i = Thread(); i < order.edits.size(); i += blockDim.x) {
     const bool first = i == 0 || edits[i - 1].token != token;
     if (first && edits[i].token == token) report(edits[i].original);

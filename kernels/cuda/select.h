@@ -19,6 +19,7 @@ struct KeyList {
   __device__ __forceinline__ void ForEach(Visitor visit) const {
     constexpr int kLoads = 4;  // In flight at once.
     const int threads = static_cast<int>(blockDim.x);
+#pragma unroll 1
     for (int first = Thread(); first < size; first += kLoads * threads) {
       uint64_t loaded[kLoads];
 #pragma unroll
@@ -49,6 +50,7 @@ class Selector {
     const uint64_t floor = list.low;
     do {
       const int shift = max(64 - __clzll(list.high - list.low) - kBinBits, 0);
+#pragma unroll 1
       for (int i = Thread(); i < kBins; i += blockDim.x) bins_[i] = {};
       __syncthreads();
       list.ForEach([&](uint64_t key) {
