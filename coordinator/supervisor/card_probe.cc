@@ -34,7 +34,8 @@ std::string ReadUpTo(int64_t bytes, const FileDescriptor& file) {
 
 absl::StatusOr<internal::CardList> AskWorker(const CardProbe& probe) {
   if (!Exists(probe.program.c_str())) {
-    if (!probe.expected) return internal::CardList();
+    if (!probe.program_is_named && !probe.has_driver)
+      return internal::CardList();
     return absl::NotFoundError(absl::StrFormat(
         "This build has no CUDA worker: %s is missing. Install CUDA 12.9 and "
         "build again with ./run.sh, or pass --devices cpu.",
@@ -73,6 +74,12 @@ absl::StatusOr<internal::CardList> AskWorker(const CardProbe& probe) {
         "program.",
         probe.program));
   }
+  if (probe.has_driver && cards.cards().empty() && cards.problem().empty()) {
+    return absl::NotFoundError(
+        "There is an NVIDIA driver, but CUDA sees no card. Check nvidia-smi "
+        "and CUDA_VISIBLE_DEVICES, or pass --devices cpu. Maxwell, Pascal and "
+        "Volta cards need driver 580 or older, with the closed kernel module.");
+  }
   return cards;
 }
 
@@ -82,9 +89,10 @@ internal::CardList ProbeCards() {
   // The usual two ways to hide all cards, which need no CUDA to understand.
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   if (visible != nullptr && (*visible == '\0' || *visible == '-')) return {};
-  return ProbeCards({.program = CudaWorkerPath(),
-                     .expected = HasNvidiaDriver() ||
-                                 std::getenv("MOTLEY_CUDA_WORKER") != nullptr});
+  return ProbeCards(
+      {.program = CudaWorkerPath(),
+       .program_is_named = std::getenv("MOTLEY_CUDA_WORKER") != nullptr,
+       .has_driver = HasNvidiaDriver()});
 }
 
 internal::CardList ProbeCards(const CardProbe& probe) {

@@ -17,8 +17,8 @@ internal::CardList ProbeCards();
 // The same, for tests.
 struct CardProbe {
   std::string program;
-  // Whether the program's absence would be a problem.
-  bool expected = false;
+  bool program_is_named = false;  // By the user, who expects it to be there.
+  bool has_driver = false;
   // A card that the driver has to wake up takes seconds.
   absl::Duration timeout = absl::Minutes(1);
 };

@@ -198,6 +198,7 @@ TEST(CardPlannerTest, PlacesLayersAndSaysWhatItDrops) {
                          MakePlan(model, kHost, Cards(c.cards), options));
     EXPECT_EQ(Summary(planned.plan), c.want);
     std::vector<testing::Matcher<std::string>> notices;
+    notices.reserve(c.notices.size());
     for (const char* notice : c.notices) notices.push_back(HasSubstr(notice));
     EXPECT_THAT(planned.notices, testing::ElementsAreArray(notices));
   }

@@ -17,13 +17,13 @@ using ::testing::AllOf;
 using ::testing::HasSubstr;
 
 // With a shell script in the worker's place.
-internal::CardList Probe(const char* script,
-                         absl::Duration timeout = absl::Minutes(1)) {
+internal::CardList Probe(const char* script, CardProbe probe = {}) {
   const std::filesystem::path path =
       absl::StrCat(testing::TempDir(), "motley-probe-", getpid());
   std::ofstream(path) << "#!/bin/sh\n" << script << "\n";
   std::filesystem::permissions(path, std::filesystem::perms::owner_all);
-  internal::CardList cards = ProbeCards({.program = path, .timeout = timeout});
+  probe.program = path;
+  internal::CardList cards = ProbeCards(probe);
   std::filesystem::remove(path);
   return cards;
 }
@@ -39,8 +39,17 @@ TEST(CardProbeTest, ReadsWhatTheWorkerPrints) {
 
 TEST(CardProbeTest, AMissingWorkerIsAProblemOnlyIfOneIsExpected) {
   EXPECT_EQ(ProbeCards({.program = "/absent"}).problem(), "");
-  EXPECT_THAT(ProbeCards({.program = "/absent", .expected = true}).problem(),
+  EXPECT_THAT(ProbeCards({.program = "/absent", .has_driver = true}).problem(),
               AllOf(HasSubstr("/absent is missing"), HasSubstr("./run.sh")));
+  EXPECT_NE(
+      ProbeCards({.program = "/absent", .program_is_named = true}).problem(),
+      "");
+}
+
+TEST(CardProbeTest, NoCardIsAProblemOnlyIfThereIsADriver) {
+  EXPECT_EQ(Probe("true").problem(), "");
+  EXPECT_THAT(Probe("true", {.has_driver = true}).problem(),
+              HasSubstr("driver 580"));
 }
 
 TEST(CardProbeTest, AWorkerThatFailsGivesNoCardsAndARemedy) {
@@ -50,8 +59,9 @@ TEST(CardProbeTest, AWorkerThatFailsGivesNoCardsAndARemedy) {
   EXPECT_THAT(list.problem(), AllOf(HasSubstr("127: no libcublas.so.12"),
                                     HasSubstr("LD_LIBRARY_PATH")));
   EXPECT_THAT(Probe("echo hello").problem(), HasSubstr("the same build"));
-  EXPECT_THAT(Probe("exec sleep 999", absl::Milliseconds(200)).problem(),
-              AllOf(HasSubstr("within 200ms"), HasSubstr("nvidia-smi")));
+  EXPECT_THAT(
+      Probe("exec sleep 999", {.timeout = absl::Milliseconds(200)}).problem(),
+      AllOf(HasSubstr("within 200ms"), HasSubstr("nvidia-smi")));
 }
 
 }  // namespace
