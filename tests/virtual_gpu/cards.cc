@@ -39,7 +39,7 @@ int64_t ParseBytes(std::string_view text) {
   const size_t unit = std::string_view("KMG").find(text.back());
   int count = 0;
   if (unit == std::string_view::npos ||
-      std::from_chars(text.data(), &text.back(), count).ptr != &text.back()) {
+      std::from_chars(&text.front(), &text.back(), count).ptr != &text.back()) {
     return 0;
   }
   return count * (kKiB << 10 * unit);
