@@ -183,7 +183,7 @@ void BlasGemm(Device& device, ConstMatrix in,
   };
   Workspace workspace = device.workspace;
   Inputs halves;
-  if (std::any_of(products.begin(), products.end(), in_halves)) {
+  if (std::ranges::any_of(products, in_halves)) {
     halves = ConvertInputs(device, in, InputForm::kHalves, workspace);
   }
   for (const Product& product : products) {

@@ -49,7 +49,7 @@ int ColumnParts(const Device& device, const TileJob& job, int64_t tiles,
                 const Workspace& workspace) {
   constexpr int kBlocksPerMultiprocessor = 4;
   constexpr int kLeastCols = 256;
-  const int64_t parts = std::min<int64_t>(
+  const auto parts = std::min<int64_t>(
       {kBlocksPerMultiprocessor * device.multiprocessors / tiles,
        job.product.weights.cols / kLeastCols,
        workspace.bytes /
