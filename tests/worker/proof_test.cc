@@ -8,6 +8,7 @@
 #include "tests/support/random_floats.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tiny_model.h"
+#include "tests/virtual_gpu/virtual_gpu.h"
 #include "worker/proof/bench_table.h"
 #include "worker/proof/comparison.h"
 #include "worker/proof/self_check.h"
@@ -218,6 +219,43 @@ TEST(SelfCheckTest, TakesTheArenaOnlyAfterTheTrials) {
   EXPECT_THAT(arenas, testing::ElementsAre(0, 99));
 }
 
+TEST(SelfCheckTest, TrustsEachVirtualCard) {
+  for (const char* card : {"gtx960", "p100", "p104", "v100", "rtx3070"}) {
+    SCOPED_TRACE(card);
+    virtual_gpu::Install(card);
+    virtual_gpu::TakeCounts();
+    ASSERT_OK_AND_ASSIGN(const CheckedBackend checked,
+                         MakeCheckedCudaBackend({}));
+    EXPECT_EQ(checked.warning, "");
+    EXPECT_NE(checked.backend->name(), "cuda-plain");
+    // The trials' shapes must follow the limits at which the backend uses it.
+    const virtual_gpu::Counts counts = virtual_gpu::TakeCounts();
+    EXPECT_GE(counts.blas_calls, 2);
+    EXPECT_EQ(counts.graph_launches, 2);
+  }
+}
+
+TEST(SelfCheckTest, CatchesAVirtualCardThatMiscomputes) {
+  const struct {
+    const char* card;
+    const char* instruction;
+    const char* warning;
+  } kCases[] = {
+      {"p100", "hfma2", "P100 runs on plain"},
+      {"p104", "dp4a", "P104-100 runs on plain .* Q8_0 matrix-vector"},
+      {"v100", "mma", "V100 runs on plain"},
+  };
+  for (const auto& c : kCases) {
+    virtual_gpu::Install(c.card);
+    virtual_gpu::BreakInstruction(c.instruction);
+    const absl::StatusOr<CheckedBackend> checked = MakeCheckedCudaBackend({});
+    virtual_gpu::BreakInstruction("");
+    ASSERT_OK(checked);
+    EXPECT_EQ(checked->backend->name(), "cuda-plain");
+    EXPECT_THAT(checked->warning, ContainsRegex(c.warning));
+  }
+}
+
 proof::BackendMaker MakerOf(Fault fault) {
   return [fault] { return std::make_unique<FaultyBackend>(fault, false); };
 }
@@ -238,7 +276,8 @@ TEST(ComparisonTest, TakesAFileInParts) {
   const GgufFile file = WriteAndOpen(TinyModel()).value();
   const ModelSpec model = ReadModelSpec(file).value();
   std::ostringstream out;
-  EXPECT_TRUE(proof::CompareModel(MakerOf(Fault::kNone), model, 1, out).value());
+  EXPECT_TRUE(
+      proof::CompareModel(MakerOf(Fault::kNone), model, 1, out).value());
   EXPECT_THAT(out.str(), HasSubstr("layers 4 to 4 of 4"));
   EXPECT_FALSE(
       proof::CompareModel(MakerOf(Fault::kReplaysNothing), model, 1, out)
@@ -250,9 +289,10 @@ TEST(BenchTableTest, HoldsEachRateAgainstItsOwnCeiling) {
   proof::BenchTable table({.bytes = 500e9, .operations = 10e12}, out);
   table.Row("reads", {.bytes = 40e6}, 100e-6, {250e-6, 500e-6});
   table.Row("computes", {.operations = 5e9}, 2e-3);
-  EXPECT_THAT(out.str(),
-              ContainsRegex("reads +100.0 +400.0 GB/s +80% +250.0 us +500.0 us\n"
-                            " +computes +2000.0 +2.50 TFLOPS +25%\n"));
+  EXPECT_THAT(
+      out.str(),
+      ContainsRegex("reads +100.0 us +400.0 GB/s +80% +250.0 us +500.0 us\n"
+                    " +computes +2000.0 us +2.50 TFLOPS +25%\n"));
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ class BenchTable {
   // `ceiling` is the most that the card does in a second, of both kinds.
   BenchTable(Work ceiling, std::ostream& out) : ceiling_(ceiling), out_(out) {}
 
-  void Section(absl::string_view title);
+  void Section(absl::string_view title, bool with_blas = false);
   // `blas_seconds` is empty, or cuBLAS's times in f16 and in f32.
   void Row(absl::string_view name, Work work, double seconds,
            absl::Span<const double> blas_seconds = {});

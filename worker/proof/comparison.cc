@@ -28,10 +28,10 @@ struct Limits {
   double worst = 0;
 };
 
-// Cards round attention, and the products of a prompt, to fp16.
-constexpr Limits kFloatLimits = {0.005, 0.02};
+// Some cards compute a prompt's attention in fp16.
+constexpr Limits kFloatLimits = {0.003, 0.01};
 // They also round the inputs of quantised weights to 8 bits.
-constexpr Limits kQuantisedLimits = {0.06, 0.3};
+constexpr Limits kQuantisedLimits = {0.06, 0.2};
 // In a trained model that rounding grows with depth and changes some routes.
 constexpr Limits kFileLimits = {0.3, INFINITY};
 

@@ -104,27 +104,31 @@ class KernelBench {
   absl::Status RunAll() {
     const ModelShape& dense = scale_.dense;
     const ModelShape& moe = scale_.moe;
-    table_.Section(absl::StrFormat(
-        "Products with a %d x %d matrix (target up to %d rows: 80%%)",
-        dense.feed_forward.hidden, dense.width, kDecodeRows));
+    table_.Section(
+        absl::StrFormat(
+            "Products with a %d x %d matrix (target for decoding: 80%%)",
+            dense.feed_forward.hidden, dense.width),
+        /*with_blas=*/true);
     for (const TypeInfo& type : AllTypes()) RETURN_IF_ERROR(Products(type));
 
-    table_.Section(absl::StrFormat("Products with %d of %d experts of %d x %d",
+    table_.Section(absl::StrFormat("Gate and up of %d of %d experts of %d x %d "
+                                   "(cuBLAS: one dense product)",
                                    moe.feed_forward.experts_per_row,
                                    moe.feed_forward.experts,
-                                   moe.feed_forward.hidden, moe.width));
+                                   moe.feed_forward.hidden, moe.width),
+                   /*with_blas=*/true);
     for (const TensorType type : {kQ4_K, kQ6_K, kQ8_0}) {
       RETURN_IF_ERROR(Experts(type));
     }
 
-    table_.Section(absl::StrFormat("The 27B's other kernels, %d tokens in",
-                                   scale_.context));
+    table_.Section(absl::StrFormat(
+        "The 27B's other kernels, at a context of %d", scale_.context));
     RETURN_IF_ERROR(Attention());
     RETURN_IF_ERROR(DeltaRule());
     RETURN_IF_ERROR(Sampling());
 
     table_.Section(absl::StrFormat(
-        "Four whole layers in Q4_K and Q6_K, %d tokens in (27B's target: 65%%)",
+        "Four layers in Q4_K and Q6_K, at a context of %d (27B's target: 65%%)",
         scale_.context));
     RETURN_IF_ERROR(Layers("27B", dense));
     return Layers("35B", moe);
@@ -214,8 +218,7 @@ class KernelBench {
     return absl::OkStatus();
   }
 
-  // A gate and an up matrix, as in a layer. cuBLAS gets one dense product of as
-  // many operations, which is easier.
+  // cuBLAS gets one dense product of as many operations, which is easier.
   absl::Status Experts(TensorType type) {
     const int width = scale_.moe.width;
     const auto [hidden, experts, per_row] = scale_.moe.feed_forward;

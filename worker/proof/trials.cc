@@ -18,18 +18,19 @@ namespace {
 
 using enum TensorType;
 
-// Inputs rounded to 8 bits put an error of about 0.005 on a product, and a half
-// layer has several in a row. One wrong value in a row of 100 makes about 0.1.
+// Inputs rounded to 8 bits put an error of up to 0.007 on a product, and 0.02
+// on a half layer. One wrong value in a row of 100 makes about 0.1.
 constexpr double kKernelLimit = 0.03;
 constexpr double kLayerLimit = 0.08;
 constexpr double kLogprobLimit = 0.001;
 
 constexpr int kPromptRows = 20;
-constexpr int kContext = 600;  // Long enough for attention to split it.
+constexpr int kMostRows = 192;
+constexpr int kContext = 300;  // Long enough for attention to split it.
 constexpr int kInputs = 2304;  // In floats, several tiles for each thread.
 constexpr int kOutputs = 36;
 constexpr int kVocabulary = 5000;
-constexpr WorkBounds kBounds = {.rows = kPromptRows,
+constexpr WorkBounds kBounds = {.rows = kMostRows,
                                 .sequences = 3,
                                 .input_values_per_row = kInputs,
                                 .matrix_weights = 1 << 18,
@@ -69,11 +70,19 @@ class Trials {
 
   std::vector<Trial> RunAll() && {
     for (const TypeInfo& type : AllTypes()) {
-      TryProducts(type);
+      TryProducts("matrix-vector products", type.type, kOutputs, kInputs,
+                  {1, 2, 4, kDecodeRows - 1});
+      TryProducts("GEMM", type.type, kOutputs, 512, {kPromptRows});
       TryExperts(type);
     }
-    TryAttention(/*heads=*/2, /*head_size=*/128);
-    TryAttention(/*heads=*/2, /*head_size=*/256);
+    // The smallest that go to cuBLAS.
+    for (const TensorType type : {kF32, kF16, kQ8_0}) {
+      TryProducts("GEMM", type, 128, 64, {kMostRows});
+    }
+    // As in a Llama 3, the 27B and the 35B.
+    TryAttention(/*heads=*/4, /*head_size=*/128);
+    TryAttention(/*heads=*/6, /*head_size=*/256);
+    TryAttention(/*heads=*/8, /*head_size=*/256);
     TryDeltaNet();
     TryBlock(kDense, "an attention layer", "a dense feed-forward");
     TryBlock(kHybrid, "a delta-net layer", "a layer of experts");
@@ -110,15 +119,14 @@ class Trials {
     Add({std::move(kernel), limit, status, std::move(values), out.cols});
   }
 
-  void TryProducts(const TypeInfo& type) {
-    const Weights weights = RandomWeights(type.type, kOutputs, kInputs);
-    for (const int rows : {1, 2, 4, kDecodeRows - 1, kPromptRows}) {
-      const Matrix in = Random(rows, kInputs);
-      const Matrix out = bench_.NewMatrix(rows, kOutputs);
-      const char* kind =
-          rows > kDecodeRows ? " GEMM" : " matrix-vector products";
-      Try(OnRows(absl::StrCat(type.name, kind), rows), kKernelLimit, out,
-          [&] { backend_.MatMul(in, {{weights, out}}); });
+  void TryProducts(const char* kind, TensorType type, int outputs, int inputs,
+                   std::initializer_list<int> all_rows) {
+    const Weights weights = RandomWeights(type, outputs, inputs);
+    for (const int rows : all_rows) {
+      const Matrix in = Random(rows, inputs);
+      const Matrix out = bench_.NewMatrix(rows, outputs);
+      Try(OnRows(absl::StrCat(InfoOf(type).name, " ", kind), rows),
+          kKernelLimit, out, [&] { backend_.MatMul(in, {{weights, out}}); });
     }
   }
 
@@ -148,12 +156,13 @@ class Trials {
         .IgnoreError();
     const std::pair<const char*, Indices> steps[] = {
         {"decode", {{kContext - 1, kContext}, {9, 10}}},
-        {"prefill", {{90, 102}, {0, 3}}}};
+        {"prefill", {{30, 39}, {0, 1}}}};
     for (const auto& [kind, indices] : steps) {
       const Batch batch = bench_.NewBatch(indices);
       const Matrix queries = Random(RowsOf(indices), heads * head_size);
       const Matrix out = bench_.NewMatrix(queries.rows, queries.cols);
-      Try(absl::StrFormat("%s attention with heads of %d", kind, head_size),
+      Try(absl::StrFormat("%s attention with %d heads of %d", kind, heads,
+                          head_size),
           kKernelLimit, out,
           [&] { backend_.Attend(batch, queries, cache, out); });
     }
