@@ -22,8 +22,10 @@ void PrepareAttention(Device& device, const Pass& pass,
                       const AttentionLayer& layer, Matrix queries,
                       ConstMatrix keys, ConstMatrix values);
 
-// If `gate` has columns, the result is multiplied by its sigmoid. Up to
-// kDecodeRows rows take one launch, whose grid does not depend on the context.
+// If `gate` has columns, it is as wide as `out`, which is multiplied by its
+// sigmoid. Up to kDecodeRows rows take one launch, and more at most two; no
+// grid depends on the context. In a sequence of more than kDecodeRows rows, a
+// value that is not finite may also spoil the few rows just before its own.
 void Attend(Device& device, const Batch& batch, ConstMatrix queries,
             const KvCache& cache, ConstMatrix gate, Matrix out);
 

@@ -90,12 +90,6 @@ __device__ int PlaceOf(int i) {
   return (i / kRun * kWarpSize + Lane()) * kRun + i % kRun;
 }
 
-// Each lane gives one word of depth for all of its warp's queries.
-__device__ void StoreLeft(const uint32_t (&words)[kQueries], Shared& shared) {
-  StoreVector<4>(words, shared.left[Warp()].words[0][Lane()]);
-  StoreVector<4>(words + 4, shared.left[Warp()].words[1][Lane()]);
-}
-
 template <typename Sum, int kWords>
 __device__ void Multiply(const Shared& shared, Sum (&sums)[kQueries][kWords]) {
   constexpr int kRun = kWords < 4 ? kWords : 4;
@@ -189,6 +183,12 @@ class Walker {
     return kPairs ? shared().query_units[InTile(q)] : 1;
   }
 
+  // Each lane gives one word of depth for all of its warp's queries.
+  __device__ static void StoreLeft(const uint32_t (&words)[kQueries]) {
+    StoreVector<4>(words, shared().left[Warp()].words[0][Lane()]);
+    StoreVector<4>(words + 4, shared().left[Warp()].words[1][Lane()]);
+  }
+
   __device__ float LoadQuery(int q, int col) const {
     const float* query = shared().queries[InTile(q)];
     return col < job_.cache.head_size ? query[col] : 0;
@@ -233,7 +233,7 @@ class Walker {
         words[q] =
             MakeWord<kPairs>(queries[q][0] * scale, queries[q][1] * scale);
       }
-      StoreLeft(words, shared());
+      StoreLeft(words);
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) {
         const int depth = (first_piece + i * kPieceStep) * kPieceWords;
@@ -317,7 +317,7 @@ class Walker {
 #pragma unroll
         for (int p = 1; p < kTilePages; ++p) weights[q][p - 1] = weights[q][p];
       }
-      StoreLeft(words, shared());
+      StoreLeft(words);
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) {
         StoreVector<kPieceWords>(

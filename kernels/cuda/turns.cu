@@ -2,6 +2,7 @@
 // local memory to reduce large angles, which other kernels may not do.
 
 #include <cmath>
+#include <cstdint>
 
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/intrinsics.h"
@@ -15,9 +16,8 @@ __global__ void TurnsKernel(const Position* positions, const RotaryPair* pairs,
   if (2 * Item() >= turns.size()) return;
   const int count = turns.cols / 2;
   const RotaryPair pair = pairs[Item() % count];
-  const float angle =
-      static_cast<float>(positions[Item() / count].axes[pair.axis]) *
-      pair.frequency;
+  const int32_t position = positions[Item() / count].axes[pair.axis];
+  const float angle = static_cast<float>(position) * pair.frequency;
   // Not __sincosf(), which is accurate only within one turn.
   float* turn = turns.data + 2 * Item();
   sincosf(angle, &turn[1], &turn[0]);

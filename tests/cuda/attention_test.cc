@@ -37,6 +37,7 @@ class Scene {
         value_limit_(value_limit),
         cache_{nullptr, shape.kv_heads, shape.size} {
     std::vector<Chunk> stored;
+    stored.reserve(chunks_.size() + 1);
     for (const auto& [first, rows] : chunks_) {
       stored.push_back(
           {first - first % kPageTokens, first % kPageTokens + rows});
@@ -249,9 +250,10 @@ TEST_P(AttentionTest, DecodesManySequencesInOneStep) {
              {{"", {1, 1, 1}, {{600, 1}, {3, 8}, {0, 7}, {640, 1}, {70, 2}}}});
 }
 
+// The long row would take more parts than there are records for in a full step.
 TEST_P(AttentionTest, ARowDoesNotDependOnItsBatch) {
   Harness card = Card();
-  Scene scene(card, {3, 1, 2}, {{126, 4}, {5, 2}, {1100, 1}, {64, 1}});
+  Scene scene(card, {3, 1, 2}, {{126, 4}, {5, 2}, {2000, 1}, {64, 1}});
   const Values queries = scene.Queries();
   const Values alone = scene.Attend(queries, 1);
   EXPECT_EQ(scene.Attend(queries, 3), alone);
