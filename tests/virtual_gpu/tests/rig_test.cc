@@ -52,6 +52,26 @@ TEST_F(RigTest, ThereIsNoCodeForTooOldACard) {
   EXPECT_EQ(Start({1, 1}, [] {}), cudaSuccess);
 }
 
+// The environment is read once, so these run in a fresh process.
+TEST(EnvironmentTest, SetsUpTheRig) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  unsetenv("MOTLEY_VIRTUAL_CARDS");
+  unsetenv("CUDA_VISIBLE_DEVICES");
+  EXPECT_EXIT(std::exit(cudaSetDevice(0)),
+              testing::ExitedWithCode(cudaErrorInsufficientDriver), "");
+
+  const auto run = [] {
+    setenv("MOTLEY_VIRTUAL_CARDS", "p104", 1);
+    setenv("MOTLEY_VIRTUAL_BACKWARDS", "1", 1);
+    setenv("MOTLEY_VIRTUAL_BROKEN", "dp4a", 1);
+    Execute({1, 2}, [] {
+      std::fprintf(stderr, "%u: %d. ", threadIdx.x, __dp4a(-1, -1, 0));
+    });
+    std::exit(0);
+  };
+  EXPECT_EXIT(run(), testing::ExitedWithCode(0), "1: 3. 0: 3.");
+}
+
 TEST(LauncherTest, RunsTheCommandOrSaysWhyNot) {
   const struct {
     const char* arguments;
