@@ -264,11 +264,13 @@ __device__ __forceinline__ void RunBlock(const Job& job, int block) {
   for (int t = 0; t < kTokens; ++t) shared->slice_sums[t][Thread()] = sums[t];
   __syncthreads();
   if (!has_row) return;
-  // A row's first threads each finish a token.
+  // A row's first threads each finish a token. The remainder is a mask here, or
+  // the one above would be kept for it, in a register that sm_86 lacks.
+  const int first_slice = Thread() & (block_rows - 1);
 #pragma unroll 1
   for (int t = Thread() / block_rows; t < outputs; t += job.slices) {
-    Write(job, first_output + t, row,
-          &shared->slice_sums[t][Thread() % block_rows], shared->squares[t]);
+    Write(job, first_output + t, row, &shared->slice_sums[t][first_slice],
+          shared->squares[t]);
   }
 }
 
