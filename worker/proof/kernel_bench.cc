@@ -98,7 +98,7 @@ absl::StatusOr<Work> MeasureCeiling(int card, const Scale& scale,
 // Each method has the card to itself, and frees what it took.
 class KernelBench {
  public:
-  KernelBench(const CudaOptions& options, const Scale& scale, BenchTable table)
+  KernelBench(const CudaOptions& options, const Scale& scale, BenchTable& table)
       : options_(options), scale_(scale), table_(table) {}
 
   absl::Status RunAll() {
@@ -422,7 +422,7 @@ class KernelBench {
 
   const CudaOptions options_;
   const Scale& scale_;
-  BenchTable table_;
+  BenchTable& table_;
   std::map<int, std::array<double, 2>> dense_blas_, expert_blas_;  // By rows.
 };
 
@@ -433,7 +433,8 @@ absl::Status BenchKernels(const CudaOptions& options, bool tiny,
   const Scale& scale = tiny ? kTiny : kReal;
   ASSIGN_OR_RETURN(const Work ceiling,
                    MeasureCeiling(options.card, scale, out));
-  return KernelBench(options, scale, BenchTable(ceiling, out)).RunAll();
+  BenchTable table(ceiling, out);
+  return KernelBench(options, scale, table).RunAll();
 }
 
 }  // namespace motley::proof
