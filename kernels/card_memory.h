@@ -16,6 +16,9 @@ namespace motley {
 // What one allocation of `bytes` takes.
 constexpr int64_t CardBlockBytes(int64_t bytes) { return RoundUp(bytes, 256); }
 
+// What a worker's self-check takes, and gives back before the worker loads.
+inline constexpr int64_t kSelfCheckBytes = 24 * kMiB;
+
 // --- Weights. kernels/cuda/packed.h has the order of their bits. ---
 
 // A matrix is cut into panels of rows, and each row into tiles of columns; the

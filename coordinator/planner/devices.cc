@@ -9,6 +9,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "base/units.h"
+#include "coordinator/planner/budget.h"
+#include "kernels/card_memory.h"
 
 namespace motley {
 namespace {
@@ -48,6 +51,13 @@ std::string Obstacle(const internal::Card* card,
   if (!card->problem().empty()) {
     return absl::StrCat("the ", card->name(), " cannot be used. ",
                         card->problem());
+  }
+  if (CardRoom(*card) < kSelfCheckBytes) {
+    return absl::StrFormat(
+        "the %s has room for %s, and any worker needs %s. Stop other programs "
+        "that use it.",
+        card->name(), FormatBytes(CardRoom(*card)),
+        FormatBytes(kSelfCheckBytes));
   }
   if (std::ranges::count(devices, card, &Device::card) > 0) {
     return "a card takes only one worker.";

@@ -106,10 +106,12 @@ def test_cards_are_numbered_within_cuda_visible_devices(rig, tiny_model):
     assert (worker["device"], worker["kernels"]) == ("cuda:0", "cuda-dp4a")
 
 
-def test_a_small_card_holds_a_small_model(rig, tiny_model):
-    motley, model = rig("p104:64M"), tiny_model("qwen35moe", context=1 << 20)
+def test_the_smallest_card_that_is_taken_holds_a_small_model(rig, tiny_model):
+    # The first has just the room for the self-check, and the default context is 64 MiB.
+    motley, model = rig("p104:26M,p104:25M"), tiny_model("qwen35moe", context=1 << 20)
     server = motley.serve(model.path, "-np", 4)
     assert placement(motley) == [("cuda:0", 4)]
+    assert "cuda:1 is dropped: the Virtual P104-100 has room for 23.4 MiB" in server.log()
     assert_agrees(server, model, 3, 2)
 
 
