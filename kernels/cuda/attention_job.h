@@ -132,10 +132,10 @@ class Outlet {
         const float weight =
             __shfl_sync(kWholeWarp, p < kWarpSize ? low_weight : high_weight,
                         p % kWarpSize);
-        merged[0] += weight * sum.x;
-        merged[1] += weight * sum.y;
-        merged[2] += weight * sum.z;
-        merged[3] += weight * sum.w;
+        merged[0] = fmaf(weight, sum.x, merged[0]);
+        merged[1] = fmaf(weight, sum.y, merged[1]);
+        merged[2] = fmaf(weight, sum.z, merged[2]);
+        merged[3] = fmaf(weight, sum.w, merged[3]);
       }
 #pragma unroll
       for (int i = 0; i < 4; ++i) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 
 #include "base/units.h"
@@ -141,7 +142,7 @@ __device__ void Score(const Tile& pages, const float* queries, Shared& shared) {
       for (int h = 0; h < kHeads; ++h) {
 #pragma unroll
         for (int p = 0; p < kTilePages; ++p) {
-          scores[h][p] += column[h] * keys[p][c];
+          scores[h][p] = fmaf(column[h], keys[p][c], scores[h][p]);
         }
       }
     }
@@ -218,7 +219,7 @@ __device__ void AddValues(const Tile& pages, const Shared& shared,
       for (int h = 0; h < kHeads; ++h) {
 #pragma unroll
         for (int c = 0; c < kPieceCols; ++c) {
-          sums[h][c] += weights[h] * values[c];
+          sums[h][c] = fmaf(weights[h], values[c], sums[h][c]);
         }
       }
     }

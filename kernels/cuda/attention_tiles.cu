@@ -7,6 +7,7 @@
 // multiplied. A word is a float, or on kSm60 a pair of halves, whose sums are
 // folded into fp32 after each slab.
 
+#include <cmath>
 #include <cstdint>
 #include <type_traits>
 
@@ -62,7 +63,7 @@ __device__ auto WordsOf(const uint4& piece) {
 template <typename Sum>
 __device__ void AddProduct(uint32_t a, uint32_t b, Sum& sum) {
   if constexpr (std::is_same_v<Sum, float>) {
-    sum += __uint_as_float(a) * __uint_as_float(b);
+    sum = fmaf(__uint_as_float(a), __uint_as_float(b), sum);
   } else {
     sum = FmaPairs(a, b, sum);
   }
@@ -335,8 +336,8 @@ class Walker {
 #pragma unroll
           for (int i = 0; i < kCols / 2; ++i) {
             const float2 pair = WidenPair(pairs[q][i]);
-            sums_[q][2 * i] += units[q] * pair.x;
-            sums_[q][2 * i + 1] += units[q] * pair.y;
+            sums_[q][2 * i] = fmaf(units[q], pair.x, sums_[q][2 * i]);
+            sums_[q][2 * i + 1] = fmaf(units[q], pair.y, sums_[q][2 * i + 1]);
           }
         }
       } else {
