@@ -11,6 +11,7 @@ have the same size all get the count of the longest of their loops.
 """
 
 import argparse
+import itertools
 import re
 import subprocess
 import sys
@@ -56,12 +57,17 @@ class Instruction:
         return next((LOAD_BYTES[each] for each in self.modifiers if each in LOAD_BYTES), 4)
 
     @property
+    def destination(self) -> int | None:
+        """Where a branch or a call goes, if it is to a fixed address."""
+        match = re.search(r"0x([0-9a-f]+)\W*$", self.operands)
+        return int(match[1], 16) if match else None
+
+    @property
     def loop_start(self) -> int | None:
         """Where it goes, if it is a backward branch."""
-        destination = re.search(r"0x([0-9a-f]+)\W*$", self.operands)
-        if self.name != "BRA" or not destination or int(destination[1], 16) >= self.address:
-            return None
-        return int(destination[1], 16)
+        if self.name == "BRA" and (start := self.destination) is not None and start < self.address:
+            return start
+        return None
 
 
 def parse(listing: str) -> dict[Kernel, list[list[Instruction]]]:
@@ -88,11 +94,13 @@ def parse(listing: str) -> dict[Kernel, list[list[Instruction]]]:
 
 def innermost_loops(code: list[Instruction]) -> Iterator[list[Instruction]]:
     """Yields the loops that hold no other loop and no call, and so can be counted."""
-    for branch in code:
+    for branch, following in itertools.pairwise(code):
         if (start := branch.loop_start) is None:
             continue
         body = [each for each in code if start <= each.address < branch.address]
-        if all(each.loop_start is None and each.name not in ("CAL", "CALL") for each in body):
+        # On sm_86 a long loop is left by a call to what follows it, which never returns.
+        calls = {each.destination for each in body if each.name in ("CAL", "CALL")}
+        if calls <= {following.address} and all(each.loop_start is None for each in body):
             yield [*body, branch]
 
 

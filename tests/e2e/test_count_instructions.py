@@ -10,6 +10,7 @@ from test_scripts import write_script
 
 LOAD = "LDG.E.128 R4, [R2+0x80] ;"
 ADD = "FADD R0, R0, R1 ;"
+LEAVE = "a call to just beyond the next instruction"
 
 
 def tile_loop(pieces, length, *others):
@@ -25,7 +26,7 @@ def loops(**changes):
         "q4_k": tile_loop(9, 288, "{ IADD R1, R1, R2 ;", "@!P1 LDS.U.128 R8, [R3] }"),
         "q5_k": tile_loop(11, 264, "@P2 BRA 0xffff0 ;"),
         "q6_k": tile_loop(13, 525, "@P0 LDG.E.U16.SYS R6, [R2] ;"),
-        "q8_0": tile_loop(17, 68),
+        "q8_0": tile_loop(17, 68, *[ADD] * 49, LEAVE),
     }
     code = [each for loop in (usual | changes).values() for each in [ADD, *loop]]
     # Staging, a loop around all the others, and the branch to itself that ends a kernel.
@@ -35,7 +36,9 @@ def loops(**changes):
 def function(name, code):
     yield f"\t\tFunction : _ZN6motley4cuda{name}EEvNS1_4JobsE"
     for index, text in enumerate(code):
-        if isinstance(text, int):
+        if text == LEAVE:
+            text = f"@P0 CALL.REL.NOINC 0x{16 * (index + 2):x} ;"
+        elif isinstance(text, int):
             text = f"@P0 BRA 0x{16 * (index - text):x} ;"
         yield f"        /*{16 * index:04x}*/      {text}      /* 0x4c98078000870001 */"
         yield "                                             /* 0x001fbc00fde007f6 */"
