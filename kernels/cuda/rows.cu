@@ -39,49 +39,53 @@ __global__ void GateKernel(Activation activation, ConstMatrix gate, Matrix x) {
   x.data[Item()] *= activation == Activation::kSilu ? Silu(g) : Sigmoid(g);
 }
 
-// Orders as the logits do, with NaN above all.
+// Orders as the logits do, with NaN above all. No key is 0.
 __device__ uint32_t RankingKey(float logit) {
   const uint32_t bits = __float_as_uint(logit + 0.0F);  // There is one zero.
   if (logit != logit) return 0xffffffff;
   return bits >> 31 != 0 ? ~bits : bits | 0x80000000;
 }
 
-// A block a row. Each expert counts those that beat it, which needs no rounds
-// of elimination, and so takes the least time.
+// A block is a warp, and takes a row. Each round strikes out the best expert
+// left. A lane has neighbouring experts, so ties go to the lower one.
 __global__ void ChooseRoutesKernel(ConstMatrix logits, Routes routes) {
   const float* row = logits.row(blockIdx.x);
-  const int padded = RoundUp(logits.cols, 4);
-  auto* keys = SharedMemory<uint32_t>();
-  auto* chosen = reinterpret_cast<Route*>(keys + padded);
-  for (int e = Thread(); e < padded; e += blockDim.x) {
-    keys[e] = e < logits.cols ? RankingKey(row[e]) : 0;
+  const int count = DivideRoundingUp(logits.cols, kWarpSize);
+  const int first = Lane() * count;
+  auto* chosen = SharedMemory<int32_t>();
+  auto* keys = SharedMemory<uint32_t>() + routes.per_row + Lane();
+#pragma unroll 8
+  for (int i = 0; i < count; ++i) {
+    const uint32_t key =
+        RankingKey(__ldg(row + min(first + i, logits.cols - 1)));
+    keys[i * kWarpSize] = first + i < logits.cols ? key : 0;
   }
-  __syncthreads();
 
-  for (int e = Thread(); e < logits.cols; e += blockDim.x) {
-    const uint32_t own = keys[e];
-    int rank = 0;
-    // Ties go to the lower expert.
-    const auto beats = [&](uint32_t key, int other) {
-      return key > (other < e ? own - 1 : own);
-    };
-    for (int i = 0; i < padded && rank < routes.per_row; i += 4) {
-      const uint4 four = *reinterpret_cast<const uint4*>(keys + i);
-      rank += beats(four.x, i) + beats(four.y, i + 1) + beats(four.z, i + 2) +
-              beats(four.w, i + 3);
+  for (int r = 0; r < routes.per_row; ++r) {
+    uint32_t best = 0;
+    int at = 0;
+#pragma unroll 8
+    for (int i = 0; i < count; ++i) {
+      if (keys[i * kWarpSize] > best) at = i;
+      best = max(best, keys[i * kWarpSize]);
     }
-    if (rank < routes.per_row) chosen[rank] = {e, row[e]};
+    const unsigned winners = __ballot_sync(kWholeWarp, best == WarpMax(best));
+    if (Lane() == __ffs(winners) - 1) {
+      chosen[r] = first + at;
+      keys[at * kWarpSize] = 0;
+    }
   }
-  __syncthreads();
+  __syncwarp();
 
   // The other experts' shares of the softmax cancel.
-  for (int r = Thread(); r < routes.per_row; r += blockDim.x) {
-    const auto share = [&](int i) {
-      return __expf(chosen[i].weight - chosen[0].weight);
-    };
-    float sum = 0;
-    for (int i = 0; i < routes.per_row; ++i) sum += share(i);
-    routes.row(blockIdx.x)[r] = {chosen[r].expert, share(r) / sum};
+  const auto share = [&](int r) {
+    return __expf(__ldg(row + chosen[r]) - __ldg(row + chosen[0]));
+  };
+  float sum = 0;
+  for (int r = Lane(); r < routes.per_row; r += kWarpSize) sum += share(r);
+  sum = WarpSum(sum);
+  for (int r = Lane(); r < routes.per_row; r += kWarpSize) {
+    routes.row(blockIdx.x)[r] = {chosen[r], share(r) / sum};
   }
 }
 
@@ -121,12 +125,10 @@ void Gate(Device& device, Activation activation, ConstMatrix gate, Matrix x) {
 }
 
 void ChooseRoutes(Device& device, ConstMatrix logits, Routes routes) {
-  const int64_t shared_bytes = RoundUp(logits.cols, 4) * sizeof(uint32_t) +
-                               routes.per_row * sizeof(Route);
+  const int64_t shared_bytes =
+      (routes.per_row + RoundUp(logits.cols, kWarpSize)) * sizeof(uint32_t);
   Launch(device, ChooseRoutesKernel,
-         {dim3(logits.rows), std::min(RoundUp(logits.cols, kWarpSize), 512),
-          shared_bytes},
-         logits, routes);
+         {dim3(logits.rows), kWarpSize, shared_bytes}, logits, routes);
 }
 
 void AddRouted(Device& device, ConstMatrix results, Routes routes, Matrix out) {
