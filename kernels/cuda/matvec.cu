@@ -23,17 +23,30 @@ constexpr int kMaxJobs = 4;
 // Blocks that a multiprocessor should hold at once.
 constexpr int kResidentBlocks = 2;
 
-// A product, and how it is cut up.
+// A product, and how it is cut up. A thread often has only a tile or two, and
+// a division costs a tenth of one, so the host works out all that it can.
 struct Job : MatVec {
+  constexpr int block_rows() const { return 1 << row_bits; }
+  constexpr int slices() const { return kThreads >> row_bits; }
+  constexpr int TermOf(unsigned tile) const {
+    return terms == 1 ? 0 : tile / term_tiles;
+  }
+  // `term` counts through all outputs.
+  constexpr int InputOf(unsigned term) const {
+    return terms_per_input == 1 ? term : term / terms_per_input;
+  }
+
   // An output is a sum of terms: one, or one for each summed route. Tiles are
   // counted through all of them.
   int terms;
   int terms_per_input;  // More than one where routes share a row.
   int term_tiles;
   int tile_cols;
+  int tile_pieces;
+  int panel_bytes;
   int group_cols;  // 0 for floats.
 
-  int slices;        // A power of two.
+  int row_bits;
   int staged_tiles;  // Longer inputs are staged in turns.
   int staged_tile_bytes;
   int token_groups;
@@ -70,7 +83,7 @@ __device__ __forceinline__ Octet LoadOctet(const float* row, int col,
 // `term` counts through all outputs. The norm's divisor is left for the end.
 __device__ __forceinline__ Octet LoadInput(const Job& job, int term, int col) {
   const MatVecInput& in = job.in;
-  const int row = job.terms_per_input == 1 ? term : term / job.terms_per_input;
+  const int row = job.InputOf(term);
   const int cols = in.values.cols;
   Octet x = LoadOctet(in.values.row(row), col, cols);
   const auto times = [&](auto factor) {
@@ -137,7 +150,7 @@ __device__ __forceinline__ void Stage(const Job& job, int output, Range tiles,
   for (int i = Thread(); i < tiles.size() * octets; i += kThreads) {
     const int index = i & (octets - 1);
     const int tile = tiles.begin + (i >> shift);
-    const int term = job.terms == 1 ? 0 : tile / job.term_tiles;
+    const int term = job.TermOf(tile);
     const int col = (tile - term * job.term_tiles) * job.tile_cols + index * 8;
     const Octet x = LoadInput(job, output * job.terms + term, col);
     std::byte* to = staged + (i >> shift) * job.staged_tile_bytes;
@@ -153,8 +166,9 @@ __device__ __forceinline__ void Stage(const Job& job, int output, Range tiles,
 __device__ __forceinline__ void SumSquares(const Job& job, int output,
                                            float* squares) {
   const ConstMatrix values = job.in.values;
-  const float* row = values.row(output / job.terms_per_input);
+  const float* row = values.row(job.InputOf(output));
   float sum = 0;
+#pragma unroll 1
   for (int col = Thread() * 8; col < values.cols; col += kThreads * 8) {
     const Octet x = LoadOctet(row, col, values.cols);
 #pragma unroll
@@ -164,14 +178,12 @@ __device__ __forceinline__ void SumSquares(const Job& job, int output,
   if (Lane() == 0) squares[Warp()] = sum;
 }
 
-template <typename Format>
-__device__ __forceinline__ TileAddress<Format> Locate(const Job& job,
-                                                      int output, int row,
-                                                      int term, int tile) {
+__device__ __forceinline__ const uint4* FindPanel(const Job& job, int output,
+                                                  int term, int row) {
   const int matrix = job.routes.data == nullptr
                          ? 0
                          : job.routes.data[output * job.terms + term].expert;
-  return {job.weights, matrix, row, tile - term * job.term_tiles};
+  return PanelOf(job.weights, job.panel_bytes, matrix, row);
 }
 
 // Runs over a slice, from `tile` to the end of the staged `tiles`.
@@ -179,14 +191,16 @@ template <typename Dot, typename Format, int kTokens>
 __device__ __forceinline__ void AddTiles(const Job& job, int output, int row,
                                          Range tiles, const std::byte* staged,
                                          int& tile, float (&sums)[kTokens]) {
-  const int slices = job.slices;
+  const int slices = job.slices();
   const int token_bytes = job.staged_tiles * job.staged_tile_bytes;
   const int step_bytes = slices * job.staged_tile_bytes;
   staged += (tile - tiles.begin) * job.staged_tile_bytes;
   while (tile < tiles.end) {
-    const int term = tile / job.term_tiles;
+    const int term = job.TermOf(tile);
     const int end = min(tiles.end, (term + 1) * job.term_tiles);
-    TileAddress<Format> address = Locate<Format>(job, output, row, term, tile);
+    TileAddress<Format> address(FindPanel(job, output, term, row),
+                                job.term_tiles, row,
+                                tile - term * job.term_tiles);
 #pragma unroll 1
     for (; tile < end; tile += slices) {
       AddTile<Dot>(address, staged, token_bytes, sums);
@@ -198,23 +212,23 @@ __device__ __forceinline__ void AddTiles(const Job& job, int output, int row,
 
 // Lets the memory work while the first activations are staged.
 __device__ __forceinline__ void PrefetchTile(const Job& job, int output,
-                                             int row, int tile) {
+                                             unsigned row, int tile) {
   if (tile >= job.terms * job.term_tiles) return;
-  const int term = tile / job.term_tiles;
-  WithFormat(job.weights.type, [&]<typename Format>(Format) {
-    const uint4* pieces = Locate<Format>(job, output, row, term, tile).pieces;
-    // More would not fit in a Pascal's second-level cache.
+  const int term = job.TermOf(tile);
+  const int piece = (tile - term * job.term_tiles) * job.tile_pieces;
+  const uint4* pieces = FindPanel(job, output, term, row) +
+                        (piece * kPanelRows + row % kPanelRows);
+  // More would not fit in a Pascal's second-level cache.
 #pragma unroll
-    for (int p = 0; p < 4; ++p) Prefetch(pieces + p * kPanelRows);
-  });
+  for (int p = 0; p < 4; ++p) Prefetch(pieces + p * kPanelRows);
 }
 
 __device__ __forceinline__ void Write(const Job& job, int output, int row,
                                       const float* slice_sums,
                                       const float* squares) {
   float sum = 0;
-  const int block_rows = kThreads / job.slices;
-  for (int i = 0; i < kThreads; i += block_rows) sum += slice_sums[i];
+#pragma unroll 4
+  for (int i = 0; i < job.slices(); ++i) sum += slice_sums[i << job.row_bits];
   if (job.in.norm != nullptr) {
     float total = 0;
     for (int warp = 0; warp < kWarps; ++warp) total += squares[warp];
@@ -226,16 +240,18 @@ __device__ __forceinline__ void Write(const Job& job, int output, int row,
 }
 
 template <typename Dot, int kTokens>
-__device__ __forceinline__ void RunBlock(const Job& job, int block) {
+__device__ __forceinline__ void RunBlock(const Job& job, unsigned block) {
   auto* shared = SharedMemory<Shared<kTokens>>();
   auto* staged = reinterpret_cast<std::byte*>(shared + 1);
   // Neighbouring blocks read the same weights, so that the cache serves them.
-  const int first_output = block % job.token_groups * kTokens;
+  const int row_block =
+      job.token_groups == 1 ? block : block / job.token_groups;
+  const int first_output = (block - row_block * job.token_groups) * kTokens;
   const int outputs = min(kTokens, job.out.rows - first_output);
-  const int block_rows = kThreads / job.slices;
-  const int row = block / job.token_groups * block_rows + Thread() % block_rows;
+  const int row =
+      row_block << job.row_bits | (Thread() & (job.block_rows() - 1));
   const bool has_row = row < job.weights.rows;
-  int tile = Thread() / block_rows;
+  int tile = Thread() >> job.row_bits;
 
   if (has_row) PrefetchTile(job, first_output, row, tile);
   for (int t = 0; t < outputs && job.in.norm != nullptr; ++t) {
@@ -264,11 +280,10 @@ __device__ __forceinline__ void RunBlock(const Job& job, int block) {
   for (int t = 0; t < kTokens; ++t) shared->slice_sums[t][Thread()] = sums[t];
   __syncthreads();
   if (!has_row) return;
-  // A row's first threads each finish a token. The remainder is a mask here, or
-  // the one above would be kept for it, in a register that sm_86 lacks.
-  const int first_slice = Thread() & (block_rows - 1);
+  // A row's first threads each finish a token.
+  const int first_slice = row & (job.block_rows() - 1);
 #pragma unroll 1
-  for (int t = Thread() / block_rows; t < outputs; t += job.slices) {
+  for (int t = Thread() >> job.row_bits; t < outputs; t += job.slices()) {
     Write(job, first_output + t, row, &shared->slice_sums[t][first_slice],
           shared->squares[t]);
   }
@@ -293,6 +308,8 @@ Job Describe(const MatVec& product) {
   job.terms_per_input = product.out.rows * job.terms / product.in.values.rows;
   WithFormat(product.weights.type, [&]<typename Format>(Format) {
     job.tile_cols = CardTile<Format>::kCols;
+    job.tile_pieces = CardTile<Format>::kPieces;
+    job.panel_bytes = CardPanelBytes<Format>(product.weights.cols);
     if constexpr (Quantised<Format>) {
       static_assert(Format::kGroup == 16 || Format::kGroup == 32);
       job.group_cols = Format::kGroup;
@@ -322,7 +339,8 @@ void ChooseSlices(const Device& device, std::span<Job> jobs) {
   for (Job& job : jobs) {
     const uint64_t slices =
         DivideRoundingUp<int64_t>(job.terms * job.term_tiles, tiles_per_thread);
-    job.slices = std::min<int>(std::bit_ceil(slices), kThreads / kPanelRows);
+    job.row_bits = std::countr_zero(
+        std::max<uint64_t>(kThreads / std::bit_ceil(slices), kPanelRows));
   }
 }
 
@@ -337,14 +355,14 @@ void LaunchJobs(Device& device, Jobs launch) {
   for (Job& job : std::span(launch.jobs, launch.count)) {
     const int all_tiles = job.terms * job.term_tiles;
     int fit = kRoom / kTokens / job.staged_tile_bytes;
-    if (fit < all_tiles && fit > job.slices) fit -= fit % job.slices;
+    if (fit < all_tiles && fit > job.slices()) fit -= fit % job.slices();
     job.staged_tiles = std::min(fit, all_tiles);
     staged_bytes = std::max(staged_bytes,
                             kTokens * job.staged_tiles * job.staged_tile_bytes);
     job.token_groups = DivideRoundingUp(job.out.rows, kTokens);
     job.first_block = blocks;
-    blocks += job.token_groups *
-              DivideRoundingUp(job.weights.rows, kThreads / job.slices);
+    blocks +=
+        job.token_groups * DivideRoundingUp(job.weights.rows, job.block_rows());
   }
   Launch(
       device, MatVecKernel<kArch, kTokens>,

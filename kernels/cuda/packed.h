@@ -34,6 +34,18 @@ __device__ __forceinline__ uint32_t WordOf(const uint4& piece, int index) {
   return index == 2 ? piece.z : piece.w;
 }
 
+// The panel that has `row`. Old cards multiply 16 bits at a time, so only the
+// last product here is wide.
+__device__ __forceinline__ const uint4* PanelOf(const Weights& weights,
+                                                uint32_t panel_bytes,
+                                                unsigned matrix, unsigned row) {
+  const unsigned panel =
+      matrix * DivideRoundingUp<unsigned>(weights.rows, kPanelRows) +
+      row / kPanelRows;
+  return reinterpret_cast<const uint4*>(weights.data +
+                                        uint64_t{panel} * panel_bytes);
+}
+
 // Where one row's tile is.
 template <typename Format>
 struct TileAddress {
@@ -41,19 +53,17 @@ struct TileAddress {
 
   TileAddress() = default;
   // `row` may be in the padding of the last panel.
-  __device__ TileAddress(const Weights& weights, int matrix, int row,
-                         int tile) {
-    const int tiles = DivideRoundingUp(weights.cols, Tile::kCols);
-    const int64_t panel =
-        int64_t{matrix} * DivideRoundingUp(weights.rows, kPanelRows) +
-        row / kPanelRows;
-    const auto* start = reinterpret_cast<const uint4*>(
-        weights.data + panel * CardPanelBytes<Format>(weights.cols));
-    pieces = start + tile * Tile::kPieces * kPanelRows + row % kPanelRows;
-    tail = reinterpret_cast<const Half*>(start +
-                                         tiles * Tile::kPieces * kPanelRows) +
-           tile * kPanelRows + row % kPanelRows;
-  }
+  __device__ TileAddress(const Weights& weights, int matrix, unsigned row,
+                         int tile)
+      : TileAddress(
+            PanelOf(weights, CardPanelBytes<Format>(weights.cols), matrix, row),
+            DivideRoundingUp(weights.cols, Tile::kCols), row, tile) {}
+  // `tiles` is how many a row has.
+  __device__ TileAddress(const uint4* panel, int tiles, unsigned row, int tile)
+      : pieces(panel + (tile * Tile::kPieces * kPanelRows + row % kPanelRows)),
+        tail(reinterpret_cast<const Half*>(panel +
+                                           tiles * Tile::kPieces * kPanelRows) +
+             (tile * kPanelRows + row % kPanelRows)) {}
 
   // Moves along the row.
   __device__ void Advance(int tiles) {
