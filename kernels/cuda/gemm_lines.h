@@ -26,6 +26,13 @@ struct PackedLine {
     for (int i = 0; i < kPieces; ++i) pieces[i] = __ldg(first + i * kPanelRows);
   }
 
+  // Asks for what the constructor will read.
+  __device__ static void Announce(const TileAddress<Format>& tile, int part) {
+    const uint4* first = tile.pieces + part * kPieces * kPanelRows;
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) Prefetch(first + i * kPanelRows);
+  }
+
   __device__ float4 Floats(int quad) const {
     return FloatsOf<Format>(pieces, quad);
   }
@@ -42,15 +49,13 @@ struct PackedLine<Format, kCols> {
 
   __device__ PackedLine(const TileAddress<Format>& tile, int part) {
     const TileScales<Format> all = {__ldg(tile.pieces), tile.LoadTail()};
-    const uint4* low = tile.pieces + (1 + part * kLowPieces) * kPanelRows;
 #pragma unroll
     for (int i = 0; i < kLowPieces; ++i) {
-      pieces[1 + i] = __ldg(low + i * kPanelRows);
+      pieces[1 + i] = __ldg(Low(tile, part) + i * kPanelRows);
     }
     if constexpr (kHighWords > 0) {
       const unsigned word = part * kHighWords;
-      const uint4 high =
-          __ldg(tile.pieces + (kHighPiece + word / 4) * kPanelRows);
+      const uint4 high = __ldg(High(tile, part));
       pieces[kHighPiece] = {WordOf(high, word % 4), WordOf(high, word % 4 + 1),
                             high.z, high.w};
     }
@@ -59,6 +64,25 @@ struct PackedLine<Format, kCols> {
       scales[g] = all.scale() * all.GroupScale(part * kGroups + g);
       offsets[g] = -all.min_scale() * all.GroupMin(part * kGroups + g);
     }
+  }
+
+  __device__ static void Announce(const TileAddress<Format>& tile, int part) {
+    Prefetch(tile.pieces);
+#pragma unroll
+    for (int i = 0; i < kLowPieces; ++i) {
+      Prefetch(Low(tile, part) + i * kPanelRows);
+    }
+    if constexpr (kHighWords > 0) Prefetch(High(tile, part));
+    if constexpr (CardTile<Format>::kTailBytes > 0) Prefetch(tile.tail);
+  }
+
+  __device__ static const uint4* Low(const TileAddress<Format>& tile,
+                                     unsigned part) {
+    return tile.pieces + (1 + part * kLowPieces) * kPanelRows;
+  }
+  __device__ static const uint4* High(const TileAddress<Format>& tile,
+                                      unsigned part) {
+    return tile.pieces + (kHighPiece + part * kHighWords / 4) * kPanelRows;
   }
 
   __device__ static constexpr int GroupOf(int quad) {

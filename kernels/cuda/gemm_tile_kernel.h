@@ -57,28 +57,28 @@ class WeightReader {
 
   __device__ void UnpackLine(unsigned index, uint4* to) const {
     WithTakenFormat([&]<typename Format>(Format) {
-      using Tile = CardTile<Format>;
       constexpr int kCols = LineCols(Loop::kForm);
-      constexpr int kLines = Tile::kCols / kCols;
-      const int part = index % kLines;
-      TileAddress<Format> tile;
-      tile.pieces = pieces_;
-      tile.tail = tail_;
-      tile.Advance(index / kLines);
+      constexpr int kLines = CardTile<Format>::kCols / kCols;
+      using Packed = PackedLine<Format, kCols>;
+      const auto tile_of = [&](unsigned line) {
+        TileAddress<Format> tile;
+        tile.pieces = pieces_;
+        tile.tail = tail_;
+        tile.Advance(line / kLines);
+        return tile;
+      };
+      // One line ahead covers the wait for memory. A tile ahead, for every
+      // thread of the card, would not stay in the second-level cache.
+      if (const unsigned next = index + 1;
+          static_cast<int>(next) * kCols < cols_) {
+        Packed::Announce(tile_of(next), next % kLines);
+      }
       Line line;
-      Loop::Unpack(PackedLine<Format, kCols>(tile, part), line);
+      Loop::Unpack(Packed(tile_of(index), index % kLines), line);
 #pragma unroll
       for (int i = 0; i < Loop::kWeightPieces; ++i) {
         const uint32_t* words = line.words + 4 * i;
         to[i] = {words[0], words[1], words[2], words[3]};
-      }
-
-      // Each line asks for its share of the next tile.
-      if (static_cast<int>(index / kLines + 1) * Tile::kCols >= cols_) return;
-      const uint4* ahead = tile.pieces + (Tile::kPieces + part) * kPanelRows;
-#pragma unroll
-      for (int piece = 0; piece < Tile::kPieces; piece += kLines) {
-        if (piece + part < Tile::kPieces) Prefetch(ahead + piece * kPanelRows);
       }
     });
   }
