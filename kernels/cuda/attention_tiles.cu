@@ -4,8 +4,11 @@
 // has kQueries rows on the left, all warps share the right, and a lane sums a
 // few columns of each row in registers. Both sides pass through shared memory
 // in slabs of kDepth words, and each slab is fetched while the one before it is
-// multiplied. A word is a float, or on kSm60 a pair of halves, whose sums are
-// folded into fp32 after each slab.
+// multiplied.
+//
+// A word is a float. Only for values on kSm60 is it a pair of halves, whose
+// sums are folded into fp32 after each slab. Scores never are: where keys have
+// large biases, as Qwen2's do, halves would round away their differences.
 
 #include <cmath>
 #include <cstdint>
@@ -32,17 +35,17 @@ static_assert(kDepth == kWarpSize && kPartGrain % kTileTokens == 0);
 
 // --- The two kinds of word. ---
 
-// A row of the left side is measured in this unit. With halves, no entry is
-// then as large as 1 / kDepth, so a slab's sums cannot overflow, whatever is on
-// the right; and a row whose entries are all tiny does not vanish.
+// A query's weights are measured in this unit. With halves, none is then as
+// large as 1 / kDepth, so a slab's sums cannot overflow, whatever the values
+// are; and weights that are all tiny do not vanish.
 template <bool kPairs>
 __device__ float UnitFor(float largest) {
   return kPairs ? (kDepth + 2) * fmaxf(largest, 1e-30F) : 1;
 }
 
 template <bool kPairs>
-__device__ uint32_t MakeWord(float first, float second) {
-  return kPairs ? NarrowPair(first, second) : __float_as_uint(first);
+__device__ uint32_t WordOf(float x) {
+  return kPairs ? NarrowPair(x, x) : __float_as_uint(x);
 }
 
 template <bool kPairs>
@@ -81,7 +84,6 @@ struct Shared {
   LeftSlab left[kWarps];
   uint32_t right[kDepth * kMaxTiledHeadSize];
   const float* queries[kTileQueries];
-  float query_units[kTileQueries];
 };
 
 // Where word `i` of this lane's kWords is in a row of the right side.
@@ -127,18 +129,6 @@ class Walker {
           job.queries.row(tile.Query(InTile(Lane())));
     }
     __syncwarp();
-    if constexpr (kPairs) {
-#pragma unroll 2
-      for (int q = 0; q < kQueries; ++q) {
-        float largest = 0;
-#pragma unroll
-        for (int col = 0; col < kWidth; col += kWarpSize) {
-          largest = fmaxf(largest, fabsf(LoadQuery(q, col + Lane())));
-        }
-        const float unit = UnitFor<kPairs>(WarpMax(largest));
-        if (Lane() == 0) shared().query_units[InTile(q)] = unit;
-      }
-    }
   }
 
   // Adds the kTileTokens tokens from `first` on.
@@ -174,15 +164,11 @@ class Walker {
 
  private:
   static constexpr int kPerWord = kPairs ? 2 : 1;
-  static constexpr int kPieceWords = kPieceCols / kPerWord;
   static constexpr int kCols = kWidth / kWarpSize;  // That one lane sums.
 
   __device__ static Shared& shared() { return *SharedMemory<Shared>(); }
 
   __device__ static int InTile(int q) { return Warp() * kQueries + q; }
-  __device__ static float QueryUnit(int q) {
-    return kPairs ? shared().query_units[InTile(q)] : 1;
-  }
 
   // Each lane gives one word of depth for all of its warp's queries.
   __device__ static void StoreLeft(const uint32_t (&words)[kQueries]) {
@@ -190,16 +176,10 @@ class Walker {
     StoreVector<4>(words + 4, shared().left[Warp()].words[1][Lane()]);
   }
 
-  __device__ float LoadQuery(int q, int col) const {
-    const float* query = shared().queries[InTile(q)];
-    return col < job_.cache.head_size ? query[col] : 0;
-  }
-
   // A slab is some columns of the queries, and of all the tile's keys.
   __device__ void Score(int first, float (&scores)[kQueries][kTilePages]) {
-    constexpr int kSlabCols = kDepth * kPerWord;
     constexpr int kPieceStep = kThreads / kTileTokens;
-    constexpr int kLoads = kSlabCols / kPieceCols / kPieceStep;
+    constexpr int kLoads = kDepth / kPieceCols / kPieceStep;
     // Place 4 * t + p of the right side has token t of page p.
     const int place = Thread() % kTileTokens;
     const int first_piece = Thread() / kTileTokens;
@@ -207,7 +187,7 @@ class Walker {
         context_.PageAt(first + place % kTilePages * kPageTokens);
 
     uint4 keys[kLoads];
-    float queries[kQueries][2] = {};
+    uint32_t queries[kQueries];
     const auto fetch = [&](int col) {
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) {
@@ -216,51 +196,29 @@ class Walker {
       }
 #pragma unroll
       for (int q = 0; q < kQueries; ++q) {
-#pragma unroll
-        for (int i = 0; i < kPerWord; ++i) {
-          queries[q][i] = LoadQuery(q, col + Lane() * kPerWord + i);
-        }
+        const float* query = shared().queries[InTile(q)];
+        queries[q] = __float_as_uint(
+            col + Lane() < job_.cache.head_size ? query[col + Lane()] : 0);
       }
     };
 
     fetch(0);
 #pragma unroll 1
-    for (int col = 0; col < job_.cache.head_size; col += kSlabCols) {
+    for (int col = 0; col < job_.cache.head_size; col += kDepth) {
       __syncthreads();
-      uint32_t words[kQueries];
-#pragma unroll
-      for (int q = 0; q < kQueries; ++q) {
-        const float scale = __fdividef(1, QueryUnit(q));
-        words[q] =
-            MakeWord<kPairs>(queries[q][0] * scale, queries[q][1] * scale);
-      }
-      StoreLeft(words);
+      StoreLeft(queries);
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) {
-        const int depth = (first_piece + i * kPieceStep) * kPieceWords;
-        const auto key = WordsOf<kPairs>(keys[i]);
+        const int depth = (first_piece + i * kPieceStep) * kPieceCols;
+        const auto key = WordsOf</*kPairs=*/false>(keys[i]);
 #pragma unroll
-        for (int w = 0; w < kPieceWords; ++w) {
+        for (int w = 0; w < kPieceCols; ++w) {
           shared().right[(depth + w) * kTileTokens + place] = key[w];
         }
       }
       __syncthreads();
-      if (col + kSlabCols < job_.cache.head_size) fetch(col + kSlabCols);
-
-      if constexpr (kPairs) {
-        uint32_t pairs[kQueries][kTilePages] = {};
-        Multiply(shared(), pairs);
-#pragma unroll
-        for (int q = 0; q < kQueries; ++q) {
-#pragma unroll
-          for (int p = 0; p < kTilePages; ++p) {
-            const float2 pair = WidenPair(pairs[q][p]);
-            scores[q][p] += pair.x + pair.y;
-          }
-        }
-      } else {
-        Multiply(shared(), scores);
-      }
+      if (col + kDepth < job_.cache.head_size) fetch(col + kDepth);
+      Multiply(shared(), scores);
     }
   }
 
@@ -270,9 +228,8 @@ class Walker {
 #pragma unroll
     for (int p = 0; p < kTilePages; ++p) {
       const int token = first + p * kPageTokens + Lane();
-      scores[p] = tile_.Sees(InTile(q), token)
-                      ? scores[p] * (QueryUnit(q) * job_.scale)
-                      : kHiddenScore;
+      scores[p] =
+          tile_.Sees(InTile(q), token) ? scores[p] * job_.scale : kHiddenScore;
       peak = fmaxf(peak, scores[p]);
     }
     peak = WarpMax(peak);
@@ -294,6 +251,7 @@ class Walker {
   __device__ void AddValues(int first, float (&weights)[kQueries][kTilePages],
                             const float (&units)[kQueries]) {
     constexpr int kPieces = kWidth / kPieceCols;
+    constexpr int kPieceWords = kPieceCols / kPerWord;
     constexpr int kLoads = kPageTokens * kPieces / kThreads;
     uint4 values[kLoads];
     const auto fetch = [&](int token) {
@@ -313,7 +271,7 @@ class Walker {
       uint32_t words[kQueries];
 #pragma unroll
       for (int q = 0; q < kQueries; ++q) {
-        words[q] = MakeWord<kPairs>(weights[q][0], weights[q][0]);
+        words[q] = WordOf<kPairs>(weights[q][0]);
         // Registers cannot be indexed, so the next page's weight moves up.
 #pragma unroll
         for (int p = 1; p < kTilePages; ++p) weights[q][p - 1] = weights[q][p];

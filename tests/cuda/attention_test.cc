@@ -30,11 +30,12 @@ struct Chunk {
 class Scene {
  public:
   Scene(Harness& harness, Shape shape, std::vector<Chunk> chunks,
-        float value_limit = 1)
+        float value_limit = 1, float key_bias = 0)
       : harness_(harness),
         shape_(shape),
         chunks_(std::move(chunks)),
         value_limit_(value_limit),
+        key_bias_(key_bias),
         cache_{nullptr, shape.kv_heads, shape.size} {
     std::vector<Chunk> stored;
     stored.reserve(chunks_.size() + 1);
@@ -56,6 +57,7 @@ class Scene {
     const int cols = shape_.kv_heads * shape_.size;
     Values keys = RandomFloats(chunk.rows * cols, ++seed_, 3);
     Values values = RandomFloats(chunk.rows * cols, ++seed_, value_limit_);
+    for (float& key : keys) key += key_bias_;
     keys[0] += first_key;
     values[0] += first_value;
     harness_->StoreKv(BatchOf({{{0, chunk.rows}, slot, chunk.first_index}}),
@@ -144,6 +146,7 @@ class Scene {
   Shape shape_;
   std::vector<Chunk> chunks_;
   float value_limit_;
+  float key_bias_;
   KvCache cache_;
   const int32_t* tables_ = nullptr;
   int pages_per_slot_ = 0;
@@ -161,11 +164,10 @@ class AttentionTest : public CardTest {
   static constexpr double kFloatTolerance = 5e-6;
 
   // For a prompt, tensor cores take queries and weights as halves. The P100
-  // also sums 32 products at a time as halves, so a score near 10 is off by up
-  // to a hundredth, and its weight by as large a part.
+  // sums the weighted values of a page as halves.
   static double PromptTolerance() {
     Harness card = Card();
-    if (card->name() == "cuda-half2") return 1e-2;
+    if (card->name() == "cuda-half2") return 4e-3;
     return card->name() == "cuda-tensor" ? 2e-3 : kFloatTolerance;
   }
 
@@ -277,6 +279,15 @@ TEST_P(AttentionTest, SurvivesLargeScoresAndValues) {
             return scene.Attend(queries);
           });
   }
+}
+
+// As in Qwen2: scores reach hundreds, and only their small differences count.
+TEST_P(AttentionTest, TellsApartKeysThatShareALargeBias) {
+  Check(std::max(PromptTolerance(), 1e-3), [](Harness& harness) {
+    Scene scene(harness, {5, 1, 128}, {{40, 9}}, /*value_limit=*/1,
+                /*key_bias=*/200);
+    return scene.Attend(scene.Queries());
+  });
 }
 
 TEST_P(AttentionTest, NanReachesOnlyItsOwnSequence) {
