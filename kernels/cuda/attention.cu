@@ -26,21 +26,25 @@ void Attend(Device& device, const Batch& batch, ConstMatrix queries,
   job.out = out.data;
   job.counters = device.counters;
 
-  // Only what this shape is sure to have: were the records to take all of the
-  // workspace, the parts, and so the results, would depend on its size.
-  const int64_t floats =
-      AttentionWorkspaceBytes({.input_values_per_row = queries.cols}) /
-      sizeof(float);
-  job.records = Workspace(device.workspace).Take<float>(floats);
-  job.record_rows = floats / (job.heads * job.record_floats());
+  const auto give_records = [&](int64_t bytes) {
+    const int64_t floats = bytes / sizeof(float);
+    job.records = Workspace(device.workspace).Take<float>(floats);
+    job.record_rows = floats / (job.heads * job.record_floats());
+  };
+  // Only what this shape is sure to have, so that a decoded row's parts, and so
+  // its result, do not depend on the size of the workspace.
+  give_records(AttentionWorkspaceBytes({.input_values_per_row = queries.cols}));
 
-  if (job.rows <= kDecodeRows || device.plain ||
+  const int longest = job.rows - (batch.sequence_count - 1);
+  if (longest <= kDecodeRows || device.plain ||
       cache.head_size > kMaxTiledHeadSize) {
     return AttendByRows(device, job, job.rows);
   }
   // A tile would be nearly empty for a sequence that is decoding, and would
   // walk its context, however long, on one multiprocessor.
   if (batch.sequence_count > 1) AttendByRows(device, job, kDecodeRows);
+  // That is too little to cut the context of hundreds of rows.
+  give_records(device.workspace.bytes);
   if (device.arch == Arch::kSm70) return AttendByTensorCores(device, job);
   AttendByTiles(device, job);
 }

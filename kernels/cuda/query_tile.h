@@ -25,8 +25,8 @@ inline dim3 TileBlocks(const Device& device, const AttentionJob& job) {
   const int tiles = DivideRoundingUp(job.rows * job.group, kTileQueries) +
                     job.batch.sequence_count - 1;
   const int blocks = tiles * job.cache.heads;
-  // A few blocks for each multiprocessor, so that they all finish together.
-  const int parts = std::min({4 * device.multiprocessors / blocks,
+  // Several blocks for each multiprocessor, so that few wait for the last one.
+  const int parts = std::min({8 * device.multiprocessors / blocks,
                               job.record_rows / job.rows, kMaxParts});
   return dim3(blocks, blocks <= kCounters ? std::max(parts, 1) : 1);
 }

@@ -236,6 +236,9 @@ TEST_P(AttentionTest, ReadsPrompts) {
        {"a row of several tiles", {70, 1, 3}, {{0, 9}}},
        {"rows that see nothing of the last part", {2, 2, 16}, {{500, 30}}},
        {"too large a head for tiles", {1, 1, 264}, {{0, 9}}},
+       {"the shortest prompt beside one row",
+        {1, 1, 4},
+        {{3, 1}, {0, kDecodeRows + 1}}},
        {"prompts among rows that decode",
         {2, 1, 12},
         {{700, 1},
@@ -249,7 +252,10 @@ TEST_P(AttentionTest, ReadsPrompts) {
 // than they would alone.
 TEST_P(AttentionTest, DecodesManySequencesInOneStep) {
   CheckCases(kFloatTolerance,
-             {{"", {1, 1, 1}, {{600, 1}, {3, 8}, {0, 7}, {640, 1}, {70, 2}}}});
+             {{"with drafts",
+               {1, 1, 1},
+               {{600, 1}, {3, 8}, {0, 7}, {640, 1}, {70, 2}}},
+              {"a row each", {1, 1, 1}, std::vector<Chunk>(10, {600, 1})}});
 }
 
 // The long row would take more parts than there are records for in a full step.
