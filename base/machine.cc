@@ -6,28 +6,61 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <set>
 #include <string>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "base/units.h"
 
 namespace motley {
 namespace {
 
-int PhysicalCores() {
+std::string FolderOf(int cpu) {
+  return absl::StrCat("/sys/devices/system/cpu/cpu", cpu);
+}
+
+std::vector<int> AllowedCpus() {
   cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return get_nprocs();
+  const bool known = sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
+  std::vector<int> cpus;
+  for (int cpu = 0; cpu < (known ? CPU_SETSIZE : get_nprocs()); ++cpu) {
+    if (!known || CPU_ISSET(cpu, &allowed)) cpus.push_back(cpu);
+  }
+  return cpus;
+}
+
+int PhysicalCores(const std::vector<int>& cpus) {
   // The threads of one core all list the same siblings.
   std::set<std::string> cores;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
-    std::ifstream file(absl::StrCat("/sys/devices/system/cpu/cpu", cpu,
-                                    "/topology/thread_siblings_list"));
+  for (const int cpu : cpus) {
+    std::ifstream file(FolderOf(cpu) + "/topology/thread_siblings_list");
     std::string siblings;
     cores.insert(file >> siblings ? siblings : absl::StrCat(cpu));
   }
   return static_cast<int>(cores.size());
+}
+
+// A CPU's folder has a link named after its node, such as "node1".
+std::vector<Machine::Node> NodesOf(const std::vector<int>& cpus) {
+  std::map<int, std::vector<int>> by_node;
+  for (const int cpu : cpus) {
+    std::error_code absent;
+    for (const auto& entry :
+         std::filesystem::directory_iterator(FolderOf(cpu), absent)) {
+      const std::string name = entry.path().filename();
+      int node = 0;
+      if (name.starts_with("node") && absl::SimpleAtoi(name.substr(4), &node)) {
+        by_node[node].push_back(cpu);
+      }
+    }
+  }
+  std::vector<Machine::Node> nodes;
+  nodes.reserve(by_node.size());
+  for (const auto& [node, own] : by_node)
+    nodes.push_back({own, PhysicalCores(own)});
+  return nodes;
 }
 
 // This process's folder in the unified cgroup hierarchy, from its root.
@@ -60,10 +93,12 @@ void ApplyLimits(const std::filesystem::path& cgroup, Machine& machine) {
 Machine ThisMachine() {
   struct sysinfo info = {};
   sysinfo(&info);
+  const std::vector<int> cpus = AllowedCpus();
   Machine machine = {
-      .cores = PhysicalCores(),
+      .cores = PhysicalCores(cpus),
       .memory_bytes = static_cast<int64_t>(info.totalram * info.mem_unit),
-      .swap_bytes = static_cast<int64_t>(info.totalswap * info.mem_unit)};
+      .swap_bytes = static_cast<int64_t>(info.totalswap * info.mem_unit),
+      .nodes = NodesOf(cpus)};
   std::filesystem::path cgroup = "/sys/fs/cgroup";
   ApplyLimits(cgroup, machine);
   for (const auto& name : OwnCgroup()) ApplyLimits(cgroup /= name, machine);

@@ -91,13 +91,18 @@ class PlanFlags {
             app, "--devices", "LIST", devices_,
             "(-dev) One worker each, such as cuda:0,cuda:1,cpu (all cards)"),
         AddFlag(app, "--tensor-split", "LIST", shares_,
-                "(-ts) Their shares of the layers, such as 4,1"),
+                "(-ts) Their shares of the work, such as 4,1"),
         AddFlag(app, "--gpu-layers", "N", gpu_layers_,
                 "(-ngl) The most layers on cards, with the head; auto or all"),
         AddFlag(app, "--split-mode", "MODE", plan_.split_mode,
-                "(-sm) layer, or none for one card"),
+                "(-sm) layer; tensor to divide each layer; none for one card"),
         AddFlag(app, "--main-gpu", "N", plan_.main_gpu,
                 "(-mg) Which card that is (0)"),
+        AddFlag(app, "--experts-on", "LIST", expert_hosts_,
+                "CPU workers for the routed experts, such as cpu,cpu"),
+        AddFlag(app, "--n-cpu-moe", "N", plan_.hosted_layers,
+                "(-ncmoe) Keep the first N layers' experts off the cards"),
+        app.add_flag("--cpu-moe", cpu_moe_, "(-cmoe) Keep all of them off"),
         AddFlag(app, "--kernels", "NAME", plan_.kernels,
                 "auto; plain on cards; avx2, portable or reference on CPUs"),
     };
@@ -114,6 +119,8 @@ class PlanFlags {
     if (plan.threads == -1 || plan.threads == 0) plan.threads.reset();
     if (plan.parallel == -1) plan.parallel.reset();
     plan.devices = SplitDevices(devices_);
+    plan.expert_hosts = SplitDevices(expert_hosts_);
+    if (cpu_moe_) plan.hosted_layers = PlanOptions::kAllLayers;
     ASSIGN_OR_RETURN(plan.gpu_layers, ParseGpuLayers(gpu_layers_));
     if (!shares_.empty()) {
       ASSIGN_OR_RETURN(plan.layer_shares, ParseShares(shares_));
@@ -125,6 +132,8 @@ class PlanFlags {
   PlanOptions plan_;
   std::string devices_;
   std::string shares_;
+  std::string expert_hosts_;
+  bool cpu_moe_ = false;
   std::string gpu_layers_ = "auto";
   std::vector<CLI::Option*> options_;
 };

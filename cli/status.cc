@@ -37,7 +37,7 @@ const char* NameOf(v1::ModelStatus::State state) {
 
 std::string WorkersText(const v1::ModelStatus& model) {
   if (model.workers().empty()) return "";
-  constexpr char kRow[] = "%-7s %-11s %7s %7s %7s %10s %10s %10s %5s%s\n";
+  constexpr char kRow[] = "%-7s %-11s %7s %7s %13s %10s %10s %10s %5s%s\n";
   const bool has_card = std::ranges::any_of(
       model.workers(), [](const auto& each) { return !each.card().empty(); });
   std::string text =
@@ -51,7 +51,8 @@ std::string WorkersText(const v1::ModelStatus& model) {
         &text, kRow, worker.device(), worker.kernels(),
         absl::StrCat(worker.pid()),
         on_card ? "-" : absl::StrCat(worker.threads()),
-        absl::StrCat(worker.first_layer(), "-", last_layer),
+        absl::StrCat(worker.part() == "layers" ? "" : worker.part() + " ",
+                     worker.first_layer(), "-", last_layer),
         FormatBytes(worker.weight_bytes()), FormatBytes(worker.cache_bytes()),
         FormatBytes(worker.scratch_bytes()),
         absl::StrFormat("%.0f%%", 100 * worker.busy_fraction()),
@@ -126,7 +127,8 @@ Json ModelJson(const v1::ModelStatus& model) {
                                {"rows", worker.rows()},
                                {"busy_fraction", worker.busy_fraction()},
                                {"card", worker.card()},
-                               {"card_uuid", worker.card_uuid()}});
+                               {"card_uuid", worker.card_uuid()},
+                               {"part", worker.part()}});
   }
   return json;
 }

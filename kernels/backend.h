@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "kernels/group.h"
 #include "kernels/half_layer.h"
 #include "kernels/operands.h"
 #include "kernels/sampling.h"
@@ -65,6 +66,9 @@ class Backend {
   // anything else.
   virtual absl::Status ReserveWorkspace(const WorkBounds& bounds) = 0;
 
+  // Makes the backend a member of `group`, which must outlive it. At most once.
+  virtual absl::Status Join(Group& group) = 0;
+
   // Says that large copies will go to and from `host`, which must stay mapped
   // until the backend is destroyed. It is only a hint.
   virtual void Pin(absl::Span<std::byte> /*host*/) {}
@@ -85,6 +89,8 @@ class Backend {
 
   // out[i] = in[rows[i]].
   virtual void GatherRows(ConstMatrix in, const int32_t* rows, Matrix out) = 0;
+
+  virtual void Clear(Matrix x) = 0;
 
   // Waits for all that was enqueued.
   virtual absl::Status Finish() = 0;
@@ -147,12 +153,21 @@ class Backend {
   // Adds to each row of `out` its routes' rows of `results`, weighted.
   virtual void AddRouted(ConstMatrix results, Routes routes, Matrix out) = 0;
 
+  // --- Between the members of a group. ---
+
+  // Adds all members' contributions to `sum`, in the members' order, so that
+  // each gets the same bits. The own part is cleared as it is added. All
+  // members call it equally often; one that does not want the sum passes an
+  // empty one.
+  virtual void Combine(const Contribution& own, Matrix sum) = 0;
+
   // --- Larger pieces. ---
 
-  // Adds the layer's result to `stream` by other means than the primitives
-  // above, or declines and returns false.
+  // Adds the layer's result for the rows `in` to `out`, which may be `in`, by
+  // other means than the primitives above, or declines and returns false.
   virtual bool RunFused(const Pass& /*pass*/, const HalfLayer& /*layer*/,
-                        Matrix /*stream*/, Scratch /*scratch*/) {
+                        ConstMatrix /*in*/, Matrix /*out*/,
+                        Scratch /*scratch*/) {
     return false;
   }
 

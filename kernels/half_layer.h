@@ -47,12 +47,13 @@ struct SwiGluLayer {
 };
 
 struct MoeLayer {
+  // Either the shared expert or the routed ones may be missing.
   int experts_per_row = 0;
   Weights router, shared_gate;
   SwiGluLayer shared, routed;
 };
 
-// stream += body(RmsNorm(stream))
+// out += body(RmsNorm(in))
 struct HalfLayer {
   using Body =
       std::variant<AttentionLayer, DeltaNetLayer, SwiGluLayer, MoeLayer>;

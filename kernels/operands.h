@@ -80,6 +80,15 @@ struct Product {
   bool accumulate = false;  // Add to `out` instead of replacing it.
 };
 
+// What one member of a group adds to a sum: some columns of every row.
+struct Contribution {
+  constexpr Range cols() const { return {first_col, first_col + part.cols}; }
+
+  Matrix part;  // May be empty.
+  int first_col = 0;
+  bool posted = true;  // False if no other member wants it.
+};
+
 enum class Activation : uint8_t { kSigmoid, kSilu };
 
 // The rows that one sequence has in a step.

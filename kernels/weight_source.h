@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "base/range.h"
@@ -14,6 +15,13 @@ namespace motley {
 // matrix to take. Picking rows parts tensors that a file interleaves, and is
 // how a worker takes only some heads.
 struct WeightSource {
+  // Some columns of each row. No backend loads such a source: Loader first
+  // copies the columns out.
+  struct Columns {
+    int stored = 0;
+    std::vector<Range> ranges;
+  };
+
   // Optional weights that a model lacks are empty.
   bool empty() const { return data == nullptr; }
 
@@ -23,6 +31,9 @@ struct WeightSource {
     return total;
   }
   int64_t row_bytes() const { return BytesOf(type, cols); }
+  int64_t stored_row_bytes() const {
+    return BytesOf(type, columns ? columns->stored : cols);
+  }
   // Of the rows that are taken.
   int64_t bytes() const { return row_bytes() * rows() * matrices; }
 
@@ -30,8 +41,8 @@ struct WeightSource {
   const std::byte* row(int matrix, int index) const {
     const Range* range = row_ranges.data();
     for (; index >= range->size(); ++range) index -= range->size();
-    return data +
-           (int64_t{matrix} * stored_rows + range->begin + index) * row_bytes();
+    return data + (int64_t{matrix} * stored_rows + range->begin + index) *
+                      stored_row_bytes();
   }
 
   TensorType type = TensorType::kF32;
@@ -40,6 +51,7 @@ struct WeightSource {
   int stored_rows = 0;
   int cols = 0;
   std::vector<Range> row_ranges;
+  std::optional<Columns> columns;  // If set, `cols` counts those taken.
 };
 
 }  // namespace motley

@@ -1,3 +1,3 @@
 motley_library(transport
-  SOURCES shared_ring.cc step.cc turn.cc
+  SOURCES shared_group.cc shared_ring.cc step.cc turn.cc
   DEPS motley_base)

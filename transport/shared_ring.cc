@@ -1,12 +1,7 @@
 #include "transport/shared_ring.h"
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
-#include <climits>
 #include <cstring>
 #include <new>
 #include <utility>
@@ -16,6 +11,7 @@
 #include "base/mapped_memory.h"
 #include "base/status.h"
 #include "base/units.h"
+#include "transport/futex.h"
 
 namespace motley {
 namespace {
@@ -23,8 +19,7 @@ namespace {
 // A slot is a line that holds the message's size, and then the message.
 constexpr int64_t kLineBytes = 64;
 
-// A count that one process raises and the other waits on. It calls the kernel
-// itself because std::atomic::wait() does not cross processes.
+// A count that one process raises and the other waits on.
 struct alignas(kLineBytes) Counter {
   void Raise(int64_t to) {
     value = to;
@@ -33,7 +28,7 @@ struct alignas(kLineBytes) Counter {
 
   void Wake() {
     ++rings;
-    if (sleepers > 0) syscall(SYS_futex, &rings, FUTEX_WAKE, INT_MAX, 0, 0, 0);
+    if (sleepers > 0) WakeAll(&rings);
   }
 
   absl::Status AwaitAbove(int64_t floor, const std::atomic<bool>& cancelled,
@@ -47,9 +42,8 @@ struct alignas(kLineBytes) Counter {
       if (left <= absl::ZeroDuration()) {
         return absl::DeadlineExceededError("the other end did not keep up");
       }
-      const timespec timeout = absl::ToTimespec(std::min(left, absl::Hours(1)));
       ++sleepers;
-      syscall(SYS_futex, &rings, FUTEX_WAIT, heard, &timeout, 0, 0);
+      SleepOn(&rings, heard, left);
       --sleepers;
     }
   }

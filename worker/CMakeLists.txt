@@ -6,7 +6,7 @@ motley_library(worker
 add_subdirectory(proof)
 
 motley_library(worker_process
-  SOURCES worker_process.cc
+  SOURCES seat.cc worker_process.cc
   DEPS motley_internal_proto motley_worker)
 
 add_executable(motley-worker-cpu cpu_main.cc)

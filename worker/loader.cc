@@ -1,10 +1,33 @@
 #include "worker/loader.h"
 
 namespace motley {
+namespace {
+
+// Copies the columns that `source` takes, which are whole blocks, to `storage`.
+WeightSource CopyColumns(const WeightSource& source,
+                         std::vector<std::byte>& storage) {
+  const int rows = source.rows();
+  storage.reserve(source.bytes());
+  for (int matrix = 0; matrix < source.matrices; ++matrix) {
+    for (int r = 0; r < rows; ++r) {
+      const std::byte* row = source.row(matrix, r);
+      for (const Range& cols : source.columns->ranges) {
+        storage.insert(storage.end(), row + BytesOf(source.type, cols.begin),
+                       row + BytesOf(source.type, cols.end));
+      }
+    }
+  }
+  return {source.type, storage.data(), source.matrices,
+          rows,        source.cols,    {{0, rows}}};
+}
+
+}  // namespace
 
 Weights Loader::LoadWeights(const WeightSource& source) {
   if (source.empty() || !status_.ok()) return {};
-  const absl::StatusOr<Weights> weights = backend_.LoadWeights(source);
+  std::vector<std::byte> storage;
+  const absl::StatusOr<Weights> weights = backend_.LoadWeights(
+      source.columns ? CopyColumns(source, storage) : source);
   status_ = weights.status();
   on_loaded_(source);
   return weights.value_or(Weights{});
@@ -16,11 +39,18 @@ const float* Loader::LoadVector(const WeightSource& source) {
 
 ConstMatrix Loader::LoadTransposed(const WeightSource& source) {
   const int rows = source.rows();
-  std::vector<float> row(source.cols);
-  std::vector<float> values(row.size() * rows);
+  const WeightSource::Columns columns = source.columns.value_or(
+      WeightSource::Columns{source.cols, {{0, source.cols}}});
+  std::vector<float> row(columns.stored);
+  std::vector<float> values(int64_t{source.cols} * rows);
   for (int r = 0; r < rows; ++r) {
     Dequantize(source.type, source.row(0, r), row);
-    for (size_t c = 0; c < row.size(); ++c) values[c * rows + r] = row[c];
+    int64_t taken = 0;
+    for (const Range& cols : columns.ranges) {
+      for (int c = cols.begin; c < cols.end; ++c) {
+        values[taken++ * rows + r] = row[c];
+      }
+    }
   }
   return {Upload(values), source.cols, rows};
 }

@@ -39,6 +39,7 @@ absl::StatusOr<std::unique_ptr<Stage>> Stage::Load(
   RETURN_IF_ERROR(backend.ReserveWorkspace(WorkBoundsOf(
       model, setup.layers, setup.capacity.step_rows, setup.capacity.slots)));
   backend.Pin(setup.checkpoints);
+  if (setup.role.grouped) RETURN_IF_ERROR(backend.Join(*setup.group));
   Loader loader(backend, on_loaded);
   std::unique_ptr<Stage> stage(new Stage(backend, model, setup, loader));
   RETURN_IF_ERROR(loader.status());
@@ -58,7 +59,9 @@ Stage::Stage(Backend& backend, const ModelSpec& model, const Setup& setup,
              Loader& loader)
     : backend_(backend),
       capacity_(setup.capacity),
+      role_(setup.role),
       is_first_(setup.layers.begin == 0),
+      is_last_(setup.layers.end == model.layers()),
       embedding_(model.embedding),
       norm_epsilon_(model.norm_epsilon),
       rotary_pairs_(static_cast<int>(model.rotary.size())),
@@ -70,27 +73,25 @@ Stage::Stage(Backend& backend, const ModelSpec& model, const Setup& setup,
   scratch_ =
       absl::MakeSpan(loader.Allocate<float>(scratch_floats), scratch_floats);
 
-  const auto load = [&](const auto& spec) {
-    return HalfLayer::Body(LoadLayer(spec, loader, cache_));
-  };
   for (int layer = setup.layers.begin; layer < setup.layers.end; ++layer) {
-    const BlockSpec& block = model.blocks[layer];
-    layers_.push_back(
-        {loader.LoadVector(block.mixer_norm), std::visit(load, block.mixer)});
-    layers_.push_back({loader.LoadVector(block.feed_forward_norm),
-                       std::visit(load, block.feed_forward)});
+    std::ranges::copy(LoadBlock(model.blocks[layer], loader, cache_),
+                      std::back_inserter(layers_));
   }
 
   const int64_t stream_floats = int64_t{capacity_.step_rows} * model.width();
-  const int64_t logit_floats = int64_t{capacity_.slots} * model.vocabulary();
-  if (setup.layers.end == model.layers()) {
+  const int64_t slots = capacity_.slots;
+  if (role_.grouped) own_sum_ = loader.Allocate<float>(stream_floats);
+  if (is_last()) {
     head_norm_ = loader.LoadVector(model.head_norm);
     head_ = loader.LoadWeights(model.head);
-    output_rows_ = loader.Allocate<int32_t>(capacity_.slots);
-    logits_ = loader.Allocate<float>(logit_floats);
+    output_rows_ = loader.Allocate<int32_t>(slots);
+    if (role_.leads)
+      logits_ = loader.Allocate<float>(slots * model.vocabulary());
+    if (role_.splits_head)
+      own_logits_ = loader.Allocate<float>(slots * head_.rows);
   }
   host_input_.resize(is_first_ ? stream_floats : 0);
-  host_output_.resize(is_last() ? 0 : stream_floats);
+  host_output_.resize(role_.leads && !is_last() ? stream_floats : 0);
 }
 
 absl::StatusOr<Stage::Output> Stage::Run(const Step& step) {
@@ -106,11 +107,11 @@ absl::StatusOr<Stage::Output> Stage::Run(const Step& step) {
   cache_.EndStep(backend_, step);
 
   Output output;
-  if (is_last()) {
-    backend_.Sample({logits_, shape.outputs, head_.rows},
+  if (role_.leads && is_last()) {
+    backend_.Sample({logits_, shape.outputs, embedding_.stored_rows},
                     absl::MakeSpan(draws_));
     output.draws = draws_;
-  } else {
+  } else if (role_.leads) {
     output.stream = {host_output_.data(), step.rows.size() * embedding_.cols};
     backend_.Download(scratch_.data(), SizeInBytes(output.stream),
                       host_output_.data());
@@ -188,15 +189,32 @@ void Stage::Compute(Shape shape) const {
   const Matrix turns = scratch.TakeMatrix(shape.rows, 2 * rotary_pairs_);
   backend_.ComputeTurns(positions_, rotary_, turns);
   const Pass pass = {cache_.batch(shape.sequences), turns, norm_epsilon_};
-  for (const HalfLayer& layer : layers_) {
-    RunHalfLayer(backend_, pass, layer, stream, scratch);
+  const Matrix own_sum = {own_sum_, stream.rows, stream.cols};
+  for (const std::optional<HalfLayer>& layer : layers_) {
+    if (layer) {
+      RunHalfLayer(backend_, pass, *layer, stream,
+                   role_.grouped ? own_sum : stream, scratch);
+    }
+    if (role_.grouped) backend_.Combine({layer ? own_sum : Matrix{}}, stream);
   }
-  if (shape.outputs == 0) return;
+  if (shape.outputs > 0) ComputeLogits(stream, shape.outputs, scratch);
+}
 
-  const Matrix chosen = scratch.TakeMatrix(shape.outputs, stream.cols);
-  backend_.GatherRows(stream, output_rows_, chosen);
-  backend_.RmsNorm(chosen, head_norm_, norm_epsilon_, chosen);
-  backend_.MatMul(chosen, {{head_, {logits_, shape.outputs, head_.rows}}});
+void Stage::ComputeLogits(ConstMatrix stream, int outputs,
+                          Scratch scratch) const {
+  const Matrix logits = {logits_, role_.leads ? outputs : 0,
+                         embedding_.stored_rows};
+  const Matrix own =
+      role_.splits_head ? Matrix{own_logits_, outputs, head_.rows} : logits;
+  if (head_.rows > 0) {
+    const Matrix chosen = scratch.TakeMatrix(outputs, stream.cols);
+    backend_.GatherRows(stream, output_rows_, chosen);
+    backend_.RmsNorm(chosen, head_norm_, norm_epsilon_, chosen);
+    backend_.MatMul(chosen, {{head_, own}});
+  }
+  if (!role_.splits_head) return;
+  backend_.Clear(logits);
+  backend_.Combine({own, role_.first_token, /*posted=*/!role_.leads}, logits);
 }
 
 }  // namespace motley

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -12,6 +13,7 @@
 #include "base/range.h"
 #include "kernels/backend.h"
 #include "model/architectures/model_spec.h"
+#include "model/architectures/share.h"
 #include "transport/step.h"
 #include "worker/capacity.h"
 #include "worker/loader.h"
@@ -19,25 +21,30 @@
 
 namespace motley {
 
-// A range of a model's layers on one backend. One thread at a time may call.
+// A range of a model's layers on one backend, or that backend's share of them.
+// One thread at a time may call.
 class Stage {
  public:
   struct Setup {
     Range layers;
     Capacity capacity;
     absl::Span<std::byte> checkpoints;  // See SequenceCache.
+    // A member of a group is given the model that TakeShare() leaves it. All
+    // members run every step, at the same time.
+    Role role;
+    Group* group = nullptr;
   };
 
-  // Takes all the memory that any step will need. The backend, the checkpoints
-  // and the model's file must outlive the stage. `on_loaded` hears of each
-  // tensor that is not needed any more.
+  // Takes all the memory that any step will need. The backend, the checkpoints,
+  // the group and the model's file must outlive the stage. `on_loaded` hears of
+  // each tensor that is not needed any more.
   static absl::StatusOr<std::unique_ptr<Stage>> Load(
       Backend& backend, const ModelSpec& model, const Setup& setup,
       absl::FunctionRef<void(const WeightSource&)> on_loaded);
 
-  bool is_last() const { return head_.rows > 0; }
+  bool is_last() const { return is_last_; }
 
-  // In host memory, and valid until the next step.
+  // In host memory, and valid until the next step. Only a leader has any.
   struct Output {
     absl::Span<const float> stream;  // Of all rows, unless the stage is last.
     absl::Span<const Draw> draws;    // Of the output rows, if it is.
@@ -64,13 +71,16 @@ class Stage {
   absl::Span<const float> Embed(const Step& step);
   Shape UploadInputs(const Step& step);
   void Compute(Shape shape) const;
+  void ComputeLogits(ConstMatrix stream, int outputs, Scratch scratch) const;
   Shape DecodeShape(int rows) const {
     return {rows, rows, is_last() ? rows : 0};
   }
 
   Backend& backend_;
   const Capacity capacity_;
+  const Role role_;
   const bool is_first_;
+  const bool is_last_;
   const WeightSource embedding_;  // Stays in the file.
   const float norm_epsilon_;
   const int rotary_pairs_;
@@ -80,11 +90,13 @@ class Stage {
   const RotaryPair* rotary_;
   Position* positions_;
   absl::Span<float> scratch_;  // Starts with the residual stream.
-  std::vector<HalfLayer> layers_;
+  std::vector<std::optional<HalfLayer>> layers_;
+  float* own_sum_ = nullptr;  // In a group. It is 0 between half layers.
   const float* head_norm_ = nullptr;
   Weights head_;
   int32_t* output_rows_ = nullptr;
-  float* logits_ = nullptr;
+  float* logits_ = nullptr;      // If it leads.
+  float* own_logits_ = nullptr;  // If the head is split.
   // Entry i is Compute() for i + 1 sequences that each generate a token.
   std::vector<std::unique_ptr<Recording>> decode_steps_;
 

@@ -66,12 +66,14 @@ absl::Status StepLoop::RunStep(Step step) {
   // Sending may wait for the next stage, which may be waiting for its turn.
   turn = {};
 
-  if (stage_->is_last()) {
-    return Send(*links_.output, ResultOf(step, output.draws),
-                absl::InfiniteFuture());
-  }
   step.activations = output.stream;
-  return Send(*links_.output, step, absl::InfiniteFuture());
+  for (const std::unique_ptr<Channel>& next : links_.outputs) {
+    RETURN_IF_ERROR(
+        stage_->is_last()
+            ? Send(*next, ResultOf(step, output.draws), absl::InfiniteFuture())
+            : Send(*next, step, absl::InfiniteFuture()));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace motley

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
@@ -22,7 +23,9 @@ class StepLoop {
   struct Links {
     uint32_t epoch = 0;
     std::unique_ptr<Channel> input;
-    std::unique_ptr<Channel> output;
+    // To each member of the next stage, or to the coordinator. None unless it
+    // leads its stage.
+    std::vector<std::unique_ptr<Channel>> outputs;
     std::optional<Turn> turn;  // If other workers use the same cores.
   };
 

@@ -1,5 +1,6 @@
 #include "worker/worker_process.h"
 
+#include <sched.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -8,13 +9,14 @@
 #include <cstdlib>
 #include <optional>
 #include <string>
+#include <thread>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/notification.h"
 #include "base/logging.h"
-#include "base/mapped_memory.h"
 #include "base/status.h"
 #include "glog/logging.h"
 #include "grpcpp/server.h"
@@ -22,45 +24,21 @@
 #include "grpcpp/server_posix.h"
 #include "model/gguf/gguf_file.h"
 #include "motley/internal/worker.grpc.pb.h"
-#include "transport/shared_ring.h"
-#include "worker/step_loop.h"
+#include "worker/seat.h"
 
 namespace motley {
 namespace {
 
-// The layers that the plan gives to `worker`.
-absl::StatusOr<Range> LayersOf(const internal::Plan& plan, int worker,
-                               const ModelSpec& model) {
-  if (plan.stages().empty() || plan.width() != model.width() ||
-      plan.stages().rbegin()->layers().end() != model.layers()) {
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "%s has changed since the server started. Start it again.",
-        plan.model_path()));
-  }
-  for (const internal::Stage& stage : plan.stages()) {
-    if (stage.members_size() == 1 && stage.members(0).worker() == worker) {
-      return Range{stage.layers().begin(), stage.layers().end()};
-    }
-  }
-  return absl::InvalidArgumentError(
-      absl::StrFormat("the plan has no stage for worker %d", worker));
-}
-
-absl::StatusOr<StepLoop::Links> OpenLinks(const internal::LoadRequest& request,
-                                          const internal::WorkerPlan& worker) {
-  StepLoop::Links links = {.epoch = request.epoch()};
-  ASSIGN_OR_RETURN(links.input, OpenSharedRing(request.input_fd()));
-  ASSIGN_OR_RETURN(links.output, OpenSharedRing(request.output_fd()));
-  if (worker.cpu().takes_turns()) {
-    ASSIGN_OR_RETURN(links.turn, Turn::Open(request.turn_fd()));
-  }
-  return links;
-}
-
-// Once a tensor is on the device, the process need not hold it twice.
-void DropFromFile(const WeightSource& source) {
-  DropFilePages(absl::MakeSpan(
-      source.data, source.row_bytes() * source.stored_rows * source.matrices));
+// A thread's memory comes from the node that it runs on, and the threads that
+// it starts inherit its CPUs.
+absl::Status HoldThreadTo(
+    const google::protobuf::RepeatedField<int32_t>& cpus) {
+  if (cpus.empty()) return absl::OkStatus();
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (const int cpu : cpus) CPU_SET(cpu, &set);
+  if (sched_setaffinity(0, sizeof(set), &set) == 0) return absl::OkStatus();
+  return SystemError("cannot keep to the cores of one NUMA node");
 }
 
 class WorkerService final : public internal::Worker::Service {
@@ -68,21 +46,30 @@ class WorkerService final : public internal::Worker::Service {
   explicit WorkerService(BackendFactory make_backend)
       : make_backend_(make_backend) {}
 
-  // Waits for Load() to succeed, then runs steps until one fails.
-  absl::Status RunSteps() {
+  // Waits for Load() to succeed, then runs steps, on a thread for each seat.
+  // The first to fail ends the process.
+  void RunSteps() {
     loaded_.WaitForNotification();
-    return loop_->Run();
+    std::vector<std::jthread> threads;
+    for (const std::unique_ptr<Seat>& seat : seats_) {
+      threads.emplace_back([&] {
+        absl::Status failure = HoldThreadTo(cpus_);
+        if (failure.ok()) failure = seat->loop().Run();
+        LOG(ERROR) << "Worker " << getpid() << " failed: " << failure.message();
+        std::_Exit(EXIT_FAILURE);
+      });
+    }
   }
 
   grpc::Status Load(grpc::ServerContext* /*context*/,
                     const internal::LoadRequest* request,
                     internal::LoadResponse* response) override {
-    const absl::Status status = LoadStage(*request);
+    const absl::Status status = LoadSeats(*request);
     if (!status.ok()) {
       return {static_cast<grpc::StatusCode>(status.code()),
               std::string(status.message())};
     }
-    response->set_kernels(std::string(backend_->name()));
+    response->set_kernels(std::string(seats_.front()->kernels()));
     loaded_.Notify();
     return grpc::Status::OK;
   }
@@ -91,15 +78,18 @@ class WorkerService final : public internal::Worker::Service {
                              const internal::GetStatisticsRequest* /*request*/,
                              internal::Statistics* response) override {
     if (!loaded_.HasBeenNotified()) return grpc::Status::OK;
-    const StepLoop::Totals totals = loop_->totals();
-    response->set_steps(totals.steps);
-    response->set_rows(totals.rows);
-    response->set_busy_nanoseconds(absl::ToInt64Nanoseconds(totals.busy));
+    // Every seat sees the same steps.
+    const StepLoop::Totals last = seats_.back()->loop().totals();
+    response->set_steps(last.steps);
+    response->set_rows(last.rows);
+    absl::Duration busy;
+    for (const auto& seat : seats_) busy += seat->loop().totals().busy;
+    response->set_busy_nanoseconds(absl::ToInt64Nanoseconds(busy));
     return grpc::Status::OK;
   }
 
  private:
-  absl::Status LoadStage(const internal::LoadRequest& request) {
+  absl::Status LoadSeats(const internal::LoadRequest& request) {
     if (load_called_.exchange(true)) {
       return absl::FailedPreconditionError("a worker loads only once");
     }
@@ -112,24 +102,20 @@ class WorkerService final : public internal::Worker::Service {
     const internal::Plan& plan = request.plan();
     ASSIGN_OR_RETURN(file_, GgufFile::Open(plan.model_path()));
     ASSIGN_OR_RETURN(const ModelSpec model, ReadModelSpec(*file_));
-    ASSIGN_OR_RETURN(const Range layers,
-                     LayersOf(plan, request.worker(), model));
+    if (request.seats().empty() || plan.width() != model.width() ||
+        plan.stages().rbegin()->layers().end() != model.layers()) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "%s has changed since the server started. Start it again.",
+          plan.model_path()));
+    }
     const internal::WorkerPlan& worker = plan.workers(request.worker());
-    ASSIGN_OR_RETURN(StepLoop::Links links, OpenLinks(request, worker));
-    ASSIGN_OR_RETURN(checkpoints_,
-                     MappedMemory::Shared(request.checkpoints_fd()));
-    ASSIGN_OR_RETURN(backend_, make_backend_(worker));
-
-    const internal::Capacity& c = plan.capacity();
-    const Stage::Setup setup = {
-        .layers = layers,
-        .capacity = {c.slots(), c.pages(), c.checkpoints(), c.sequence_tokens(),
-                     c.step_rows()},
-        .checkpoints =
-            absl::MakeSpan(checkpoints_.data(), checkpoints_.size())};
-    ASSIGN_OR_RETURN(std::unique_ptr<Stage> stage,
-                     Stage::Load(*backend_, model, setup, DropFromFile));
-    loop_ = std::make_unique<StepLoop>(std::move(stage), std::move(links));
+    cpus_ = worker.cpu().cpus();
+    RETURN_IF_ERROR(HoldThreadTo(cpus_));
+    for (const internal::Seat& seat : request.seats()) {
+      ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend, make_backend_(worker));
+      ASSIGN_OR_RETURN(seats_.emplace_back(),
+                       Seat::Load(request, seat, model, std::move(backend)));
+    }
     return absl::OkStatus();
   }
 
@@ -137,9 +123,8 @@ class WorkerService final : public internal::Worker::Service {
   std::atomic<bool> load_called_ = false;
   absl::Notification loaded_;  // Publishes the members below.
   std::optional<GgufFile> file_;
-  MappedMemory checkpoints_;
-  std::unique_ptr<Backend> backend_;
-  std::unique_ptr<StepLoop> loop_;
+  google::protobuf::RepeatedField<int32_t> cpus_;
+  std::vector<std::unique_ptr<Seat>> seats_;
 };
 
 }  // namespace
@@ -168,8 +153,7 @@ int RunWorkerProcess(int argc, char** argv, BackendFactory make_backend) {
       grpc::ServerBuilder().RegisterService(&service).BuildAndStart();
   grpc::AddInsecureChannelFromFd(server.get(), control_fd);
 
-  const absl::Status failure = service.RunSteps();
-  LOG(ERROR) << "Worker " << getpid() << " failed: " << failure.message();
+  service.RunSteps();
   return EXIT_FAILURE;
 }
 

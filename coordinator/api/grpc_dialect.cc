@@ -92,6 +92,7 @@ void WriteWorker(const WorkerStatus& worker, v1::Worker& out) {
   out.set_busy_fraction(worker.busy_fraction);
   out.set_card(worker.card);
   out.set_card_uuid(worker.card_uuid);
+  out.set_part(worker.part);
 }
 
 }  // namespace

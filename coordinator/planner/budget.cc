@@ -28,8 +28,8 @@ int64_t CardCacheBytes(const ModelSpec& model, Range layers,
     if (const auto* net = std::get_if<DeltaNetSpec>(&mixer)) {
       bytes += Block<float>(slots * ConvStateFloats(*net)) +
                Block<float>(slots * MemoryFloats(*net));
-    } else {
-      const KvCache shape = KvCacheOf(std::get<AttentionSpec>(mixer));
+    } else if (const auto* attention = std::get_if<AttentionSpec>(&mixer)) {
+      const KvCache shape = KvCacheOf(*attention);
       bytes += CardBlockBytes(capacity.pages() * shape.page_bytes());
     }
   }
@@ -41,38 +41,52 @@ int64_t StagingBytes(const ModelSpec& model, int rows) {
   return int64_t{sizeof(float)} * 2 * model.width() * rows;
 }
 
+// A member's own part of the stream and of the logits, and its count of rounds.
+int64_t GroupBytes(const ModelSpec& model, const internal::Capacity& capacity,
+                   const Role& role) {
+  if (!role.grouped) return 0;
+  const int64_t tokens = role.splits_head ? model.head.rows() : 0;
+  return Block<float>(int64_t{capacity.step_rows()} * model.width()) +
+         Block<float>(capacity.slots() * tokens) + Block<uint32_t>(1);
+}
+
 }  // namespace
 
 internal::Budget CpuBudget(const ModelSpec& model, Range layers,
-                           const internal::Capacity& capacity) {
+                           const internal::Capacity& capacity,
+                           const Role& role) {
   const Footprint footprint = FootprintOf(model, layers);
-  const int64_t logits = layers.end == model.layers() ? model.vocabulary() : 0;
+  const int64_t logits =
+      layers.end == model.layers() && role.leads ? model.vocabulary() : 0;
   const int rows = capacity.step_rows();
   internal::Budget budget;
   budget.set_weight_bytes(footprint.weight_bytes);
   budget.set_cache_bytes(footprint.page_bytes * capacity.pages() +
                          footprint.state_bytes * capacity.slots());
-  budget.set_scratch_bytes(StagingBytes(model, rows) +
-                           int64_t{sizeof(float)} *
-                               (footprint.scratch_floats_per_row * rows +
+  budget.set_scratch_bytes(
+      StagingBytes(model, rows) + GroupBytes(model, capacity, role) +
+      int64_t{sizeof(float)} * (footprint.scratch_floats_per_row * rows +
                                 2 * logits * capacity.slots()));
   budget.set_checkpoint_bytes(footprint.state_bytes * capacity.checkpoints());
   return budget;
 }
 
 internal::Budget CardBudget(const ModelSpec& model, Range layers,
-                            const internal::Capacity& capacity) {
+                            const internal::Capacity& capacity,
+                            const Role& role) {
   const Footprint footprint = FootprintOf(model, layers);
   const int rows = capacity.step_rows();
   const int slots = capacity.slots();
   int64_t scratch_bytes =
       CardWorkspaceBytes(WorkBoundsOf(model, layers, rows, slots)) +
       Block<float>(ScratchFloats(footprint, rows)) + Block<Position>(rows) +
-      Block<RotaryPair>(std::ssize(model.rotary));
+      Block<RotaryPair>(std::ssize(model.rotary)) +
+      GroupBytes(model, capacity, role);
   if (layers.end == model.layers()) {
     // The rows that need output, and their logits.
-    scratch_bytes += Block<int32_t>(slots) +
-                     Block<float>(int64_t{slots} * model.vocabulary());
+    scratch_bytes += Block<int32_t>(slots);
+    if (role.leads)
+      scratch_bytes += Block<float>(int64_t{slots} * model.vocabulary());
   }
   internal::Budget budget;
   budget.set_weight_bytes(footprint.card_weight_bytes);

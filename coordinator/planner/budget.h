@@ -1,4 +1,5 @@
-// The memory that a worker takes for a range of layers.
+// The memory that a worker takes for a range of layers. For a member of a
+// group, `model` is what TakeShare() leaves it.
 
 #ifndef MOTLEY_COORDINATOR_PLANNER_BUDGET_H_
 #define MOTLEY_COORDINATOR_PLANNER_BUDGET_H_
@@ -7,16 +8,19 @@
 
 #include "base/range.h"
 #include "model/architectures/model_spec.h"
+#include "model/architectures/share.h"
 #include "motley/internal/plan.pb.h"
 
 namespace motley {
 
 internal::Budget CpuBudget(const ModelSpec& model, Range layers,
-                           const internal::Capacity& capacity);
+                           const internal::Capacity& capacity,
+                           const Role& role = {});
 
 // Exact to the byte: it counts each allocation that Stage::Load() makes.
 internal::Budget CardBudget(const ModelSpec& model, Range layers,
-                            const internal::Capacity& capacity);
+                            const internal::Capacity& capacity,
+                            const Role& role = {});
 
 // What a budget takes on the worker's own device.
 int64_t DeviceBytes(const internal::Budget& budget);

@@ -92,19 +92,31 @@ std::vector<double> SharesFor(size_t count, const PlanOptions& options,
   return shares;
 }
 
-void NoteIdleFlags(const PlanOptions& options, bool has_card,
+void NoteIdleFlags(const PlanOptions& options,
+                   const std::vector<Device>& devices,
                    std::vector<std::string>& notices) {
   const auto ignore = [&](absl::string_view flag, absl::string_view reason) {
     notices.push_back(absl::StrCat("Ignoring ", flag, ": ", reason, "."));
   };
-  if (!has_card) {
+  const std::string& mode = options.split_mode;
+  if (options.splits_tensors()) {
+    if (devices.size() < 2) ignore("-sm", "there is only one device");
+  } else if (mode != "layer" && mode != "none") {
+    ignore("-sm", "the modes are layer, tensor, row and none");
+  }
+  if (std::ranges::none_of(devices, &Device::is_card)) {
     constexpr absl::string_view kReason = "every layer runs on the CPU";
     if (options.gpu_layers > 0) ignore("-ngl", kReason);
-    if (options.split_mode != "layer") ignore("-sm", kReason);
+    if (mode == "none") ignore("-sm", kReason);
     if (options.main_gpu) ignore("-mg", kReason);
-  } else if (options.split_mode != "none") {
-    if (options.split_mode != "layer") ignore("-sm", "cards take whole layers");
-    if (options.main_gpu) ignore("-mg", "it applies only with -sm none");
+    return;
+  }
+  if (mode != "none" && options.main_gpu) {
+    ignore("-mg", "it applies only with -sm none");
+  }
+  if (options.splits_tensors() && options.gpu_layers &&
+      !std::ranges::all_of(devices, &Device::is_card)) {
+    ignore("-ngl", "every device has a part of every layer");
   }
 }
 
@@ -172,8 +184,7 @@ absl::StatusOr<std::vector<Device>> ChooseDevices(
           absl::StrFormat("Device %s is dropped: %s", name, obstacle));
     }
   }
-  NoteIdleFlags(options, std::ranges::any_of(devices, &Device::is_card),
-                notices);
+  NoteIdleFlags(options, devices, notices);
   if (std::ranges::all_of(devices, &Device::is_card)) {
     devices.insert(devices.begin(), {.name = "cpu"});
   }

@@ -53,8 +53,11 @@ int CountOf(const Seats& seats) {
 class Splitter {
  public:
   Splitter(const ModelSpec& model, absl::Span<const Device> devices,
-           const internal::Capacity& capacity)
-      : model_(model), capacity_(capacity), seats_(devices.size()) {
+           const ExpertHosts& hosts, const internal::Capacity& capacity)
+      : model_(model),
+        hosts_(hosts),
+        capacity_(capacity),
+        seats_(devices.size()) {
     for (Seat* seat = seats_.data(); const Device& device : devices) {
       seat->device = &device;
       all_.push_back(seat);
@@ -62,7 +65,7 @@ class Splitter {
     }
   }
 
-  absl::StatusOr<LayerSplit> ByShares(int most_on_cards) {
+  absl::StatusOr<Layout> ByShares(int most_on_cards) {
     Deal(model_.layers(), all_, ShareOf);
     if (CountOf(cards_) > most_on_cards) {
       for (Seat& seat : seats_) seat.count = 0;
@@ -73,7 +76,7 @@ class Splitter {
     return Result(0);
   }
 
-  LayerSplit ByMemory(int most_on_cards, bool cards_are_named) {
+  Layout ByMemory(int most_on_cards, bool cards_are_named) {
     const int layers = model_.layers();
     const int cards = static_cast<int>(cards_.size());
     const int named_cpus = static_cast<int>(std::ranges::count_if(
@@ -106,8 +109,7 @@ class Splitter {
     for (Seat* seat : cards_) {
       seat->spare_bytes = CardRoom(*seat->device->card);
       if (seat->count == 0) continue;
-      seat->spare_bytes -=
-          DeviceBytes(CardBudget(model_, seat->layers, capacity_));
+      seat->spare_bytes -= DeviceBytes(BudgetOf(*seat));
       if (seat->spare_bytes < 0) overfull = seat;
     }
     return overfull;
@@ -124,7 +126,7 @@ class Splitter {
   }
 
   absl::Status DoesNotFit(const Seat& seat) const {
-    const internal::Budget budget = CardBudget(model_, seat.layers, capacity_);
+    const internal::Budget budget = BudgetOf(seat);
     const internal::Card& card = *seat.device->card;
     return absl::ResourceExhaustedError(absl::StrFormat(
         "-ts gives layers %d-%d to %s (%s). They need %s for their weights and "
@@ -137,13 +139,23 @@ class Splitter {
         capacity_.pages() * kPageTokens, FormatBytes(CardRoom(card))));
   }
 
-  LayerSplit Result(int spilled) const {
-    LayerSplit split = {.spilled = spilled};
-    for (const Seat& seat : seats_) split.layers.push_back(seat.layers);
-    return split;
+  Layout Result(int spilled) const {
+    Layout layout = {.spilled = spilled};
+    for (const Seat& seat : seats_) {
+      if (seat.count > 0) layout.stages.push_back(StageOf(seat));
+    }
+    return layout;
+  }
+
+  static StageLayout StageOf(const Seat& seat) {
+    return {seat.layers, {seat.device}, {1}};
+  }
+  internal::Budget BudgetOf(const Seat& seat) const {
+    return MembersOf(model_, StageOf(seat), hosts_, capacity_).front().budget;
   }
 
   const ModelSpec& model_;
+  const ExpertHosts& hosts_;
   const internal::Capacity& capacity_;
   std::vector<Seat> seats_;
   Seats all_, cards_, cpus_;
@@ -151,13 +163,14 @@ class Splitter {
 
 }  // namespace
 
-absl::StatusOr<LayerSplit> SplitLayers(const ModelSpec& model,
-                                       absl::Span<const Device> devices,
-                                       const internal::Capacity& capacity,
-                                       const PlanOptions& options) {
+absl::StatusOr<Layout> SplitLayers(const ModelSpec& model,
+                                   absl::Span<const Device> devices,
+                                   const ExpertHosts& hosts,
+                                   const internal::Capacity& capacity,
+                                   const PlanOptions& options) {
   const int most_on_cards =
       std::max(options.gpu_layers.value_or(model.layers() + 1) - 1, 0);
-  Splitter splitter(model, devices, capacity);
+  Splitter splitter(model, devices, hosts, capacity);
   if (std::ranges::max(devices, {}, &Device::share).share > 0 ||
       std::ranges::none_of(devices, &Device::is_card)) {
     return splitter.ByShares(most_on_cards);

@@ -1,6 +1,7 @@
 #ifndef MOTLEY_COORDINATOR_PLANNER_PLAN_OPTIONS_H_
 #define MOTLEY_COORDINATOR_PLANNER_PLAN_OPTIONS_H_
 
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,9 +11,15 @@ namespace motley {
 // What the user asked of a plan. The planner checks the values, and chooses
 // whatever is unset.
 struct PlanOptions {
+  static constexpr int kAllLayers = std::numeric_limits<int>::max();
+
+  bool splits_tensors() const {
+    return split_mode == "tensor" || split_mode == "row";
+  }
+
   // --devices: one worker each, in pipeline order. Empty means all cards.
   std::vector<std::string> devices;
-  // -ts: each device's share of the layers.
+  // -ts: each device's share of the layers, or of each layer.
   std::vector<double> layer_shares;
   // -c: tokens of cache in all. 0 is the length that the model was trained on.
   std::optional<int> context_tokens;
@@ -30,8 +37,14 @@ struct PlanOptions {
   // -ngl: the most layers on cards. As in llama.cpp, the head counts as one.
   std::optional<int> gpu_layers;
   // -sm: "none" uses only the card that -mg numbers, and "layer" all.
+  // "tensor", also called "row", divides each layer among the devices.
   std::string split_mode = "layer";
   std::optional<int> main_gpu;
+  // --experts-on: one expert host each. Unset, there is one for each NUMA node.
+  std::vector<std::string> expert_hosts;
+  // --n-cpu-moe, --cpu-moe: so many of the first layers have their routed
+  // experts on hosts. Unset, that is all if hosts are named, and else none.
+  std::optional<int> hosted_layers;
 };
 
 }  // namespace motley

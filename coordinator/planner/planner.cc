@@ -10,8 +10,11 @@
 #include "base/status.h"
 #include "base/units.h"
 #include "coordinator/planner/budget.h"
+#include "coordinator/planner/cores.h"
 #include "coordinator/planner/devices.h"
 #include "coordinator/planner/layer_split.h"
+#include "coordinator/planner/tensor_split.h"
+#include "coordinator/planner/write_plan.h"
 #include "model/architectures/footprint.h"
 
 namespace motley {
@@ -38,9 +41,9 @@ struct Size {
   int step_rows = 0;
 };
 
-struct Layout {
-  internal::Capacity capacity;
-  LayerSplit split;
+struct Choice {
+  internal::Plan plan;
+  Layout layout;
 };
 
 absl::Status CheckRange(absl::string_view flag, std::optional<int> value,
@@ -58,6 +61,8 @@ absl::Status CheckOptions(const PlanOptions& options) {
   RETURN_IF_ERROR(CheckRange("-t", options.threads, 1, kMaxThreads));
   RETURN_IF_ERROR(CheckRange("-b", options.batch_tokens, 1, kMaxContext));
   RETURN_IF_ERROR(CheckRange("-ub", options.step_tokens, 1, kMaxContext));
+  RETURN_IF_ERROR(CheckRange("--n-cpu-moe", options.hosted_layers, 0,
+                             PlanOptions::kAllLayers));
   for (const double share : options.layer_shares) {
     if (share >= 0 && share < 1e15) continue;
     return absl::InvalidArgumentError(absl::StrFormat(
@@ -118,57 +123,58 @@ std::vector<Size> SizesToTry(const ModelSpec& model,
 
 // Whether the CPUs' part of the context needs at most a quarter of the memory
 // that their weights leave.
-bool IsModestOnHost(const ModelSpec& model, const Machine& machine,
-                    absl::Span<const Device> devices, const LayerSplit& split,
-                    int context) {
+bool IsModestOnHost(const internal::Plan& plan, const Machine& machine) {
   int64_t weight_bytes = 0;
-  int64_t page_bytes = 0;
-  for (size_t i = 0; i < devices.size(); ++i) {
-    if (devices[i].is_card() || split.layers[i].size() == 0) continue;
-    const Footprint footprint = FootprintOf(model, split.layers[i]);
-    weight_bytes += footprint.weight_bytes;
-    page_bytes += footprint.page_bytes;
+  int64_t cache_bytes = 0;
+  for (const internal::WorkerPlan& worker : plan.workers()) {
+    if (!worker.has_cpu()) continue;
+    weight_bytes += worker.budget().weight_bytes();
+    cache_bytes += worker.budget().cache_bytes();
   }
-  return context / kPageTokens * page_bytes <=
-         (machine.memory_bytes - weight_bytes) / 4;
+  return cache_bytes <= (machine.memory_bytes - weight_bytes) / 4;
 }
 
 // Takes the roomiest of the sizes that leave the most layers on cards.
-absl::StatusOr<Layout> ChooseLayout(const ModelSpec& model,
-                                    const Machine& machine,
-                                    absl::Span<const Device> devices,
-                                    const PlanOptions& options) {
+absl::StatusOr<Choice> Choose(const ModelSpec& model, const Machine& machine,
+                              absl::Span<const Device> devices,
+                              const ExpertHosts& hosts,
+                              const PlanOptions& options) {
+  const auto split =
+      SplitsTensors(devices, options) ? SplitTensors : SplitLayers;
   const std::vector<Size> sizes = SizesToTry(model, options);
-  absl::StatusOr<Layout> best;
+  absl::StatusOr<Choice> best;
   for (const Size& size : sizes) {
-    internal::Capacity capacity = CapacityFor(model, options, size);
-    absl::StatusOr<LayerSplit> split =
-        SplitLayers(model, devices, capacity, options);
-    if (!split.ok()) {
-      if (!best.ok()) best = split.status();
+    const internal::Capacity capacity = CapacityFor(model, options, size);
+    absl::StatusOr<Layout> layout =
+        split(model, devices, hosts, capacity, options);
+    if (!layout.ok()) {
+      if (!best.ok()) best = layout.status();
       continue;
     }
-    if (size.context > sizes.back().context &&
-        !IsModestOnHost(model, machine, devices, *split, size.context)) {
+    if (best.ok() && layout->spilled >= best->layout.spilled) continue;
+    internal::Plan plan = WritePlan(model, *layout, hosts, capacity, options);
+    if (size.context > sizes.back().context && !IsModestOnHost(plan, machine)) {
       continue;
     }
-    if (!best.ok() || split->spilled < best->split.spilled) {
-      best = Layout{std::move(capacity), *std::move(split)};
-    }
-    if (best->split.spilled == 0) break;
+    best = Choice{std::move(plan), *std::move(layout)};
+    if (best->layout.spilled == 0) break;
   }
   return best;
 }
 
-// Says where the layout falls short of the options.
+// Says where the choice falls short of the options.
 void NoteShortfalls(const ModelSpec& model, absl::Span<const Device> devices,
-                    const Layout& layout, const PlanOptions& options,
+                    const Choice& choice, const PlanOptions& options,
                     std::vector<std::string>& notices) {
+  const Layout& layout = choice.layout;
+  const internal::Capacity& capacity = choice.plan.capacity();
   int64_t room_bytes = 0;
-  for (size_t i = 0; i < devices.size(); ++i) {
-    const Device& device = devices[i];
+  for (const Device& device : devices) {
     if (device.is_card()) room_bytes += CardRoom(*device.card);
-    if (device.number == 0 || layout.split.layers[i].size() > 0) continue;
+    const auto has_it = [&](const StageLayout& stage) {
+      return absl::c_linear_search(stage.devices, &device);
+    };
+    if (device.number == 0 || absl::c_any_of(layout.stages, has_it)) continue;
     notices.push_back(absl::StrFormat(
         "Device %d (%s%s) is dropped: its share is no layer of the %d.",
         device.number, device.name,
@@ -177,18 +183,21 @@ void NoteShortfalls(const ModelSpec& model, absl::Span<const Device> devices,
                          : "",
         model.layers()));
   }
-  if (layout.split.spilled > 0) {
+  if (layout.spilled > 0) {
     const internal::Budget whole =
-        CardBudget(model, {0, model.layers()}, layout.capacity);
+        CardBudget(model, {0, model.layers()}, capacity);
     notices.push_back(absl::StrFormat(
         "The CPU takes %d of the %d layers for lack of room on the cards, and "
         "is slower. They have room for %s; the model needs %s for its weights "
         "and %s for a context of %d tokens. A smaller quantisation or a "
-        "smaller -c leaves more layers on them.",
-        layout.split.spilled, model.layers(), FormatBytes(room_bytes),
+        "smaller -c leaves more layers on them%s.",
+        layout.spilled, model.layers(), FormatBytes(room_bytes),
         FormatBytes(whole.weight_bytes()),
         FormatBytes(whole.cache_bytes() + whole.scratch_bytes()),
-        layout.capacity.pages() * kPageTokens));
+        capacity.pages() * kPageTokens,
+        HasExperts(model) && options.hosted_layers != PlanOptions::kAllLayers
+            ? ", and so does --n-cpu-moe"
+            : ""));
   }
 
   if (options.context_tokens.value_or(0) / options.parallel.value_or(1) >
@@ -197,52 +206,13 @@ void NoteShortfalls(const ModelSpec& model, absl::Span<const Device> devices,
         "A request is held to the %d tokens that the model was trained on.",
         model.trained_context));
   }
-  const int step_rows = layout.capacity.step_rows();
+  const int step_rows = capacity.step_rows();
   if (step_rows < std::min(options.step_tokens.value_or(kDefaultStepRows),
                            options.batch_tokens)) {
     notices.push_back(
         absl::StrFormat("-ub is held to %d%s.", step_rows,
                         options.step_tokens ? "" : ", to fit the cards"));
   }
-}
-
-void AddStage(const ModelSpec& model, const Device& device, Range layers,
-              const PlanOptions& options, internal::Plan& plan) {
-  internal::Stage& stage = *plan.add_stages();
-  stage.mutable_layers()->set_begin(layers.begin);
-  stage.mutable_layers()->set_end(layers.end);
-  stage.add_members()->set_worker(plan.workers_size());
-
-  internal::WorkerPlan& worker = *plan.add_workers();
-  worker.set_name(device.name);
-  const bool plain = options.kernels == "plain";
-  if (device.is_card()) {
-    *worker.mutable_cuda()->mutable_card() = *device.card;
-    worker.mutable_cuda()->set_plain(plain);
-    *worker.mutable_budget() = CardBudget(model, layers, plan.capacity());
-  } else {
-    worker.mutable_cpu()->set_kernels(plain ? "auto" : options.kernels);
-    *worker.mutable_budget() = CpuBudget(model, layers, plan.capacity());
-  }
-}
-
-// Gives the CPU workers their threads, and counts what can run at once.
-void ShareCores(const Machine& machine, const PlanOptions& options,
-                internal::Plan& plan) {
-  const int stages = plan.stages_size();
-  const int cpus = static_cast<int>(
-      std::ranges::count_if(plan.workers(), &internal::WorkerPlan::has_cpu));
-  const int threads = options.threads.value_or(machine.cores);
-  const bool take_turns = cpus > 1 && cpus * threads > machine.cores;
-  for (internal::WorkerPlan& worker : *plan.mutable_workers()) {
-    if (!worker.has_cpu()) continue;
-    worker.mutable_cpu()->set_threads(threads);
-    worker.mutable_cpu()->set_takes_turns(take_turns);
-  }
-  plan.set_lanes(take_turns ? stages - cpus + 1 : stages);
-  plan.set_max_steps_in_flight(
-      std::clamp(options.batch_tokens / plan.capacity().step_rows(),
-                 plan.lanes(), stages + 1));
 }
 
 void NoteIdleKernels(const internal::Plan& plan, const std::string& kernels,
@@ -290,18 +260,6 @@ absl::Status CheckFitsHost(const internal::Plan& plan, const Machine& machine,
   return absl::OkStatus();
 }
 
-std::string DescribeDevice(const internal::WorkerPlan& worker) {
-  if (worker.has_cuda()) {
-    const internal::Card& card = worker.cuda().card();
-    return absl::StrFormat("%s (sm_%d, %s free)", card.name(), card.sm(),
-                           FormatBytes(card.free_bytes()));
-  }
-  const internal::CpuDevice& cpu = worker.cpu();
-  return absl::StrFormat("%d thread%s%s", cpu.threads(),
-                         cpu.threads() == 1 ? "" : "s",
-                         cpu.takes_turns() ? " in turn" : "");
-}
-
 }  // namespace
 
 absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
@@ -312,44 +270,20 @@ absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
   auto& [plan, notices] = planned;
   ASSIGN_OR_RETURN(const std::vector<Device> devices,
                    ChooseDevices(cards, options, notices));
-  ASSIGN_OR_RETURN(const Layout layout,
-                   ChooseLayout(model, machine, devices, options));
-  NoteShortfalls(model, devices, layout, options, notices);
+  ASSIGN_OR_RETURN(
+      const ExpertHosts hosts,
+      ChooseExpertHosts(model, machine, options,
+                        std::ranges::any_of(devices, &Device::is_card),
+                        notices));
+  ASSIGN_OR_RETURN(const Choice choice,
+                   Choose(model, machine, devices, hosts, options));
+  NoteShortfalls(model, devices, choice, options, notices);
 
-  *plan.mutable_capacity() = layout.capacity;
-  plan.set_width(model.width());
-  for (size_t i = 0; i < devices.size(); ++i) {
-    const Range layers = layout.split.layers[i];
-    if (layers.size() > 0) AddStage(model, devices[i], layers, options, plan);
-  }
-  ShareCores(machine, options, plan);
+  plan = choice.plan;
+  ShareCores(machine, choice.layout, hosts, options, plan);
   NoteIdleKernels(plan, options.kernels, notices);
   RETURN_IF_ERROR(CheckFitsHost(plan, machine, notices));
   return planned;
-}
-
-std::vector<std::string> DescribePlan(const internal::Plan& plan) {
-  const internal::Capacity& capacity = plan.capacity();
-  std::vector<std::string> lines = {
-      absl::StrFormat("Context: %d tokens a request, %d in all; %d at once",
-                      capacity.sequence_tokens(),
-                      capacity.pages() * kPageTokens, capacity.slots())};
-  for (const internal::Stage& stage : plan.stages()) {
-    const int index = stage.members(0).worker();
-    const internal::WorkerPlan& worker = plan.workers(index);
-    const internal::Budget& budget = worker.budget();
-    // A card's line counts only what is on the card.
-    const int64_t other_bytes =
-        budget.cache_bytes() + budget.scratch_bytes() +
-        (worker.has_cpu() ? budget.checkpoint_bytes() : 0);
-    lines.push_back(absl::StrFormat(
-        "Worker %d: %s, %s; layers %d-%d; %s of weights, %s of cache and "
-        "scratch",
-        index, worker.name(), DescribeDevice(worker), stage.layers().begin(),
-        stage.layers().end() - 1, FormatBytes(budget.weight_bytes()),
-        FormatBytes(other_bytes)));
-  }
-  return lines;
 }
 
 }  // namespace motley

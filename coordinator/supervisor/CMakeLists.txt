@@ -1,3 +1,4 @@
 motley_library(supervisor
-  SOURCES card_probe.cc child_process.cc pipeline.cc worker_programs.cc
+  SOURCES card_probe.cc child_process.cc links.cc pipeline.cc
+          worker_programs.cc
   DEPS motley_internal_proto motley_transport)

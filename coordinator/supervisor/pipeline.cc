@@ -8,18 +8,17 @@
 #include <thread>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "base/mapped_memory.h"
 #include "base/status.h"
-#include "base/units.h"
 #include "coordinator/supervisor/child_process.h"
 #include "coordinator/supervisor/worker_programs.h"
 #include "grpcpp/client_context.h"
 #include "grpcpp/create_channel_posix.h"
 #include "motley/internal/worker.grpc.pb.h"
 #include "transport/shared_ring.h"
-#include "transport/turn.h"
 
 namespace motley {
 namespace {
@@ -27,15 +26,6 @@ namespace {
 constexpr absl::Duration kPulseInterval = absl::Seconds(1);
 // Counting missed pulses, not seconds, forgives a machine that was suspended.
 constexpr int kMaxMissedPulses = 10;
-
-// The descriptors that a worker inherits, in order.
-enum Descriptor : uint8_t {
-  kControlFd = ChildProcess::kFirstDescriptor,
-  kInputFd,
-  kOutputFd,
-  kCheckpointsFd,
-  kTurnFd,
-};
 
 absl::Status WorkerLost(const std::string& name, pid_t pid,
                         absl::string_view how) {
@@ -46,7 +36,7 @@ absl::Status WorkerLost(const std::string& name, pid_t pid,
 }  // namespace
 
 struct Pipeline::Worker {
-  int index = 0;
+  internal::LoadRequest request;
   std::string name;
   WorkerStatus status;
   std::unique_ptr<internal::Worker::Stub> stub;
@@ -71,40 +61,23 @@ absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Start(
 }
 
 absl::Status Pipeline::StartWorkers() {
-  const internal::Capacity& capacity = plan_.capacity();
-  const int64_t step_bytes = MaxStepBytes(
-      capacity.slots(), capacity.step_rows(),
-      DivideRoundingUp(capacity.sequence_tokens(), kPageTokens), plan_.width());
-  // The coordinator's two rings hold all steps in flight, so it never waits and
-  // the circle cannot jam. Between stages, one step waiting is enough.
-  std::vector<FileDescriptor> rings;
-  for (int stage = 0; stage < plan_.stages_size(); ++stage) {
-    ASSIGN_OR_RETURN(
-        rings.emplace_back(),
-        CreateSharedRing(stage == 0 ? plan_.max_steps_in_flight() : 1,
-                         step_bytes));
+  ASSIGN_OR_RETURN(links_, Links::Create(plan_));
+  for (const FileDescriptor& ring : links_.steps()) {
+    ASSIGN_OR_RETURN(steps_.emplace_back(), OpenSharedRing(ring.get()));
   }
-  ASSIGN_OR_RETURN(rings.emplace_back(),
-                   CreateSharedRing(plan_.max_steps_in_flight(),
-                                    MaxStepResultBytes(capacity.slots())));
-  ASSIGN_OR_RETURN(steps_, OpenSharedRing(rings.front().get()));
-  ASSIGN_OR_RETURN(results_, OpenSharedRing(rings.back().get()));
-  ASSIGN_OR_RETURN(const FileDescriptor turn, Turn::Create());
-  for (int stage = 0; stage < plan_.stages_size(); ++stage) {
-    RETURN_IF_ERROR(StartWorker(plan_.stages(stage), rings[stage].get(),
-                                rings[stage + 1].get(), turn.get()));
+  ASSIGN_OR_RETURN(results_, OpenSharedRing(links_.results()));
+  for (int index = 0; index < plan_.workers_size(); ++index) {
+    RETURN_IF_ERROR(StartWorker(index));
   }
   return absl::OkStatus();
 }
 
-absl::Status Pipeline::StartWorker(const internal::Stage& stage, int input_fd,
-                                   int output_fd, int turn_fd) {
+absl::Status Pipeline::StartWorker(int index) {
   auto worker = std::make_unique<Worker>();
-  worker->index = stage.members(0).worker();
-  const internal::WorkerPlan& own = plan_.workers(worker->index);
+  const internal::WorkerPlan& own = plan_.workers(index);
   const internal::Budget& budget = own.budget();
-  const internal::Range& layers = stage.layers();
-  worker->name = absl::StrFormat("Worker %d (%s, layers %d-%d)", worker->index,
+  const internal::Range& layers = own.layers();
+  worker->name = absl::StrFormat("Worker %d (%s, layers %d-%d)", index,
                                  own.name(), layers.begin(), layers.end() - 1);
 
   // Control runs over a pair of sockets, which no other process can reach.
@@ -118,17 +91,23 @@ absl::Status Pipeline::StartWorker(const internal::Stage& stage, int input_fd,
   ASSIGN_OR_RETURN(
       const FileDescriptor checkpoints,
       CreateSharedMemory("motley-checkpoints", budget.checkpoint_bytes()));
+  internal::LoadRequest& request = worker->request;
+  request.set_version(MOTLEY_VERSION);
+  *request.mutable_plan() = plan_;
+  request.set_worker(index);
+  request.set_epoch(epoch_);
+  std::vector<int> descriptors = {theirs.get()};
+  links_.HandTo(request, checkpoints.get(), descriptors);
+
   Invocation invocation = WorkerInvocation(own);
   invocation.arguments = {absl::StrCat(getpid()),
-                          absl::StrCat(int{kControlFd})};
-  ASSIGN_OR_RETURN(
-      worker->process,
-      ChildProcess::Start(
-          std::move(invocation),
-          {theirs.get(), input_fd, output_fd, checkpoints.get(), turn_fd},
-          [this, name = worker->name](pid_t pid, const std::string& how) {
-            Fail(WorkerLost(name, pid, how));
-          }));
+                          absl::StrCat(ChildProcess::kFirstDescriptor)};
+  ASSIGN_OR_RETURN(worker->process,
+                   ChildProcess::Start(std::move(invocation), descriptors,
+                                       [this, name = worker->name](
+                                           pid_t pid, const std::string& how) {
+                                         Fail(WorkerLost(name, pid, how));
+                                       }));
 
   worker->stub = internal::Worker::NewStub(
       grpc::CreateInsecureChannelFromFd("worker", ours.Release()));
@@ -138,6 +117,8 @@ absl::Status Pipeline::StartWorker(const internal::Stage& stage, int input_fd,
       .card_uuid = own.cuda().card().uuid(),
       .pid = worker->process->pid(),
       .threads = own.cpu().threads(),
+      .part =
+          absl::AsciiStrToLower(internal::WorkerPlan::Part_Name(own.part())),
       .first_layer = layers.begin(),
       .layer_count = layers.end() - layers.begin(),
       .weight_bytes = budget.weight_bytes(),
@@ -163,18 +144,10 @@ absl::Status Pipeline::Load() {
 }
 
 void Pipeline::LoadWorker(Worker& worker) {
-  internal::LoadRequest request;
-  request.set_version(MOTLEY_VERSION);
-  *request.mutable_plan() = plan_;
-  request.set_worker(worker.index);
-  request.set_epoch(epoch_);
-  request.set_input_fd(kInputFd);
-  request.set_output_fd(kOutputFd);
-  request.set_checkpoints_fd(kCheckpointsFd);
-  request.set_turn_fd(kTurnFd);
   grpc::ClientContext context;
   internal::LoadResponse response;
-  const grpc::Status status = worker.stub->Load(&context, request, &response);
+  const grpc::Status status =
+      worker.stub->Load(&context, worker.request, &response);
   if (status.ok()) {
     const absl::MutexLock lock(&mutex_);
     worker.status.kernels = response.kernels();
@@ -219,8 +192,10 @@ void Pipeline::TakePulse(Worker& worker) {
 }
 
 void Pipeline::Send(const Step& step) {
-  const absl::Status status = motley::Send(*steps_, step, absl::InfinitePast());
-  if (!status.ok()) Fail(WithContext(status, "A step could not be sent"));
+  for (const std::unique_ptr<Channel>& ring : steps_) {
+    const absl::Status status = motley::Send(*ring, step, absl::InfinitePast());
+    if (!status.ok()) Fail(WithContext(status, "A step could not be sent"));
+  }
 }
 
 absl::StatusOr<StepResult> Pipeline::Receive() {
@@ -239,6 +214,7 @@ void Pipeline::Fail(const absl::Status& reason) {
   if (!failure_.ok()) return;
   failure_ = reason;
   failed_.Notify();
+  links_.Abort();
   if (results_ != nullptr) results_->Cancel();
 }
 

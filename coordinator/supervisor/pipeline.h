@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
+#include "coordinator/supervisor/links.h"
 #include "coordinator/supervisor/worker_status.h"
 #include "motley/internal/plan.pb.h"
 #include "transport/channel.h"
@@ -45,14 +46,14 @@ class Pipeline {
   Pipeline(internal::Plan plan, uint32_t epoch);
 
   absl::Status StartWorkers();
-  absl::Status StartWorker(const internal::Stage& stage, int input_fd,
-                           int output_fd, int turn_fd);
+  absl::Status StartWorker(int index);
   void LoadWorker(Worker& worker);
   void TakePulse(Worker& worker);
 
   const internal::Plan plan_;
   const uint32_t epoch_;
-  std::unique_ptr<Channel> steps_;
+  Links links_;
+  std::vector<std::unique_ptr<Channel>> steps_;
   std::unique_ptr<Channel> results_;
 
   mutable absl::Mutex mutex_;  // Also guards each worker's status.

@@ -15,6 +15,7 @@ struct WorkerStatus {
   std::string card_uuid;
   int pid = 0;
   int threads = 0;
+  std::string part;  // "layers", "tensors" or "experts"
   int first_layer = 0;
   int layer_count = 0;
   int64_t weight_bytes = 0;

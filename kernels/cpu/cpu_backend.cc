@@ -160,6 +160,8 @@ class CpuBackend final : public ReferenceBackend {
   }
 
  private:
+  void Rest() override { pool_.Rest(); }
+
   template <typename Visitor>
   void ForEachRow(int rows, int cols, Visitor visit) {
     pool_.ForRanges(rows, cols, [&](Range range) {

@@ -7,6 +7,7 @@ set(sources
   attention_tiles.cu
   card_sampler.cc
   cards.cc
+  combine.cu
   compatibility.cc
   convolve.cu
   cuda_backend.cc

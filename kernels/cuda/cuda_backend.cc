@@ -12,6 +12,7 @@
 #include "base/units.h"
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/card_sampler.h"
+#include "kernels/cuda/combine.h"
 #include "kernels/cuda/delta_net.h"
 #include "kernels/cuda/fused.h"
 #include "kernels/cuda/gemm.h"
@@ -145,6 +146,18 @@ class CudaBackend final : public Backend {
     return status();
   }
 
+  absl::Status Join(Group& group) override {
+    const Board& host = group.board();
+    void* mapped = transfers_.Map(
+        {reinterpret_cast<std::byte*>(host.header),
+         static_cast<size_t>(Board::Bytes(host.members, host.slot_floats))});
+    RETURN_IF_ERROR(status());
+    board_ = BoardAt(mapped, host.members, host.slot_floats, host.own);
+    ASSIGN_OR_RETURN(std::byte * round, Allocate(sizeof(uint32_t)));
+    round_ = reinterpret_cast<uint32_t*>(round);
+    return absl::OkStatus();
+  }
+
   void Pin(absl::Span<std::byte> host) override { transfers_.Pin(host); }
 
   std::unique_ptr<Recording> Record(
@@ -165,6 +178,8 @@ class CudaBackend final : public Backend {
   void GatherRows(ConstMatrix in, const int32_t* rows, Matrix out) override {
     cuda::GatherRows(device_, in, rows, out);
   }
+
+  void Clear(Matrix x) override { Clear(x.data, x.size() * sizeof(float)); }
 
   absl::Status Finish() override {
     transfers_.Wait();
@@ -234,10 +249,14 @@ class CudaBackend final : public Backend {
     cuda::AddRouted(device_, results, routes, out);
   }
 
-  bool RunFused(const Pass& pass, const HalfLayer& layer, Matrix stream,
-                Scratch scratch) override {
-    if (device_.plain || stream.rows > kDecodeRows) return false;
-    cuda::RunFused(device_, pass, layer, stream, scratch);
+  void Combine(const Contribution& own, Matrix sum) override {
+    cuda::Combine(device_, board_, round_, own, sum);
+  }
+
+  bool RunFused(const Pass& pass, const HalfLayer& layer, ConstMatrix in,
+                Matrix out, Scratch scratch) override {
+    if (device_.plain || in.rows > kDecodeRows) return false;
+    cuda::RunFused(device_, pass, layer, in, out, scratch);
     return true;
   }
 
@@ -322,6 +341,8 @@ class CudaBackend final : public Backend {
   cuda::Device device_;
   cuda::Transfers transfers_{device_};
   cuda::CardSampler sampler_{device_, transfers_};
+  Board board_;
+  uint32_t* round_ = nullptr;
   std::vector<void*> allocations_;
   absl::Span<std::byte> arena_;  // What is left of it.
 };

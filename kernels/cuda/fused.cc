@@ -26,7 +26,7 @@ struct Fusion {
               {layer.gate, normed, gate}});
     PrepareAttention(device, pass, layer, q, k, v);
     Attend(device, pass.batch, q, layer.cache, gate, mixed);
-    Multiply({{layer.output, {mixed}, stream, stream.data}});
+    Multiply({{layer.output, {mixed}, out, out.data}});
   }
 
   void operator()(const DeltaNetLayer& layer) {
@@ -46,7 +46,7 @@ struct Fusion {
         {layer.key_heads, layer.value_heads, layer.head_size, pass.norm_epsilon,
          qkv, alpha, beta, layer.alpha_bias, layer.decay_rate},
         layer.norm, gate, layer.memories, mixed);
-    Multiply({{layer.output, {mixed}, stream, stream.data}});
+    Multiply({{layer.output, {mixed}, out, out.data}});
   }
 
   // The hidden rows are long, so gating them once beats gating them in every
@@ -56,7 +56,7 @@ struct Fusion {
     const Matrix hidden = Take(layer.up.rows);
     Multiply({{layer.gate, normed, gate}, {layer.up, normed, hidden}});
     Gate(device, Activation::kSilu, gate, hidden);
-    Multiply({{layer.down, {hidden}, stream, stream.data}});
+    Multiply({{layer.down, {hidden}, out, out.data}});
   }
 
   void operator()(const MoeLayer& layer) {
@@ -69,37 +69,40 @@ struct Fusion {
               {shared_gate, normed, share},
               {shared.gate, normed, gate},
               {shared.up, normed, hidden}});
+    MatVec shared_down = {
+        .weights = shared.down,
+        .in = {.values = hidden, .gate = gate.data, .row_gate = share.data},
+        .out = out,
+        .addend = out.data};
+    if (router.rows == 0) return Multiply({shared_down});
 
-    const Routes routes = scratch.TakeRoutes(stream.rows, per_row);
+    const Routes routes = scratch.TakeRoutes(out.rows, per_row);
     ChooseRoutes(device, logits, routes);
 
-    // The experts still read the stream, so the shared one's sum goes aside.
-    const Matrix so_far = shared.down.rows > 0 ? Take(stream.cols) : stream;
+    // The experts may still read `out`, so the shared one's sum goes aside.
+    if (shared.down.rows > 0) shared_down.out = Take(out.cols);
     const Matrix gates = scratch.TakeMatrix(routes.size(), routed.gate.rows);
     const Matrix hiddens = scratch.TakeMatrix(routes.size(), routed.up.rows);
     Multiply(
         {{.weights = routed.gate, .in = normed, .out = gates, .routes = routes},
          {.weights = routed.up, .in = normed, .out = hiddens, .routes = routes},
-         {.weights = shared.down,
-          .in = {.values = hidden, .gate = gate.data, .row_gate = share.data},
-          .out = so_far,
-          .addend = stream.data}});
+         shared_down});
     Multiply({{.weights = routed.down,
                .in = {.values = hiddens, .gate = gates.data},
-               .out = stream,
-               .addend = so_far.data,
+               .out = out,
+               .addend = shared_down.out.data,
                .routes = routes,
                .sum_routes = true}});
   }
 
-  Matrix Take(int cols) { return scratch.TakeMatrix(stream.rows, cols); }
+  Matrix Take(int cols) { return scratch.TakeMatrix(out.rows, cols); }
   void Multiply(std::initializer_list<MatVec> products) const {
     MatVecs(device, products);
   }
 
   Device& device;
   const Pass& pass;
-  Matrix stream;
+  Matrix out;
   MatVecInput normed;
   Scratch scratch;
 };
@@ -107,9 +110,9 @@ struct Fusion {
 }  // namespace
 
 void RunFused(Device& device, const Pass& pass, const HalfLayer& layer,
-              Matrix stream, Scratch scratch) {
-  const MatVecInput normed = {stream, layer.norm, pass.norm_epsilon};
-  std::visit(Fusion{device, pass, stream, normed, scratch}, layer.body);
+              ConstMatrix in, Matrix out, Scratch scratch) {
+  const MatVecInput normed = {in, layer.norm, pass.norm_epsilon};
+  std::visit(Fusion{device, pass, out, normed, scratch}, layer.body);
 }
 
 }  // namespace motley::cuda

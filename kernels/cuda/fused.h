@@ -10,7 +10,7 @@ namespace motley::cuda {
 // What worker/layers/ computes, for up to kDecodeRows rows, in at most four
 // launches and with no more scratch.
 void RunFused(Device& device, const Pass& pass, const HalfLayer& layer,
-              Matrix stream, Scratch scratch);
+              ConstMatrix in, Matrix out, Scratch scratch);
 
 }  // namespace motley::cuda
 

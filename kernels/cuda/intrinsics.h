@@ -95,6 +95,19 @@ __device__ __forceinline__ T LoadFresh(const T* address) {
   return __ldcg(address);
 }
 
+// For pinned memory, which the host or another card may write at any time.
+template <typename T>
+__device__ __forceinline__ T LoadFromHost(const T* address) {
+  return *static_cast<const volatile T*>(address);
+}
+
+// Between two looks at memory that another device is to change.
+__device__ __forceinline__ void Pause() {
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 700
+  __nanosleep(100);
+#endif
+}
+
 // Starts moving a line into the second-level cache.
 __device__ __forceinline__ void Prefetch([[maybe_unused]] const void* address) {
 #ifdef __CUDA_ARCH__

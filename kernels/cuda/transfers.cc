@@ -39,6 +39,18 @@ void Transfers::Pin(std::span<std::byte> host) {
   }
 }
 
+void* Transfers::Map(std::span<std::byte> host) {
+  constexpr const char* kAction = "map shared memory";
+  void* mapped = nullptr;
+  if (device_.Check(
+          cudaHostRegister(host.data(), host.size(), cudaHostRegisterMapped),
+          kAction)) {
+    pinned_.push_back(host);
+    device_.Check(cudaHostGetDevicePointer(&mapped, host.data(), 0), kAction);
+  }
+  return mapped;
+}
+
 void Transfers::Upload(const void* host, int64_t bytes, void* device) {
   if (IsPinned(host, bytes)) {
     return Copy(host, bytes, device, cudaMemcpyHostToDevice);

@@ -26,6 +26,9 @@ class Transfers {
   // Lets copies to and from `host` pass the buffer by, if CUDA can pin it.
   void Pin(std::span<std::byte> host);
 
+  // Pins `host` for kernels to use, and returns their address for it.
+  void* Map(std::span<std::byte> host);
+
   // Unless it is pinned, `host` may change as soon as this returns.
   void Upload(const void* host, int64_t bytes, void* device);
 

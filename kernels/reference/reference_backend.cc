@@ -111,6 +111,11 @@ absl::Status ReferenceBackend::ReserveWorkspace(const WorkBounds& /*bounds*/) {
   return absl::OkStatus();
 }
 
+absl::Status ReferenceBackend::Join(Group& group) {
+  group_ = &group;
+  return absl::OkStatus();
+}
+
 void ReferenceBackend::Upload(const void* host, int64_t bytes, void* device) {
   if (bytes > 0) std::memcpy(device, host, bytes);
 }
@@ -125,6 +130,8 @@ void ReferenceBackend::GatherRows(ConstMatrix in, const int32_t* rows,
     std::copy_n(in.row(rows[t]), in.cols, out.row(t));
   }
 }
+
+void ReferenceBackend::Clear(Matrix x) { std::fill_n(x.data, x.size(), 0); }
 
 void ReferenceBackend::RmsNorm(ConstMatrix in, const float* weight,
                                float epsilon, Matrix out) {
@@ -311,6 +318,28 @@ void ReferenceBackend::AddRouted(ConstMatrix results, Routes routes,
       sum[c] += routes.data[i].weight * results.row(i)[c];
     }
   }
+}
+
+void ReferenceBackend::Combine(const Contribution& own, Matrix sum) {
+  const Board& board = group_->board();
+  const uint32_t round = ++round_;
+  const Matrix posted = own.posted ? own.part : Matrix{};
+  std::copy_n(posted.data, posted.size(), board.slot(board.own, round));
+  board.seats[board.own].cols[round % 2] = own.posted ? own.cols() : Range{};
+  group_->Arrive(round);
+  group_->Await(round, [this] { Rest(); });
+  if (sum.size() == 0) return;
+
+  for (int m = 0; m < board.members; ++m) {
+    const bool is_own = m == board.own;
+    const Range cols = is_own ? own.cols() : board.seats[m].cols[round % 2];
+    const float* part = is_own ? own.part.data : board.slot(m, round);
+    for (int t = 0; t < sum.rows; ++t, part += cols.size()) {
+      float* to = sum.row(t) + cols.begin;
+      for (int i = 0; i < cols.size(); ++i) to[i] += part[i];
+    }
+  }
+  Clear(own.part);
 }
 
 void ReferenceBackend::Sample(Matrix logits, absl::Span<Draw> draws) {

@@ -19,10 +19,12 @@ class ReferenceBackend : public Backend {
   absl::StatusOr<std::byte*> Allocate(int64_t bytes) override;
   absl::StatusOr<Weights> LoadWeights(const WeightSource& source) override;
   absl::Status ReserveWorkspace(const WorkBounds& bounds) override;
+  absl::Status Join(Group& group) override;
 
   void Upload(const void* host, int64_t bytes, void* device) override;
   void Download(const void* device, int64_t bytes, void* host) override;
   void GatherRows(ConstMatrix in, const int32_t* rows, Matrix out) override;
+  void Clear(Matrix x) override;
   absl::Status Finish() override { return absl::OkStatus(); }
 
   void RmsNorm(ConstMatrix in, const float* weight, float epsilon,
@@ -50,9 +52,16 @@ class ReferenceBackend : public Backend {
                     std::initializer_list<Product> products) override;
   void AddRouted(ConstMatrix results, Routes routes, Matrix out) override;
 
+  void Combine(const Contribution& own, Matrix sum) override;
   void Sample(Matrix logits, absl::Span<Draw> draws) override;
 
+ protected:
+  // Called before a long wait for other members.
+  virtual void Rest() {}
+
  private:
+  Group* group_ = nullptr;
+  uint32_t round_ = 0;
   Sampler sampler_;
   std::vector<MappedMemory> chunks_;
   absl::Span<std::byte> unused_;  // The rest of the newest chunk.

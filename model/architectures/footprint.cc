@@ -47,6 +47,8 @@ Footprint Vectors(const Sources&... sources) {
 
 // A half layer's scratch is what its Forward() takes.
 
+Footprint Measure(std::monostate /*nothing*/) { return {}; }
+
 Footprint Measure(const AttentionSpec& a) {
   return Matrices(a.query, a.key, a.value, a.gate, a.output) +
          Vectors(a.query_bias, a.key_bias, a.value_bias, a.query_norm,

@@ -52,11 +52,12 @@ struct MoeSpec {
   WeightSource shared_gate;  // One row, with `shared`.
 };
 
+// A half layer is a monostate only where a worker has no share of it.
 struct BlockSpec {
   WeightSource mixer_norm;
-  std::variant<AttentionSpec, DeltaNetSpec> mixer;
+  std::variant<AttentionSpec, DeltaNetSpec, std::monostate> mixer;
   WeightSource feed_forward_norm;
-  std::variant<SwiGluSpec, MoeSpec> feed_forward;
+  std::variant<SwiGluSpec, MoeSpec, std::monostate> feed_forward;
 };
 
 struct ModelSpec {

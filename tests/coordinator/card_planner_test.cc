@@ -14,6 +14,7 @@
 #include "coordinator/planner/planner.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "model/architectures/footprint.h"
+#include "tests/coordinator/planner_cases.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tiny_model.h"
 #include "tests/virtual_gpu/virtual_gpu.h"
@@ -27,46 +28,7 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
-constexpr Machine kHost = {.cores = 4, .memory_bytes = 16 * kGiB};
-constexpr int kTooOld = -1;
-
-// Cards with so many MiB, all free.
-internal::CardList Cards(const std::vector<int>& sizes) {
-  internal::CardList list;
-  for (const int size : sizes) {
-    internal::Card& card = *list.add_cards();
-    card.set_index(list.cards_size() - 1);
-    card.set_name("Tesla");
-    card.set_sm(60);
-    card.set_total_bytes(size * kMiB);
-    card.set_free_bytes(size * kMiB);
-    if (size == kTooOld) card.set_problem("It is too old.");
-  }
-  return list;
-}
-
-// Only shapes. A layer has 119 MiB of weights, and 4 KiB of cache for each
-// token; the head has 72 MiB, and a card's workspace is about as large.
-ModelSpec DenseModel(int layers) {
-  static constexpr std::byte kNeverRead{};
-  const auto matrix = [](int rows, int cols) {
-    return WeightSource{TensorType::kQ4_K, &kNeverRead, 1, rows, cols,
-                        {{0, rows}}};
-  };
-  constexpr int kWidth = 4096;
-  const BlockSpec block = {
-      .mixer = AttentionSpec{.head_size = 128,
-                             .query = matrix(kWidth, kWidth),
-                             .key = matrix(1024, kWidth),
-                             .value = matrix(1024, kWidth),
-                             .output = matrix(kWidth, kWidth)},
-      .feed_forward = SwiGluSpec{matrix(14672, kWidth), matrix(14672, kWidth),
-                                 matrix(kWidth, 14592)}};
-  return {.trained_context = 32768,
-          .embedding = matrix(32768, kWidth),
-          .blocks = std::vector(layers, block),
-          .head = matrix(32768, kWidth)};
-}
+const Machine kHost = {.cores = 4, .memory_bytes = 16 * kGiB};
 
 // Such as "cpu=3 cuda:0=9": the workers and their numbers of layers.
 std::string Summary(const internal::Plan& plan) {
@@ -182,9 +144,9 @@ TEST(CardPlannerTest, PlacesLayersAndSaysWhatItDrops) {
        {.split_mode = "none", .main_gpu = 1},
        "cuda:0=12",
        {"Ignoring -mg"}},
-      {"-sm row",
+      {"an unknown mode",
        {8192, 8192},
-       {.split_mode = "row", .main_gpu = 1},
+       {.split_mode = "graph", .main_gpu = 1},
        "cuda:0=6 cuda:1=6",
        {"Ignoring -sm", "Ignoring -mg"}},
       {"kernels for a CPU",

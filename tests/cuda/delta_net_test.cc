@@ -227,7 +227,7 @@ Values Mixed(Harness& h, Heads heads, const Schedule& schedule) {
         const Matrix stream = PutColumns(h, in, {0, kWidth});
         const Matrix scratch = h.Blank(in.rows + 1, 4 * heads.channels() + 512);
         RunHalfLayer(h.backend(), {.batch = batch, .norm_epsilon = 1e-4F},
-                     layer, stream,
+                     layer, stream, stream,
                      Scratch(absl::MakeSpan(scratch.data, scratch.size())));
         return stream;
       });

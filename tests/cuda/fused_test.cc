@@ -49,7 +49,7 @@ class FusedTest : public CardTest {
       const Batch batch = {h.Put(sequences), static_cast<int>(sequences.size()),
                            page_tables, 1};
       RunHalfLayer(h.backend(), {batch, turns.Rows(rows), 1e-3F}, layer,
-                   stream.Rows(rows),
+                   stream.Rows(rows), stream.Rows(rows),
                    Scratch(absl::MakeSpan(scratch.data, scratch.cols)));
     });
     Values added = h.Get(stream);

@@ -1,5 +1,6 @@
 """Fixtures of the end-to-end tests, which run the programs in MOTLEY_BUILD_DIR (build/)."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator
@@ -30,6 +31,13 @@ def motley() -> Iterator[Motley]:
     """`motley.run("tokenize", path, stdin="text")`, `motley.serve(path, "-c", 256)`."""
     with Motley() as command:
         yield command
+
+
+@pytest.fixture
+def rig() -> Iterator[Callable[[str], Motley]]:
+    """`rig("p100,p104:64M")` is the `motley` command on a machine with those cards."""
+    with contextlib.ExitStack() as stack:
+        yield lambda cards: stack.enter_context(Motley(cards))
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,5 @@
 """The real CUDA worker and its kernels, on virtual cards."""
 
-import contextlib
-import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -11,14 +9,16 @@ import numpy as np
 import pytest
 
 from support import reference
-from support.completions import assert_identical, complete, random_prompt
-from support.programs import BINARY, Motley, is_running, wait_until
+from support.completions import (
+    SAMPLED,
+    assert_agrees,
+    assert_identical,
+    complete,
+    errors_of,
+    random_prompt,
+)
+from support.programs import BINARY, is_running, wait_until
 from support.tiny_models import ARCHITECTURES
-
-SAMPLED = {"temperature": 3, "top_p": 1, "min_p": 0, "seed": 1}
-
-# In nats, as in test_models.py. A wrong RoPE base costs 0.1 or more.
-FLOAT_LIMIT = 0.01
 
 # Between them, all four kinds of inner loop, and a CPU on either side of a card.
 PIPELINES = {
@@ -28,42 +28,15 @@ PIPELINES = {
 }
 
 
-@pytest.fixture
-def rig():
-    """`rig("p100,p104:64M")` is the `motley` command on a machine with those cards."""
-    with contextlib.ExitStack() as stack:
-        yield lambda cards: stack.enter_context(Motley(cards))
-
-
-def workers_of(motley):
-    [server] = json.loads(motley.run("status", "--json").stdout)["servers"]
-    return server["models"][0]["workers"]
-
-
 def placement(motley):
-    return [(worker["device"], worker["layer_count"]) for worker in workers_of(motley)]
-
-
-def errors_of(server, model, prompt_length, count, **settings):
-    """Each token's distance from the NumPy forward pass, and the completion."""
-    prompt = random_prompt(prompt_length)
-    got = complete(server, prompt, count, **SAMPLED, **settings)
-    want = reference.logprobs(model, prompt + got.tokens[:-1])[-count:]
-    return np.sqrt(np.mean((got.logprobs - want) ** 2, axis=1)), got
-
-
-def assert_agrees(server, model, prompt_length=37, count=6, **settings):
-    errors, got = errors_of(server, model, prompt_length, count, **settings)
-    # Rounding may tip a router's near tie, and that token then really is different.
-    assert sum(errors > FLOAT_LIMIT) <= (1 if model.spec.moe else 0), errors
-    return got
+    return [(worker["device"], worker["layer_count"]) for worker in motley.workers()]
 
 
 def serve_pipeline(rig, cards, model):
     devices, kernels = PIPELINES[cards]
     motley = rig(cards)
     server = motley.serve(model.path, "--devices", devices, "--kernels", "portable", "-c", 256)
-    assert [worker["kernels"] for worker in workers_of(motley)] == kernels, server.log()
+    assert [worker["kernels"] for worker in motley.workers()] == kernels, server.log()
     return server
 
 
@@ -89,10 +62,10 @@ def test_every_card_is_used_unasked_and_each_worker_sees_only_its_own(rig, tiny_
     server = motley.serve(model.path)
     assert placement(motley) == [("cuda:0", 2), ("cuda:1", 1)]
     assert_agrees(server, model, 3, 2)
-    wait_until(lambda: [each["rows"] for each in workers_of(motley)] == [4, 4], "their reports")
+    wait_until(lambda: [each["rows"] for each in motley.workers()] == [4, 4], "their reports")
 
     text = motley.run("status").stdout
-    for worker, card in zip(workers_of(motley), ["Tesla P100", "P104-100"], strict=True):
+    for worker, card in zip(motley.workers(), ["Tesla P100", "P104-100"], strict=True):
         assert worker["card"] == f"Virtual {card}"
         assert card in text and card in server.log()
         variables = Path(f"/proc/{worker['pid']}/environ").read_text().split("\0")
@@ -102,7 +75,7 @@ def test_every_card_is_used_unasked_and_each_worker_sees_only_its_own(rig, tiny_
 def test_cards_are_numbered_within_cuda_visible_devices(rig, tiny_model):
     motley = rig("p100,gtx960,p104")
     motley.serve(tiny_model().path, "-sm", "none", "-mg", 0, env={"CUDA_VISIBLE_DEVICES": "2,0"})
-    [worker] = workers_of(motley)
+    [worker] = motley.workers()
     assert (worker["device"], worker["kernels"]) == ("cuda:0", "cuda-dp4a")
 
 
@@ -133,7 +106,7 @@ def test_a_card_that_is_too_old_is_named_and_left_out(rig, tiny_model):
     server = motley.serve(tiny_model().path, "-ngl", 3, "--kernels", "plain")
     assert "GT 710 cannot be used. It is too old: sm_35" in server.log()
     assert placement(motley) == [("cpu", 2), ("cuda:1", 2)]
-    assert workers_of(motley)[1]["kernels"] == "cuda-plain"
+    assert motley.workers()[1]["kernels"] == "cuda-plain"
     assert_agrees(server, tiny_model(), 11, 2)
 
 
@@ -149,7 +122,7 @@ def test_wrong_kernels_are_reported_and_replaced(rig, tiny_model):
     motley, model = rig("p104"), tiny_model("llama", "Q8_0", layers=2)
     server = motley.serve(model.path, env={"MOTLEY_VIRTUAL_BROKEN": "dp4a"})
     assert [line for line in server.log().splitlines() if "cuda:0: " in line and "plain" in line]
-    assert workers_of(motley)[0]["kernels"] == "cuda-plain"
+    assert motley.workers()[0]["kernels"] == "cuda-plain"
     assert_agrees(server, model, 3, 3)
 
 
@@ -178,11 +151,11 @@ def test_a_killed_card_worker_is_replaced(rig, tiny_model):
     motley = rig("p100,p104")
     server = motley.serve(tiny_model("qwen35moe").path, "-c", 256)
     answer = complete(server, [1, 2, 3], 3)
-    before = workers_of(motley)
+    before = motley.workers()
     os.kill(before[1]["pid"], signal.SIGKILL)
     wait_until(lambda: "was killed by SIGKILL" in server.log(), "the death to be noticed")
     assert_identical(complete(server, [1, 2, 3], 3), answer)
-    assert [each["card"] for each in workers_of(motley)] == [each["card"] for each in before]
+    assert [each["card"] for each in motley.workers()] == [each["card"] for each in before]
     assert not any(is_running(each["pid"]) for each in before)
 
 

@@ -26,6 +26,16 @@ inline constexpr Capacity kCapacity = {
     .sequence_tokens = kSlotPages * kPageTokens,
     .step_rows = 300};
 
+inline Logits LogitsOf(const Stage::Output& output) {
+  Logits logits(output.draws.size() * kTinyVocabulary);
+  for (size_t row = 0; row < output.draws.size(); ++row) {
+    for (const auto [token, logprob] : output.draws[row].result.value().top) {
+      logits[row * kTinyVocabulary + token] = logprob;
+    }
+  }
+  return logits;
+}
+
 // The stages of a model, in one process.
 class Stages {
  public:
@@ -52,13 +62,7 @@ class Stages {
       ASSIGN_OR_RETURN(out, stage->Run(step));
       step.activations = out.stream;
     }
-    Logits logits(out.draws.size() * kTinyVocabulary);
-    for (size_t row = 0; row < out.draws.size(); ++row) {
-      for (const auto [token, logprob] : out.draws[row].result.value().top) {
-        logits[row * kTinyVocabulary + token] = logprob;
-      }
-    }
-    return logits;
+    return LogitsOf(out);
   }
 
  private:

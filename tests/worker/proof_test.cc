@@ -105,7 +105,7 @@ class FaultyBackend : public ReferenceBackend {
     ReferenceBackend::DeltaRule(batch, in, states, out);
   }
 
-  bool RunFused(const Pass&, const HalfLayer& layer, Matrix stream,
+  bool RunFused(const Pass&, const HalfLayer& layer, ConstMatrix, Matrix stream,
                 Scratch) override {
     return fault_ == Fault::kFusedDoesNothing && stream.rows == 1 &&
            std::holds_alternative<MoeLayer>(layer.body);

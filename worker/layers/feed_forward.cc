@@ -55,14 +55,15 @@ void Forward(Backend& backend, const Pass& /*pass*/, const MoeLayer& layer,
                       {layer.shared_gate, share},
                       {shared.gate, gate},
                       {shared.up, hidden}});
-  const Routes routes = scratch.TakeRoutes(in.rows, layer.experts_per_row);
-  backend.ChooseRoutes(logits, routes);
-
   if (shared.up.rows > 0) {
     backend.Gate(Activation::kSilu, gate, hidden);
     backend.Gate(Activation::kSigmoid, share, hidden);
     backend.MatMul(hidden, {{shared.down, out, /*accumulate=*/true}});
   }
+  if (layer.router.rows == 0) return;
+
+  const Routes routes = scratch.TakeRoutes(in.rows, layer.experts_per_row);
+  backend.ChooseRoutes(logits, routes);
   AddRoutedExperts(backend, layer.routed, in, routes, out, scratch);
 }
 

@@ -411,7 +411,7 @@ class KernelBench {
                        for (size_t i = 0; i < layers.size(); ++i) {
                          for (const HalfLayer& half : layers[i]) {
                            RunHalfLayer(bench->backend(), pass, half,
-                                        streams[i], scratch);
+                                        streams[i], streams[i], scratch);
                          }
                        }
                      }));

@@ -212,7 +212,8 @@ class Trials {
             OnRows(half == 0 ? mixer : feed_forward, stream.rows), kLayerLimit,
             stream,
             [&] {
-              RunHalfLayer(backend_, pass, halves[half], stream, scratch_);
+              RunHalfLayer(backend_, pass, halves[half], stream, stream,
+                           scratch_);
             },
             start);
       }
@@ -225,7 +226,7 @@ class Trials {
     const Pass pass = bench_.NewPass({{0, 1}}, RotaryOf(kHybrid));
     const Matrix stream = bench_.NewMatrix(1, kHybrid.width);
     const auto step = [&] {
-      RunHalfLayer(backend_, pass, layer, stream, scratch_);
+      RunHalfLayer(backend_, pass, layer, stream, stream, scratch_);
     };
     std::unique_ptr<Recording> recording;
     for (int index = 0; index < 2; ++index) {

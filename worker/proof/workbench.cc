@@ -61,13 +61,8 @@ KvCache Workbench::NewCache(int heads, int head_size) {
 }
 
 std::array<HalfLayer, 2> Workbench::Load(const BlockSpec& block) {
-  const auto load = [&](const auto& spec) {
-    return HalfLayer::Body(LoadLayer(spec, loader_, cache_));
-  };
-  return {
-      {{loader_.LoadVector(block.mixer_norm), std::visit(load, block.mixer)},
-       {loader_.LoadVector(block.feed_forward_norm),
-        std::visit(load, block.feed_forward)}}};
+  const auto [mixer, feed_forward] = LoadBlock(block, loader_, cache_);
+  return {*mixer, *feed_forward};
 }
 
 Batch Workbench::NewBatch(const std::vector<Range>& indices) {

@@ -5,9 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from support import tiny_vocabulary
+from support import reference, tiny_vocabulary
 from support.programs import Server
 from support.random_tensors import Array
+from support.tiny_models import TinyModel
+
+SAMPLED = {"temperature": 3, "top_p": 1, "min_p": 0, "seed": 1}
+
+# In nats, as in test_models.py. A wrong RoPE base costs 0.1 or more.
+FLOAT_LIMIT = 0.01
 
 
 def random_prompt(length: int, seed: int = 0) -> list[int]:
@@ -45,3 +51,22 @@ def complete(server: Server, prompt: list[int], count: int, **settings: Any) -> 
 def assert_identical(got: Completion, want: Completion) -> None:
     assert got.tokens == want.tokens, f"{got.tokens} != {want.tokens}"
     np.testing.assert_array_equal(got.logprobs, want.logprobs)
+
+
+def errors_of(
+    server: Server, model: TinyModel, prompt_length: int, count: int, **settings: Any
+) -> tuple[Array, Completion]:
+    """Each token's distance from the NumPy forward pass, and the completion."""
+    prompt = random_prompt(prompt_length)
+    got = complete(server, prompt, count, **SAMPLED, **settings)
+    want = reference.logprobs(model, prompt + got.tokens[:-1])[-count:]
+    return np.sqrt(np.mean((got.logprobs - want) ** 2, axis=1)), got
+
+
+def assert_agrees(
+    server: Server, model: TinyModel, prompt_length: int = 37, count: int = 6, **settings: Any
+) -> Completion:
+    errors, got = errors_of(server, model, prompt_length, count, **settings)
+    # Rounding may tip a router's near tie, and that token then really is different.
+    assert sum(errors > FLOAT_LIMIT) <= (1 if model.spec.moe else 0), errors
+    return got

@@ -1,6 +1,7 @@
 """Runs the built programs as a user would, apart from the user's own files."""
 
 import contextlib
+import json
 import os
 import shutil
 import socket
@@ -190,6 +191,12 @@ class Motley:
         stdout, stderr = raw.stdout.decode(errors="replace"), raw.stderr.decode(errors="replace")
         assert not check or raw.returncode == 0, f"{raw.args} gave {raw.returncode}:\n{stderr}"
         return subprocess.CompletedProcess(raw.args, raw.returncode, stdout, stderr)
+
+    def workers(self) -> list[Json]:
+        """Returns what `motley status` says of the workers of the only server."""
+        [server] = json.loads(self.run("status", "--json").stdout)["servers"]
+        workers: list[Json] = server["models"][0]["workers"]
+        return workers
 
     def serve(
         self, *args: Argument, env: Mapping[str, str] | None = None, wait: bool = True

@@ -7,6 +7,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <vector_types.h>
 #include <virtual_machine.h>
 
@@ -95,6 +96,18 @@ MOTLEY_SHUFFLE(__shfl_xor_sync, kXor)
 inline void __threadfence_block() {}
 inline void __threadfence() {}
 inline void __threadfence_system() {}
+
+// The thread keeps its turn, so this can wait only for another process.
+inline void __nanosleep(unsigned nanoseconds) {
+  const timespec time = {0, nanoseconds};
+  nanosleep(&time, nullptr);
+}
+// As if the card ran at 1 GHz.
+inline int64_t clock64() {
+  timespec now = {};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
 
 template <typename T>
 T __ldg(const T* address) {

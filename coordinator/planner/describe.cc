@@ -1,0 +1,52 @@
+#include "absl/strings/str_format.h"
+#include "base/units.h"
+#include "coordinator/planner/planner.h"
+#include "kernels/operands.h"
+
+namespace motley {
+namespace {
+
+std::string DescribeDevice(const internal::WorkerPlan& worker) {
+  if (worker.has_cuda()) {
+    const internal::Card& card = worker.cuda().card();
+    return absl::StrFormat("%s (sm_%d, %s free)", card.name(), card.sm(),
+                           FormatBytes(card.free_bytes()));
+  }
+  const internal::CpuDevice& cpu = worker.cpu();
+  return absl::StrFormat("%d thread%s%s", cpu.threads(),
+                         cpu.threads() == 1 ? "" : "s",
+                         cpu.takes_turns() ? " in turn" : "");
+}
+
+absl::string_view DescribePart(internal::WorkerPlan::Part part) {
+  if (part == internal::WorkerPlan::TENSORS) return "a part of ";
+  return part == internal::WorkerPlan::EXPERTS ? "experts of " : "";
+}
+
+}  // namespace
+
+std::vector<std::string> DescribePlan(const internal::Plan& plan) {
+  const internal::Capacity& capacity = plan.capacity();
+  std::vector<std::string> lines = {
+      absl::StrFormat("Context: %d tokens a request, %d in all; %d at once",
+                      capacity.sequence_tokens(),
+                      capacity.pages() * kPageTokens, capacity.slots())};
+  for (int index = 0; index < plan.workers_size(); ++index) {
+    const internal::WorkerPlan& worker = plan.workers(index);
+    const internal::Budget& budget = worker.budget();
+    // A card's line counts only what is on the card.
+    const int64_t other_bytes =
+        budget.cache_bytes() + budget.scratch_bytes() +
+        (worker.has_cpu() ? budget.checkpoint_bytes() : 0);
+    lines.push_back(absl::StrFormat(
+        "Worker %d: %s, %s; %slayers %d-%d; %s of weights, %s of cache and "
+        "scratch",
+        index, worker.name(), DescribeDevice(worker),
+        DescribePart(worker.part()), worker.layers().begin(),
+        worker.layers().end() - 1, FormatBytes(budget.weight_bytes()),
+        FormatBytes(other_bytes)));
+  }
+  return lines;
+}
+
+}  // namespace motley

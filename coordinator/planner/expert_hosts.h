@@ -1,0 +1,32 @@
+// The CPU workers that take routed experts off the others.
+
+#ifndef MOTLEY_COORDINATOR_PLANNER_EXPERT_HOSTS_H_
+#define MOTLEY_COORDINATOR_PLANNER_EXPERT_HOSTS_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/machine.h"
+#include "coordinator/planner/plan_options.h"
+#include "model/architectures/model_spec.h"
+
+namespace motley {
+
+struct ExpertHosts {
+  // Each host's place in Machine::nodes, or 0 if that is empty.
+  std::vector<int> nodes;
+  int layers = 0;  // They have the experts of so many of the first layers.
+  // Unless the user names hosts, a CPU worker keeps its own experts.
+  bool serve_cpus = false;
+};
+
+bool HasExperts(const ModelSpec& model);
+
+absl::StatusOr<ExpertHosts> ChooseExpertHosts(
+    const ModelSpec& model, const Machine& machine, const PlanOptions& options,
+    bool has_card, std::vector<std::string>& notices);
+
+}  // namespace motley
+
+#endif  // MOTLEY_COORDINATOR_PLANNER_EXPERT_HOSTS_H_

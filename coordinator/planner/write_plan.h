@@ -1,0 +1,19 @@
+#ifndef MOTLEY_COORDINATOR_PLANNER_WRITE_PLAN_H_
+#define MOTLEY_COORDINATOR_PLANNER_WRITE_PLAN_H_
+
+#include "coordinator/planner/layout.h"
+#include "coordinator/planner/plan_options.h"
+#include "motley/internal/plan.pb.h"
+
+namespace motley {
+
+// Returns the workers, expert hosts last, and the stages. ShareCores() does the
+// rest.
+internal::Plan WritePlan(const ModelSpec& model, const Layout& layout,
+                         const ExpertHosts& hosts,
+                         const internal::Capacity& capacity,
+                         const PlanOptions& options);
+
+}  // namespace motley
+
+#endif  // MOTLEY_COORDINATOR_PLANNER_WRITE_PLAN_H_

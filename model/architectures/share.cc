@@ -1,0 +1,159 @@
+#include "model/architectures/share.h"
+
+#include <algorithm>
+#include <utility>
+#include <variant>
+
+#include "base/units.h"
+
+namespace motley {
+namespace {
+
+using Ranges = std::vector<Range>;
+
+Range Scaled(Range range, int factor) {
+  return {range.begin * factor, range.end * factor};
+}
+
+void Append(Range range, Ranges& ranges) {
+  if (range.size() <= 0) return;
+  if (!ranges.empty() && ranges.back().end == range.begin) {
+    ranges.back().end = range.end;
+  } else {
+    ranges.push_back(range);
+  }
+}
+
+// `picks` count the rows that `source` takes, not those that it stores.
+void KeepRows(const Ranges& picks, WeightSource& source) {
+  Ranges kept;
+  for (const Range& pick : picks) {
+    int before = 0;
+    for (const Range& stored : source.row_ranges) {
+      const int begin = std::max(pick.begin - before, 0);
+      const int end = std::min(pick.end - before, stored.size());
+      Append({stored.begin + begin, stored.begin + end}, kept);
+      before += stored.size();
+    }
+  }
+  source.row_ranges = std::move(kept);
+  if (source.row_ranges.empty()) source = {};
+}
+
+void KeepCols(const Ranges& picks, WeightSource& source) {
+  if (source.empty()) return;
+  WeightSource::Columns columns = {.stored = source.cols};
+  source.cols = 0;
+  for (const Range& pick : picks) {
+    Append(pick, columns.ranges);
+    source.cols += pick.size();
+  }
+  if (source.cols < columns.stored) source.columns = std::move(columns);
+  if (source.cols == 0) source = {};
+}
+
+void Keep(const LayerShare& /*share*/, std::monostate /*nothing*/) {}
+
+void Keep(const LayerShare& share, AttentionSpec& spec) {
+  const int group = spec.query.rows() / spec.key.rows();
+  const Range heads = share.heads;
+  const Range kv_heads = {heads.begin / group,
+                          DivideRoundingUp(heads.end, group)};
+  const Ranges q = {Scaled(heads, spec.head_size)};
+  const Ranges kv = {Scaled(kv_heads, spec.head_size)};
+  for (WeightSource* rows : {&spec.query, &spec.gate}) KeepRows(q, *rows);
+  for (WeightSource* rows : {&spec.key, &spec.value}) KeepRows(kv, *rows);
+  for (WeightSource* cols : {&spec.output, &spec.query_bias})
+    KeepCols(q, *cols);
+  for (WeightSource* cols : {&spec.key_bias, &spec.value_bias}) {
+    KeepCols(kv, *cols);
+  }
+}
+
+void Keep(const LayerShare& share, DeltaNetSpec& spec) {
+  // Every run of `key_heads` heads, be they queries, keys or values, gives up
+  // the same ones.
+  const auto in_runs = [&](int runs, int size) {
+    Ranges picks;
+    for (int first = 0; first < runs * spec.key_heads;
+         first += spec.key_heads) {
+      picks.push_back(
+          Scaled({first + share.heads.begin, first + share.heads.end}, size));
+    }
+    return picks;
+  };
+  const int runs = spec.value_heads / spec.key_heads;
+  const Ranges channels = in_runs(2 + runs, spec.head_size);
+  const Ranges values = in_runs(runs, spec.head_size);
+  const Ranges heads = in_runs(runs, 1);
+  for (WeightSource* rows : {&spec.qkv, &spec.conv}) KeepRows(channels, *rows);
+  for (WeightSource* rows : {&spec.alpha, &spec.beta}) KeepRows(heads, *rows);
+  for (WeightSource* cols : {&spec.alpha_bias, &spec.decay_rate}) {
+    KeepCols(heads, *cols);
+  }
+  KeepRows(values, spec.gate);
+  KeepCols(values, spec.output);
+  spec.key_heads = share.heads.size();
+  spec.value_heads = runs * spec.key_heads;
+}
+
+void KeepHidden(Range hidden, SwiGluSpec& spec) {
+  KeepRows({hidden}, spec.gate);
+  KeepRows({hidden}, spec.up);
+  KeepCols({hidden}, spec.down);
+}
+
+void Keep(const LayerShare& share, SwiGluSpec& spec) {
+  KeepHidden(share.hidden, spec);
+}
+
+void Keep(const LayerShare& share, MoeSpec& spec) {
+  if (share.hidden.size() > 0) {
+    KeepHidden(share.hidden, *spec.shared);
+  } else {
+    spec.shared.reset();
+    spec.shared_gate = {};
+  }
+  KeepHidden(share.routed_hidden, spec.routed);
+  if (share.routed_hidden.size() == 0) {
+    spec.router = {};
+    spec.experts_per_row = 0;
+  }
+}
+
+}  // namespace
+
+Role RoleOf(absl::Span<const Share> shares, int member) {
+  const auto has_tokens = [](const Share& s) { return s.tokens.size() > 0; };
+  return {.grouped = shares.size() > 1,
+          .leads = member == 0,
+          .splits_head = std::ranges::any_of(shares.subspan(1), has_tokens),
+          .first_token = shares[member].tokens.begin};
+}
+
+ModelSpec TakeShare(ModelSpec model, Range layers, const Share& share) {
+  for (int layer = layers.begin; layer < layers.end; ++layer) {
+    const LayerShare& own = share.layers[layer - layers.begin];
+    const auto keep = [&](auto& spec) { Keep(own, spec); };
+    BlockSpec& block = model.blocks[layer];
+    if (own.heads.size() > 0) {
+      std::visit(keep, block.mixer);
+    } else {
+      block.mixer_norm = {};
+      block.mixer = std::monostate();
+    }
+    if (own.hidden.size() > 0 || own.routed_hidden.size() > 0) {
+      std::visit(keep, block.feed_forward);
+    } else {
+      block.feed_forward_norm = {};
+      block.feed_forward = std::monostate();
+    }
+  }
+  if (layers.end == model.layers()) {
+    KeepRows({share.tokens}, model.head);
+    if (model.head.empty()) model.head_norm = {};
+  }
+  return model;
+}
+
+}  // namespace motley

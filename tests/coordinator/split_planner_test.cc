@@ -1,0 +1,134 @@
+// Plans that divide layers by tensor or by expert.
+
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "coordinator/planner/planner.h"
+#include "tests/coordinator/planner_cases.h"
+#include "tests/support/status_matchers.h"
+
+namespace motley {
+namespace {
+
+using ::testing::HasSubstr;
+
+constexpr int kAll = PlanOptions::kAllLayers;
+
+Machine TwoSockets() {
+  return {.cores = 8,
+          .memory_bytes = 64 * kGiB,
+          .nodes = {{{0, 1, 2, 3}, 4}, {{4, 5, 6, 7}, 4}}};
+}
+
+// A layer has 432 MiB of experts.
+ModelSpec MoeModel(int layers) {
+  ModelSpec model = DenseModel(layers);
+  for (BlockSpec& block : model.blocks) {
+    const WeightSource up = ShapeOnly(512, model.width(), 128);
+    block.feed_forward =
+        MoeSpec{.experts_per_row = 8,
+                .router = ShapeOnly(128, model.width()),
+                .routed = {up, up, ShapeOnly(model.width(), 512, 128)}};
+  }
+  return model;
+}
+
+// Such as "cpu:0 EXPERTS 0-4 t3s@0": its layers, threads, whether it spins, and
+// the first CPU that it is held to.
+std::string Summary(const internal::Plan& plan) {
+  std::vector<std::string> parts;
+  for (const internal::WorkerPlan& w : plan.workers()) {
+    std::string& part = parts.emplace_back(absl::StrFormat(
+        "%s %s %d-%d", w.name(), internal::WorkerPlan::Part_Name(w.part()),
+        w.layers().begin(), w.layers().end()));
+    if (!w.has_cpu()) continue;
+    absl::StrAppend(&part, " t", w.cpu().threads(), w.cpu().spins() ? "s" : "");
+    if (!w.cpu().cpus().empty()) absl::StrAppend(&part, "@", w.cpu().cpus(0));
+  }
+  return absl::StrJoin(parts, ", ");
+}
+
+TEST(SplitPlannerTest, PlacesPartsAndSharesCores) {
+  const struct {
+    const char* name;
+    std::vector<int> cards;
+    PlanOptions options;
+    const char* want;
+    const char* notice = "";
+  } cases[] = {
+      {"cards by tensor",
+       {8192, 8192},
+       {.split_mode = "tensor"},
+       "cuda:0 TENSORS 0-12, cuda:1 TENSORS 0-12"},
+      {"CPUs divide the cores as they divide the work",
+       {},
+       {.devices = {"cpu", "cpu"}, .layer_shares = {3, 1}, .split_mode = "row"},
+       "cpu TENSORS 0-12 t6s, cpu TENSORS 0-12 t2s"},
+      {"and sleep if there are too few",
+       {},
+       {.devices = {"cpu", "cpu"}, .threads = 5, .split_mode = "tensor"},
+       "cpu TENSORS 0-12 t5, cpu TENSORS 0-12 t5"},
+      {"what the cards cannot hold",
+       {2048, 2048},
+       {.split_mode = "tensor"},
+       "cpu LAYERS 0-5 t8s, cuda:0 TENSORS 5-12, cuda:1 TENSORS 5-12",
+       "and so does --n-cpu-moe"},
+      {"nothing to divide",
+       {8192},
+       {.split_mode = "tensor"},
+       "cuda:0 LAYERS 0-12",
+       "Ignoring -sm: there is only one device"},
+      {"a host a socket, which leave the card a core",
+       {2048},
+       {.hosted_layers = kAll},
+       "cuda:0 LAYERS 0-12, cpu:0 EXPERTS 0-12 t3s@0, cpu:1 EXPERTS 0-12 "
+       "t3s@4"},
+      {"the same hosts for two stages",
+       {4096, 4096},
+       {.hosted_layers = 7},
+       "cuda:0 LAYERS 0-6, cuda:1 LAYERS 6-12, cpu:0 EXPERTS 0-7 t3s@0, "
+       "cpu:1 EXPERTS 0-7 t3s@4"},
+      {"a named node",
+       {2048},
+       {.expert_hosts = {"CPU:1"}},
+       "cuda:0 LAYERS 0-12, cpu:1 EXPERTS 0-12 t4s@4"},
+      {"a CPU keeps its own experts",
+       {8192},
+       {.gpu_layers = 7, .hosted_layers = 4},
+       "cpu LAYERS 0-6 t8s, cuda:0 LAYERS 6-12"},
+      {"no card to keep them off",
+       {},
+       {.hosted_layers = kAll},
+       "cpu LAYERS 0-12 t8s",
+       "Ignoring --cpu-moe: every layer runs on the CPU"},
+  };
+  for (const auto& c : cases) {
+    SCOPED_TRACE(c.name);
+    ASSERT_OK_AND_ASSIGN(
+        const Planned planned,
+        MakePlan(MoeModel(12), TwoSockets(), Cards(c.cards), c.options));
+    EXPECT_EQ(Summary(planned.plan), c.want);
+    EXPECT_THAT(absl::StrJoin(planned.notices, "\n"), HasSubstr(c.notice));
+    EXPECT_EQ(planned.notices.empty(), *c.notice == '\0');
+  }
+}
+
+TEST(SplitPlannerTest, RefusesWithTheRemedy) {
+  const std::pair<PlanOptions, const char*> cases[] = {
+      {{.expert_hosts = {"cuda:0"}}, "such as cpu,cpu"},
+      {{.expert_hosts = {"cpu:2"}}, "the last NUMA node is cpu:1"},
+      {{.hosted_layers = -1}, "--n-cpu-moe is -1"},
+      {{.devices = {"cpu", "cuda:0"}, .split_mode = "tensor"},
+       "Give it a smaller share with -ts"},
+  };
+  for (const auto& [options, want] : cases) {
+    EXPECT_THAT(
+        MessageOf(MakePlan(MoeModel(12), TwoSockets(), Cards({2048}), options)),
+        HasSubstr(want));
+  }
+}
+
+}  // namespace
+}  // namespace motley

@@ -1,0 +1,91 @@
+#include "worker/seat.h"
+
+#include <utility>
+#include <vector>
+
+#include "base/status.h"
+#include "model/architectures/share.h"
+#include "transport/shared_group.h"
+#include "transport/shared_ring.h"
+
+namespace motley {
+namespace {
+
+Range RangeOf(const internal::Range& range) {
+  return {range.begin(), range.end()};
+}
+
+std::vector<Share> SharesOf(const internal::Stage& stage) {
+  std::vector<Share> shares;
+  for (const internal::StageMember& member : stage.members()) {
+    Share& share =
+        shares.emplace_back(Share{.tokens = RangeOf(member.tokens())});
+    for (const internal::LayerShare& layer : member.layers()) {
+      share.layers.push_back({RangeOf(layer.heads()), RangeOf(layer.hidden()),
+                              RangeOf(layer.routed_hidden())});
+    }
+  }
+  return shares;
+}
+
+absl::StatusOr<StepLoop::Links> OpenLinks(const internal::LoadRequest& request,
+                                          const internal::Seat& seat) {
+  StepLoop::Links links = {.epoch = request.epoch()};
+  ASSIGN_OR_RETURN(links.input, OpenSharedRing(seat.input_fd()));
+  for (const int fd : seat.output_fds()) {
+    ASSIGN_OR_RETURN(links.outputs.emplace_back(), OpenSharedRing(fd));
+  }
+  if (request.plan().workers(request.worker()).cpu().takes_turns()) {
+    ASSIGN_OR_RETURN(links.turn, Turn::Open(request.turn_fd()));
+  }
+  return links;
+}
+
+// Once a tensor is on the device, the process need not hold it twice.
+void DropFromFile(const WeightSource& source) {
+  DropFilePages(absl::MakeSpan(
+      source.data,
+      source.stored_row_bytes() * source.stored_rows * source.matrices));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Seat>> Seat::Load(
+    const internal::LoadRequest& request, const internal::Seat& seat,
+    const ModelSpec& model, std::unique_ptr<Backend> backend) {
+  const internal::Plan& plan = request.plan();
+  const internal::Stage& stage = plan.stages(seat.stage());
+  const std::vector<Share> shares = SharesOf(stage);
+  const Role role = RoleOf(shares, seat.member());
+
+  std::unique_ptr<Seat> own(new Seat);
+  own->backend_ = std::move(backend);
+  ASSIGN_OR_RETURN(StepLoop::Links links, OpenLinks(request, seat));
+  ASSIGN_OR_RETURN(own->checkpoints_,
+                   MappedMemory::Shared(request.checkpoints_fd()));
+  if (role.grouped) {
+    ASSIGN_OR_RETURN(
+        own->group_,
+        OpenSharedGroup(seat.group_fd(), seat.member(),
+                        plan.workers(request.worker()).cpu().spins()));
+  }
+
+  const internal::Capacity& c = plan.capacity();
+  const Stage::Setup setup = {
+      .layers = RangeOf(stage.layers()),
+      .capacity = {c.slots(), c.pages(), c.checkpoints(), c.sequence_tokens(),
+                   c.step_rows()},
+      .checkpoints =
+          absl::MakeSpan(own->checkpoints_.data(), own->checkpoints_.size()),
+      .role = role,
+      .group = own->group_.get()};
+  ASSIGN_OR_RETURN(
+      std::unique_ptr<Stage> loaded,
+      Stage::Load(*own->backend_,
+                  TakeShare(model, setup.layers, shares[seat.member()]), setup,
+                  DropFromFile));
+  own->loop_ = std::make_unique<StepLoop>(std::move(loaded), std::move(links));
+  return own;
+}
+
+}  // namespace motley
