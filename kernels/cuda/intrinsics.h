@@ -175,8 +175,18 @@ __device__ __forceinline__ uint32_t MagnitudeBits(float value) {
   return __float_as_uint(value) & 0x7fffffff;
 }
 
+// __expf() and __fdividef() would spend half their instructions on subnormal
+// numbers, which make no difference here.
 __device__ __forceinline__ float Sigmoid(float x) {
-  return __fdividef(1, 1 + __expf(-x));
+#ifdef __CUDA_ARCH__
+  float y = x * -1.44269504F;  // log2(e)
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(y));
+  y += 1;
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(y));
+  return y;
+#else
+  return 1 / (1 + expf(-x));
+#endif
 }
 __device__ __forceinline__ float Silu(float x) { return x * Sigmoid(x); }
 
