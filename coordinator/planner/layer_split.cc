@@ -131,8 +131,7 @@ class Splitter {
     return absl::ResourceExhaustedError(absl::StrFormat(
         "-ts gives layers %d-%d to %s (%s). They need %s for their weights and "
         "%s for a context of %d tokens, but it has room for %s. Give it a "
-        "smaller share, pass a smaller -c or -ngl, or leave out -ts to have "
-        "the layers placed where they fit.",
+        "smaller share, or pass a smaller -c or -ngl.",
         seat.layers.begin, seat.layers.end - 1, seat.device->name, card.name(),
         FormatBytes(budget.weight_bytes()),
         FormatBytes(budget.cache_bytes() + budget.scratch_bytes()),

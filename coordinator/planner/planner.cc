@@ -162,6 +162,24 @@ absl::StatusOr<Choice> Choose(const ModelSpec& model, const Machine& machine,
   return best;
 }
 
+// Shares that were found for another engine or another machine should not stop
+// the server.
+absl::StatusOr<Choice> ChooseOrDropShares(const ModelSpec& model,
+                                          const Machine& machine,
+                                          absl::Span<Device> devices,
+                                          const ExpertHosts& hosts,
+                                          PlanOptions options,
+                                          std::vector<std::string>& notices) {
+  absl::StatusOr<Choice> choice =
+      Choose(model, machine, devices, hosts, options);
+  if (choice.ok()) return choice;
+  notices.push_back(absl::StrCat(choice.status().message(),
+                                 " For now, whole layers go where they fit."));
+  for (Device& device : devices) device.share = 0;
+  options.split_mode = "layer";
+  return Choose(model, machine, devices, hosts, options);
+}
+
 // Says where the choice falls short of the options.
 void NoteShortfalls(const ModelSpec& model, absl::Span<const Device> devices,
                     const Choice& choice, const PlanOptions& options,
@@ -268,7 +286,7 @@ absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
   RETURN_IF_ERROR(CheckOptions(options));
   Planned planned;
   auto& [plan, notices] = planned;
-  ASSIGN_OR_RETURN(const std::vector<Device> devices,
+  ASSIGN_OR_RETURN(std::vector<Device> devices,
                    ChooseDevices(cards, options, notices));
   ASSIGN_OR_RETURN(
       const ExpertHosts hosts,
@@ -276,7 +294,8 @@ absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
                         std::ranges::any_of(devices, &Device::is_card),
                         notices));
   ASSIGN_OR_RETURN(const Choice choice,
-                   Choose(model, machine, devices, hosts, options));
+                   ChooseOrDropShares(model, machine, absl::MakeSpan(devices),
+                                      hosts, options, notices));
   NoteShortfalls(model, devices, choice, options, notices);
 
   plan = choice.plan;

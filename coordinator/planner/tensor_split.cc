@@ -47,7 +47,7 @@ absl::Status CheckFitsCards(const ModelSpec& model, const StageLayout& stage,
     return absl::ResourceExhaustedError(absl::StrFormat(
         "Split by tensor, %s (%s) needs %s for its weights and %s for a "
         "context of %d tokens, but it has room for %s. Give it a smaller share "
-        "with -ts, pass a smaller -c, or pass -sm layer.",
+        "with -ts, or pass a smaller -c.",
         device.name, device.card->name(), FormatBytes(budget.weight_bytes()),
         FormatBytes(budget.cache_bytes() + budget.scratch_bytes()),
         capacity.pages() * kPageTokens, FormatBytes(CardRoom(*device.card))));

@@ -144,6 +144,11 @@ TEST(CardPlannerTest, PlacesLayersAndSaysWhatItDrops) {
        {.split_mode = "none", .main_gpu = 1},
        "cuda:0=12",
        {"Ignoring -mg"}},
+      {"shares that do not fit",
+       {8192, 512},
+       {.layer_shares = {1, 1}},
+       "cuda:0=11 cuda:1=1",
+       {"-ts gives layers 6-11 to cuda:1"}},
       {"an unknown mode",
        {8192, 8192},
        {.split_mode = "graph", .main_gpu = 1},
@@ -219,11 +224,6 @@ TEST(CardPlannerTest, ShrinksTheContextAndThenTheStepBeforeItSpills) {
 }
 
 TEST(CardPlannerTest, RefusesWithNumbersAndARemedy) {
-  EXPECT_THAT(
-      MessageOf(MakePlan(DenseModel(12), kHost, Cards({8192, 512}),
-                         {.layer_shares = {1, 1}})),
-      AllOf(HasSubstr("layers 6-11 to cuda:1"), HasSubstr("room for 480.0 MiB"),
-            HasSubstr("leave out -ts")));
   EXPECT_THAT(MessageOf(MakePlan(DenseModel(188), kHost, Cards({4096}), {})),
               AllOf(HasSubstr("Beyond what the cards hold"),
                     HasSubstr("16.0 GiB"), HasSubstr("a smaller model")));
@@ -269,11 +269,7 @@ TEST(CardPlannerTest, AnyPlanHasEachLayerOnceAndFitsItsCards) {
 
     const absl::StatusOr<Planned> planned =
         MakePlan(model, kHost, Cards(sizes), options);
-    if (!planned.ok()) {
-      ASSERT_THAT(MessageOf(planned), HasSubstr("-ts gives"));
-      ASSERT_THAT(options.layer_shares, testing::Not(IsEmpty()));
-      continue;
-    }
+    ASSERT_OK(planned);
     int next = 0;
     int on_cards = 0;
     std::vector<int> workers_of_card(sizes.size());

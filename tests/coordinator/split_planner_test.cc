@@ -1,10 +1,12 @@
 // Plans that divide layers by tensor or by expert.
 
+#include <random>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "coordinator/planner/budget.h"
 #include "coordinator/planner/planner.h"
 #include "tests/coordinator/planner_cases.h"
 #include "tests/support/status_matchers.h"
@@ -75,6 +77,11 @@ TEST(SplitPlannerTest, PlacesPartsAndSharesCores) {
        {.split_mode = "tensor"},
        "cpu LAYERS 0-5 t8s, cuda:0 TENSORS 5-12, cuda:1 TENSORS 5-12",
        "and so does --n-cpu-moe"},
+      {"a part that does not fit",
+       {2048},
+       {.devices = {"cpu", "cuda:0"}, .split_mode = "tensor"},
+       "cpu LAYERS 0-9 t8s, cuda:0 LAYERS 9-12",
+       "Give it a smaller share with -ts"},
       {"nothing to divide",
        {8192},
        {.split_mode = "tensor"},
@@ -115,13 +122,53 @@ TEST(SplitPlannerTest, PlacesPartsAndSharesCores) {
   }
 }
 
+TEST(SplitPlannerTest, RandomPlansHoldEachWeightAndFitTheirCards) {
+  std::mt19937 random(3);
+  const auto below = [&](int end) { return static_cast<int>(random() % end); };
+  for (int round = 0; round < 150; ++round) {
+    SCOPED_TRACE(round);
+    const ModelSpec model = MoeModel(1 + below(8));
+    std::vector<int> sizes(below(4));
+    for (int& size : sizes) size = 64 + below(3000);
+    PlanOptions options = {.split_mode = below(3) == 0 ? "layer" : "tensor"};
+    for (int n = below(2) * below(5); n > 0; --n) {
+      options.devices.push_back(below(3) == 0 ? "cpu"
+                                              : absl::StrCat("cuda:", n - 1));
+      if (round % 3 == 0) options.layer_shares.push_back(below(4));
+    }
+    options.expert_hosts.assign(below(2) * below(4), "cpu");
+    if (below(2) == 0) options.hosted_layers = below(10);
+    if (below(3) == 0) options.gpu_layers = below(10);
+    ASSERT_OK_AND_ASSIGN(const Planned planned,
+                         MakePlan(model, TwoSockets(), Cards(sizes), options));
+
+    int hidden = 0;
+    int tokens = 0;
+    for (const internal::Stage& stage : planned.plan.stages()) {
+      for (const internal::StageMember& member : stage.members()) {
+        tokens += member.tokens().end() - member.tokens().begin();
+        for (const internal::LayerShare& layer : member.layers()) {
+          hidden += layer.routed_hidden().end() - layer.routed_hidden().begin();
+        }
+      }
+    }
+    EXPECT_EQ(hidden, 512 * model.layers());
+    EXPECT_EQ(tokens, model.vocabulary());
+    for (const internal::WorkerPlan& worker : planned.plan.workers()) {
+      if (worker.has_cuda()) {
+        EXPECT_LE(DeviceBytes(worker.budget()), CardRoom(worker.cuda().card()));
+      } else {
+        EXPECT_GE(worker.cpu().threads(), 1);
+      }
+    }
+  }
+}
+
 TEST(SplitPlannerTest, RefusesWithTheRemedy) {
   const std::pair<PlanOptions, const char*> cases[] = {
       {{.expert_hosts = {"cuda:0"}}, "such as cpu,cpu"},
       {{.expert_hosts = {"cpu:2"}}, "the last NUMA node is cpu:1"},
       {{.hosted_layers = -1}, "--n-cpu-moe is -1"},
-      {{.devices = {"cpu", "cuda:0"}, .split_mode = "tensor"},
-       "Give it a smaller share with -ts"},
   };
   for (const auto& [options, want] : cases) {
     EXPECT_THAT(

@@ -88,17 +88,17 @@ def test_the_smallest_card_that_is_taken_holds_a_small_model(rig, tiny_model):
     assert_agrees(server, model, 3, 2)
 
 
-def test_layers_that_do_not_fit_go_to_the_cpu_unless_shares_forbid(rig, tiny_model):
+def test_layers_that_do_not_fit_go_to_the_cpu_whatever_the_shares(rig, tiny_model):
     motley, model = rig("p104:32M"), tiny_model(layers=8, width=256, ffn_width=1024)
     server = motley.serve(model.path, "-c", 256)
     (first, on_cpu), (second, _) = placement(motley)
     assert (first, second) == ("cpu", "cuda:0")
     assert f"The CPU takes {on_cpu} of the 8 layers" in server.log()
     assert_agrees(server, model, 3, 2)
+    server.stop()
 
-    refused = motley.run("serve", model.path, "--port", 0, "-ts", 1, check=False)
-    assert refused.returncode == 1
-    assert "room for 30.0 MiB" in refused.stderr and "leave out -ts" in refused.stderr
+    assert "-ts gives layers 0-7 to cuda:0" in motley.serve(model.path, "-c", 256, "-ts", 1).log()
+    assert placement(motley)[0] == ("cpu", on_cpu)
 
 
 def test_a_card_that_is_too_old_is_named_and_left_out(rig, tiny_model):
