@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <span>
-#include <thread>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -11,7 +10,7 @@
 #include "base/mapped_memory.h"
 #include "base/status.h"
 #include "base/units.h"
-#include "transport/futex.h"
+#include "transport/waiting.h"
 
 namespace motley {
 namespace {
@@ -40,10 +39,8 @@ class SharedGroup final : public Group {
   void Await(uint32_t round, const std::function<void()>& rest) override {
     if (AllArrived(round)) return;
     const absl::Time start = absl::Now();
-    while (spin_ && absl::Now() - start < kSpinTime) {
-      if (AllArrived(round)) return;
-      std::this_thread::yield();
-    }
+    if (spin_ && SpinUntil([&] { return AllArrived(round); }, kSpinTime))
+      return;
     rest();
     const std::atomic_ref sleeping(seats()[board_.own].sleeping);
     sleeping = 1;

@@ -11,13 +11,16 @@
 #include "base/mapped_memory.h"
 #include "base/status.h"
 #include "base/units.h"
-#include "transport/futex.h"
+#include "transport/waiting.h"
 
 namespace motley {
 namespace {
 
 // A slot is a line that holds the message's size, and then the message.
 constexpr int64_t kLineBytes = 64;
+
+// Long enough for the coordinator to answer a token with the next step.
+constexpr absl::Duration kSpinTime = absl::Microseconds(300);
 
 // A count that one process raises and the other waits on.
 struct alignas(kLineBytes) Counter {
@@ -63,9 +66,10 @@ struct Header {
 
 class SharedRing final : public Channel {
  public:
-  explicit SharedRing(MappedMemory memory)
+  SharedRing(MappedMemory memory, bool spin)
       : memory_(std::move(memory)),
-        header_(*reinterpret_cast<Header*>(memory_.data())) {}
+        header_(*reinterpret_cast<Header*>(memory_.data())),
+        spin_(spin) {}
 
   absl::Status Send(std::initializer_list<Bytes> parts,
                     absl::Time deadline) override {
@@ -83,6 +87,7 @@ class SharedRing final : public Channel {
 
   absl::StatusOr<Bytes> Receive(absl::Time deadline) override {
     header_.released.Raise(next_);
+    if (spin_) SpinUntil([&] { return header_.sent.value > next_; }, kSpinTime);
     RETURN_IF_ERROR(header_.sent.AwaitAbove(next_, cancelled_, deadline));
     uint64_t size = 0;
     std::memcpy(&size, NextSlot(), sizeof(size));
@@ -113,6 +118,7 @@ class SharedRing final : public Channel {
 
   const MappedMemory memory_;
   Header& header_;
+  const bool spin_;
   int64_t next_ = 0;  // The number of the next message to send or receive.
   std::atomic<bool> cancelled_ = false;
 };
@@ -131,7 +137,7 @@ absl::StatusOr<FileDescriptor> CreateSharedRing(int messages,
   return fd;
 }
 
-absl::StatusOr<std::unique_ptr<Channel>> OpenSharedRing(int fd) {
+absl::StatusOr<std::unique_ptr<Channel>> OpenSharedRing(int fd, bool spin) {
   ASSIGN_OR_RETURN(MappedMemory memory, MappedMemory::Shared(fd));
   const auto* header = reinterpret_cast<const Header*>(memory.data());
   const int64_t body_bytes = memory.size() - int64_t{sizeof(Header)};
@@ -140,7 +146,7 @@ absl::StatusOr<std::unique_ptr<Channel>> OpenSharedRing(int fd) {
     return absl::InvalidArgumentError(
         absl::StrFormat("descriptor %d is not a ring", fd));
   }
-  return std::make_unique<SharedRing>(std::move(memory));
+  return std::make_unique<SharedRing>(std::move(memory), spin);
 }
 
 }  // namespace motley

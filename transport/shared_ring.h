@@ -19,8 +19,10 @@ namespace motley {
 absl::StatusOr<FileDescriptor> CreateSharedRing(int messages,
                                                 int64_t message_bytes);
 
-// Opens one end, either one. `fd` may be closed afterwards.
-absl::StatusOr<std::unique_ptr<Channel>> OpenSharedRing(int fd);
+// Opens one end, either one. `fd` may be closed afterwards. A receiver that has
+// a core to itself may `spin` for a moment before it sleeps.
+absl::StatusOr<std::unique_ptr<Channel>> OpenSharedRing(int fd,
+                                                        bool spin = false);
 
 }  // namespace motley
 

@@ -30,12 +30,14 @@ std::vector<Share> SharesOf(const internal::Stage& stage) {
 
 absl::StatusOr<StepLoop::Links> OpenLinks(const internal::LoadRequest& request,
                                           const internal::Seat& seat) {
+  const internal::CpuDevice& cpu =
+      request.plan().workers(request.worker()).cpu();
   StepLoop::Links links = {.epoch = request.epoch()};
-  ASSIGN_OR_RETURN(links.input, OpenSharedRing(seat.input_fd()));
+  ASSIGN_OR_RETURN(links.input, OpenSharedRing(seat.input_fd(), cpu.spins()));
   for (const int fd : seat.output_fds()) {
     ASSIGN_OR_RETURN(links.outputs.emplace_back(), OpenSharedRing(fd));
   }
-  if (request.plan().workers(request.worker()).cpu().takes_turns()) {
+  if (cpu.takes_turns()) {
     ASSIGN_OR_RETURN(links.turn, Turn::Open(request.turn_fd()));
   }
   return links;

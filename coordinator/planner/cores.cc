@@ -95,7 +95,10 @@ void ShareCores(const Machine& machine, const Layout& layout,
   const int stages = plan.stages_size();
   const int cpu_stages = static_cast<int>(leaders.size());
   const bool take_turns = cpu_stages > 1 && leader_threads > machine.cores;
-  for (internal::CpuDevice* cpu : leaders) cpu->set_takes_turns(take_turns);
+  for (internal::CpuDevice* cpu : leaders) {
+    cpu->set_takes_turns(take_turns);
+    if (take_turns) cpu->set_spins(false);
+  }
   // All stages share the expert hosts, which are the slowest part.
   plan.set_lanes(hosted ? 1 : take_turns ? stages - cpu_stages + 1 : stages);
   plan.set_max_steps_in_flight(
