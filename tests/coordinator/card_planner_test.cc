@@ -18,6 +18,7 @@
 #include "tests/support/status_matchers.h"
 #include "tests/support/tiny_model.h"
 #include "tests/virtual_gpu/virtual_gpu.h"
+#include "transport/shared_group.h"
 #include "worker/stage.h"
 
 namespace motley {
@@ -323,6 +324,35 @@ TEST(CardPlannerTest, ABudgetIsExactlyWhatTheStageAllocates) {
       ASSERT_OK(backend->Allocate(1));
       EXPECT_LT(FreeOnCard(), beside_arena);
     }
+  }
+}
+
+TEST(CardPlannerTest, SoIsAMembersBudget) {
+  virtual_gpu::Install("p100");
+  const GgufFile file = WriteAndOpen(TinyModel()).value();
+  const ModelSpec model = ReadModelSpec(file).value();
+  internal::Capacity c;
+  c.set_slots(3);
+  c.set_pages(7);
+  c.set_sequence_tokens(100);
+  c.set_step_rows(37);
+  constexpr Range kLayers = {1, 4};
+  const std::vector<Share> shares = Divide(model, kLayers, {{9, 4, 1}, 1, 2});
+  const FileDescriptor board = CreateSharedGroup(4, 37 * kTinyWidth).value();
+  for (int m = 0; m < 3; ++m) {
+    SCOPED_TRACE(m);
+    const ModelSpec own = TakeShare(model, kLayers, shares[m]);
+    const Role role = RoleOf(shares, m);
+    const auto group = OpenSharedGroup(board.get(), m, false).value();
+    const int64_t bytes = DeviceBytes(CardBudget(own, kLayers, c, role));
+    const auto backend = MakeCudaBackend({.arena_bytes = bytes}).value();
+    const size_t beside_arena = FreeOnCard();
+    ASSERT_OK(Stage::Load(*backend, own,
+                          {kLayers, {3, 7, 0, 100, 37}, {}, role, group.get()},
+                          [](const WeightSource&) {}));
+    EXPECT_EQ(FreeOnCard(), beside_arena);
+    ASSERT_OK(backend->Allocate(1));
+    EXPECT_LT(FreeOnCard(), beside_arena);
   }
 }
 

@@ -2,6 +2,7 @@
 add_library(motley_kernel_tests OBJECT
   attention_test.cc
   card_test.cc
+  combine_test.cc
   delta_net_test.cc
   fused_test.cc
   gemm_test.cc

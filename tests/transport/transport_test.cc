@@ -23,7 +23,7 @@ constexpr absl::Time kAtOnce = absl::InfinitePast();
 struct Ring {
   Ring(int messages, int64_t bytes)
       : fd(CreateSharedRing(messages, bytes).value()),
-        in(OpenSharedRing(fd.get()).value()),
+        in(OpenSharedRing(fd.get(), /*spin=*/messages % 2 == 0).value()),
         out(OpenSharedRing(fd.get()).value()) {}
 
   FileDescriptor fd;
