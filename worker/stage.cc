@@ -190,12 +190,13 @@ void Stage::Compute(Shape shape) const {
   backend_.ComputeTurns(positions_, rotary_, turns);
   const Pass pass = {cache_.batch(shape.sequences), turns, norm_epsilon_};
   const Matrix own_sum = {own_sum_, stream.rows, stream.cols};
-  for (const std::optional<HalfLayer>& layer : layers_) {
+  for (int half = 0; const std::optional<HalfLayer>& layer : layers_) {
+    const bool shared = half++ < 2 * role_.shared_layers;
     if (layer) {
-      RunHalfLayer(backend_, pass, *layer, stream,
-                   role_.grouped ? own_sum : stream, scratch);
+      RunHalfLayer(backend_, pass, *layer, stream, shared ? own_sum : stream,
+                   scratch);
     }
-    if (role_.grouped) backend_.Combine({layer ? own_sum : Matrix{}}, stream);
+    if (shared) backend_.Combine({layer ? own_sum : Matrix{}}, stream);
   }
   if (shape.outputs > 0) ComputeLogits(stream, shape.outputs, scratch);
 }

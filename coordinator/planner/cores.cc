@@ -29,22 +29,25 @@ void DivideCores(int cores, const StageLayout& layout,
   }
 }
 
-// The hosts are the plan's last workers. They leave `spared` cores in all.
-void SeatHosts(const Machine& machine, const ExpertHosts& hosts, int spared,
+// The hosts are the plan's last workers. They divide `cores`.
+void SeatHosts(const Machine& machine, const ExpertHosts& hosts, int cores,
                internal::Plan& plan) {
   const int count = static_cast<int>(hosts.nodes.size());
-  const bool pinned = machine.nodes.size() > 1;
   for (int h = 0; h < count; ++h) {
     internal::CpuDevice& cpu =
         *plan.mutable_workers(plan.workers_size() - count + h)->mutable_cpu();
     // They have equal work, so more threads on one would only wait.
-    int threads = (machine.cores - spared) / count;
-    if (pinned) {
-      const Machine::Node& node = machine.nodes[hosts.nodes[h]];
-      cpu.mutable_cpus()->Assign(node.cpus.begin(), node.cpus.end());
+    int threads = cores / count;
+    if (machine.nodes.size() > 1) {
+      const Range own = hosts.nodes[h];
+      int near_cores = 0;
+      for (int n = own.begin; n < own.end; ++n) {
+        const Machine::Node& node = machine.nodes[n];
+        cpu.mutable_cpus()->Add(node.cpus.begin(), node.cpus.end());
+        near_cores += node.cores;
+      }
       threads = std::min<int>(
-          threads,
-          node.cores / std::ranges::count(hosts.nodes, hosts.nodes[h]));
+          threads, near_cores / std::ranges::count(hosts.nodes, own));
     }
     cpu.set_threads(std::max(threads, 1));
   }
@@ -67,11 +70,17 @@ void ShareCores(const Machine& machine, const Layout& layout,
     DivideCores(machine.cores - own, stage, plan.stages(s), plan);
     cards = std::max(cards, own);
   }
-  if (hosted) SeatHosts(machine, hosts, cards, plan);
   for (internal::WorkerPlan& worker : workers) {
     if (worker.has_cpu() && options.threads) {
       worker.mutable_cpu()->set_threads(*options.threads);
     }
+  }
+  // To llama.cpp's users, -t is what the experts get in all.
+  if (hosted) {
+    SeatHosts(machine, hosts,
+              std::min(options.threads.value_or(machine.cores),
+                       machine.cores - cards),
+              plan);
   }
 
   // Members of a stage that has too few cores sleep while they wait.
@@ -99,8 +108,13 @@ void ShareCores(const Machine& machine, const Layout& layout,
     cpu->set_takes_turns(take_turns);
     if (take_turns) cpu->set_spins(false);
   }
-  // All stages share the expert hosts, which are the slowest part.
-  plan.set_lanes(hosted ? 1 : take_turns ? stages - cpu_stages + 1 : stages);
+  if (hosted && stages > 1) {
+    // The stages share the hosts' cores, and those are the slowest part.
+    plan.set_lanes(1);
+    plan.set_max_steps_in_flight(1);
+    return;
+  }
+  plan.set_lanes(take_turns ? stages - cpu_stages + 1 : stages);
   plan.set_max_steps_in_flight(
       std::clamp(options.batch_tokens / plan.capacity().step_rows(),
                  plan.lanes(), stages + 1));

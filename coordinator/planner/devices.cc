@@ -122,6 +122,10 @@ void NoteIdleFlags(const PlanOptions& options,
 
 }  // namespace
 
+bool HasShares(absl::Span<const Device> devices) {
+  return std::ranges::max(devices, {}, &Device::share).share > 0;
+}
+
 bool MayUseCards(const PlanOptions& options) {
   // The head cannot go to a card without a layer.
   if (options.gpu_layers.value_or(2) < 2) return false;

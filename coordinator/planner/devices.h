@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "coordinator/planner/plan_options.h"
 #include "motley/internal/plan.pb.h"
 
@@ -22,6 +23,8 @@ struct Device {
   int number = 0;
   double share = 0;  // From -ts.
 };
+
+bool HasShares(absl::Span<const Device> devices);
 
 // False if no card would be chosen, whatever there is.
 bool MayUseCards(const PlanOptions& options);

@@ -1,7 +1,6 @@
 #include "coordinator/planner/expert_hosts.h"
 
 #include <algorithm>
-#include <numeric>
 #include <variant>
 
 #include "absl/strings/ascii.h"
@@ -62,7 +61,7 @@ absl::StatusOr<ExpertHosts> ChooseExpertHosts(
     ASSIGN_OR_RETURN(
         const int node,
         NodeNamed(entry, static_cast<int>(hosts.nodes.size()), nodes));
-    hosts.nodes.push_back(node);
+    hosts.nodes.push_back({node, node + 1});
   }
   if (hosts.layers == 0) return ExpertHosts{};
 
@@ -77,8 +76,14 @@ absl::StatusOr<ExpertHosts> ChooseExpertHosts(
   if (!HasExperts(model)) return ignore("this model has no experts");
   if (named) return hosts;
   if (!has_card) return ignore("every layer runs on the CPU");
-  hosts.nodes.resize(nodes);
-  std::iota(hosts.nodes.begin(), hosts.nodes.end(), 0);
+  // With more hosts than an expert has blocks, some would be idle.
+  const WeightSource& down =
+      std::get<MoeSpec>(model.blocks.front().feed_forward).routed.down;
+  const int count =
+      std::min(nodes, down.cols / InfoOf(down.type).block_weights);
+  for (int h = 0; h < count; ++h) {
+    hosts.nodes.push_back({h * nodes / count, (h + 1) * nodes / count});
+  }
   return hosts;
 }
 

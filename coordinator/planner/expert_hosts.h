@@ -8,14 +8,15 @@
 
 #include "absl/status/statusor.h"
 #include "base/machine.h"
+#include "base/range.h"
 #include "coordinator/planner/plan_options.h"
 #include "model/architectures/model_spec.h"
 
 namespace motley {
 
 struct ExpertHosts {
-  // Each host's place in Machine::nodes, or 0 if that is empty.
-  std::vector<int> nodes;
+  // Each host's places in Machine::nodes, or place 0 if that is empty.
+  std::vector<Range> nodes;
   int layers = 0;  // They have the experts of so many of the first layers.
   // Unless the user names hosts, a CPU worker keeps its own experts.
   bool serve_cpus = false;

@@ -170,8 +170,7 @@ absl::StatusOr<Layout> SplitLayers(const ModelSpec& model,
   const int most_on_cards =
       std::max(options.gpu_layers.value_or(model.layers() + 1) - 1, 0);
   Splitter splitter(model, devices, hosts, capacity);
-  if (std::ranges::max(devices, {}, &Device::share).share > 0 ||
-      std::ranges::none_of(devices, &Device::is_card)) {
+  if (HasShares(devices) || std::ranges::none_of(devices, &Device::is_card)) {
     return splitter.ByShares(most_on_cards);
   }
   return splitter.ByMemory(most_on_cards, !options.devices.empty());

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
@@ -10,41 +9,18 @@
 #include "base/status.h"
 #include "base/units.h"
 #include "coordinator/planner/budget.h"
+#include "coordinator/planner/choice.h"
 #include "coordinator/planner/cores.h"
 #include "coordinator/planner/devices.h"
-#include "coordinator/planner/layer_split.h"
-#include "coordinator/planner/tensor_split.h"
-#include "coordinator/planner/write_plan.h"
-#include "model/architectures/footprint.h"
 
 namespace motley {
 namespace {
 
-constexpr int kDefaultSlots = 4;
-constexpr int kDefaultContext = 32768;
-constexpr int kSmallestDefaultContext = 4096;
-constexpr int kDefaultStepRows = 512;
-constexpr int kSmallestDefaultStepRows = 128;
-constexpr int kCheckpointsPerSlot = 2;
-
-constexpr int kMaxContext = 1 << 24;
 constexpr int kMaxSlots = 256;
 constexpr int kMaxThreads = 1024;
-constexpr int kMaxStepRows = 8192;
 
 constexpr absl::string_view kKernels[] = {"auto", "plain", "avx2", "portable",
                                           "reference"};
-
-// What may shrink to make a model fit, unless the user has set it.
-struct Size {
-  int context = 0;
-  int step_rows = 0;
-};
-
-struct Choice {
-  internal::Plan plan;
-  Layout layout;
-};
 
 absl::Status CheckRange(absl::string_view flag, std::optional<int> value,
                         int lowest, int highest) {
@@ -76,113 +52,10 @@ absl::Status CheckOptions(const PlanOptions& options) {
   return absl::OkStatus();
 }
 
-internal::Capacity CapacityFor(const ModelSpec& model,
-                               const PlanOptions& options, Size size) {
-  const int context = size.context;
-  const int slots = options.parallel.value_or(kDefaultSlots);
-  const int parts = options.parallel.value_or(1);
-  const int sequence_tokens =
-      std::max(std::min(context / parts, model.trained_context), 2);
-  const int usable =
-      std::min<int64_t>(context, int64_t{slots} * sequence_tokens);
-  const bool recurrent =
-      FootprintOf(model, {0, model.layers()}).state_bytes > 0;
-
-  internal::Capacity capacity;
-  capacity.set_slots(slots);
-  capacity.set_pages(
-      std::max(DivideRoundingUp(usable, kPageTokens),
-               parts * DivideRoundingUp(sequence_tokens, kPageTokens)));
-  capacity.set_checkpoints(recurrent ? kCheckpointsPerSlot * slots : 0);
-  capacity.set_sequence_tokens(sequence_tokens);
-  capacity.set_step_rows(
-      std::min({size.step_rows, options.batch_tokens, kMaxStepRows}));
-  return capacity;
-}
-
-// From the roomiest to the tightest.
-std::vector<Size> SizesToTry(const ModelSpec& model,
-                             const PlanOptions& options) {
-  Size size = {options.context_tokens.value_or(kDefaultContext *
-                                               options.parallel.value_or(1)),
-               options.step_tokens.value_or(kDefaultStepRows)};
-  if (size.context == 0) {
-    size.context = std::min(model.trained_context, kMaxContext);
-  }
-  std::vector<Size> sizes = {size};
-  while (!options.context_tokens && size.context > kSmallestDefaultContext) {
-    size.context /= 2;
-    sizes.push_back(size);
-  }
-  while (!options.step_tokens && size.step_rows > kSmallestDefaultStepRows) {
-    size.step_rows /= 2;
-    sizes.push_back(size);
-  }
-  return sizes;
-}
-
-// Whether the CPUs' part of the context needs at most a quarter of the memory
-// that their weights leave.
-bool IsModestOnHost(const internal::Plan& plan, const Machine& machine) {
-  int64_t weight_bytes = 0;
-  int64_t cache_bytes = 0;
-  for (const internal::WorkerPlan& worker : plan.workers()) {
-    if (!worker.has_cpu()) continue;
-    weight_bytes += worker.budget().weight_bytes();
-    cache_bytes += worker.budget().cache_bytes();
-  }
-  return cache_bytes <= (machine.memory_bytes - weight_bytes) / 4;
-}
-
-// Takes the roomiest of the sizes that leave the most layers on cards.
-absl::StatusOr<Choice> Choose(const ModelSpec& model, const Machine& machine,
-                              absl::Span<const Device> devices,
-                              const ExpertHosts& hosts,
-                              const PlanOptions& options) {
-  const auto split =
-      SplitsTensors(devices, options) ? SplitTensors : SplitLayers;
-  const std::vector<Size> sizes = SizesToTry(model, options);
-  absl::StatusOr<Choice> best;
-  for (const Size& size : sizes) {
-    const internal::Capacity capacity = CapacityFor(model, options, size);
-    absl::StatusOr<Layout> layout =
-        split(model, devices, hosts, capacity, options);
-    if (!layout.ok()) {
-      if (!best.ok()) best = layout.status();
-      continue;
-    }
-    if (best.ok() && layout->spilled >= best->layout.spilled) continue;
-    internal::Plan plan = WritePlan(model, *layout, hosts, capacity, options);
-    if (size.context > sizes.back().context && !IsModestOnHost(plan, machine)) {
-      continue;
-    }
-    best = Choice{std::move(plan), *std::move(layout)};
-    if (best->layout.spilled == 0) break;
-  }
-  return best;
-}
-
-// Shares that were found for another engine or another machine should not stop
-// the server.
-absl::StatusOr<Choice> ChooseOrDropShares(const ModelSpec& model,
-                                          const Machine& machine,
-                                          absl::Span<Device> devices,
-                                          const ExpertHosts& hosts,
-                                          PlanOptions options,
-                                          std::vector<std::string>& notices) {
-  absl::StatusOr<Choice> choice =
-      Choose(model, machine, devices, hosts, options);
-  if (choice.ok()) return choice;
-  notices.push_back(absl::StrCat(choice.status().message(),
-                                 " For now, whole layers go where they fit."));
-  for (Device& device : devices) device.share = 0;
-  options.split_mode = "layer";
-  return Choose(model, machine, devices, hosts, options);
-}
-
 // Says where the choice falls short of the options.
 void NoteShortfalls(const ModelSpec& model, absl::Span<const Device> devices,
-                    const Choice& choice, const PlanOptions& options,
+                    const ExpertHosts& hosts, const Choice& choice,
+                    const PlanOptions& options,
                     std::vector<std::string>& notices) {
   const Layout& layout = choice.layout;
   const internal::Capacity& capacity = choice.plan.capacity();
@@ -202,8 +75,11 @@ void NoteShortfalls(const ModelSpec& model, absl::Span<const Device> devices,
         model.layers()));
   }
   if (layout.spilled > 0) {
+    const auto card = std::ranges::find_if(devices, &Device::is_card);
     const internal::Budget whole =
-        CardBudget(model, {0, model.layers()}, capacity);
+        MembersOf(model, {{0, model.layers()}, {&*card}, {1}}, hosts, capacity)
+            .front()
+            .budget;
     notices.push_back(absl::StrFormat(
         "The CPU takes %d of the %d layers for lack of room on the cards, and "
         "is slower. They have room for %s; the model needs %s for its weights "
@@ -213,9 +89,8 @@ void NoteShortfalls(const ModelSpec& model, absl::Span<const Device> devices,
         FormatBytes(whole.weight_bytes()),
         FormatBytes(whole.cache_bytes() + whole.scratch_bytes()),
         capacity.pages() * kPageTokens,
-        HasExperts(model) && options.hosted_layers != PlanOptions::kAllLayers
-            ? ", and so does --n-cpu-moe"
-            : ""));
+        HasExperts(model) && hosts.layers == 0 ? ", and so does --n-cpu-moe"
+                                               : ""));
   }
 
   if (options.context_tokens.value_or(0) / options.parallel.value_or(1) >
@@ -260,6 +135,12 @@ absl::Status CheckFitsHost(const internal::Plan& plan, const Machine& machine,
   if (weight_bytes + other_bytes <= machine.memory_bytes) {
     return absl::OkStatus();
   }
+  const char* remedy = "Use a smaller model or a smaller quantisation.";
+  if (weight_bytes < machine.memory_bytes) {
+    remedy = "Pass a smaller -c, -np or -ub.";
+  } else if (plan.workers().rbegin()->part() == internal::WorkerPlan::EXPERTS) {
+    remedy = "Pass a smaller --n-cpu-moe, or use a smaller quantisation.";
+  }
   const std::string shortfall = absl::StrFormat(
       "%s model needs %s for its weights and %s for a context of %d tokens, "
       "but this machine has %s of memory. %s",
@@ -268,9 +149,7 @@ absl::Status CheckFitsHost(const internal::Plan& plan, const Machine& machine,
           : "The",
       FormatBytes(weight_bytes), FormatBytes(other_bytes),
       plan.capacity().pages() * kPageTokens, FormatBytes(machine.memory_bytes),
-      weight_bytes < machine.memory_bytes
-          ? "Pass a smaller -c, -np or -ub."
-          : "Use a smaller model or a smaller quantisation.");
+      remedy);
   if (weight_bytes + other_bytes > machine.memory_bytes + machine.swap_bytes) {
     return absl::ResourceExhaustedError(shortfall);
   }
@@ -289,14 +168,14 @@ absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
   ASSIGN_OR_RETURN(std::vector<Device> devices,
                    ChooseDevices(cards, options, notices));
   ASSIGN_OR_RETURN(
-      const ExpertHosts hosts,
+      ExpertHosts hosts,
       ChooseExpertHosts(model, machine, options,
                         std::ranges::any_of(devices, &Device::is_card),
                         notices));
-  ASSIGN_OR_RETURN(const Choice choice,
-                   ChooseOrDropShares(model, machine, absl::MakeSpan(devices),
-                                      hosts, options, notices));
-  NoteShortfalls(model, devices, choice, options, notices);
+  ASSIGN_OR_RETURN(
+      const Choice choice,
+      Choose(model, machine, absl::MakeSpan(devices), hosts, options, notices));
+  NoteShortfalls(model, devices, hosts, choice, options, notices);
 
   plan = choice.plan;
   ShareCores(machine, choice.layout, hosts, options, plan);

@@ -11,8 +11,7 @@ namespace motley {
 namespace {
 
 StageLayout Gather(absl::Span<const Device> devices) {
-  const bool has_shares =
-      std::ranges::max(devices, {}, &Device::share).share > 0;
+  const bool has_shares = HasShares(devices);
   StageLayout stage;
   for (const Device& device : devices) {
     if (device.number == 0 || (has_shares && device.share == 0)) continue;
@@ -78,7 +77,10 @@ absl::StatusOr<Layout> SplitTensors(const ModelSpec& model,
   for (stage.layers = {first, layers};; ++stage.layers.begin) {
     const absl::Status fits = CheckFitsCards(model, stage, hosts, capacity);
     if (fits.ok()) break;
-    if (spare_cpu == nullptr || stage.layers.size() == 1) return fits;
+    if (spare_cpu == nullptr || HasShares(devices) ||
+        stage.layers.size() == 1) {
+      return fits;
+    }
   }
   Layout layout = {.spilled = stage.layers.begin - first};
   if (stage.layers.begin > 0) {

@@ -16,8 +16,9 @@ bool SplitsTensors(absl::Span<const Device> devices,
 
 // The parts follow the devices' shares if they have any, and otherwise the
 // cards' free memory; with a CPU among the devices they are equal. If there are
-// only cards, a CPU stage takes the first layers as far as -ngl or their memory
-// asks for it. Otherwise a card that cannot hold its part is an error.
+// only cards, a CPU stage takes the first layers as far as -ngl asks for it, or
+// without shares their memory. Otherwise it fails if a card cannot hold its
+// part.
 absl::StatusOr<Layout> SplitTensors(const ModelSpec& model,
                                     absl::Span<const Device> devices,
                                     const ExpertHosts& hosts,

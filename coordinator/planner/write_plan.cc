@@ -95,7 +95,7 @@ internal::Plan WritePlan(const ModelSpec& model, const Layout& layout,
       const int worker = host < 0 ? first_device + m : first_host + host;
       if (worker == plan.workers_size()) {
         *plan.add_workers() =
-            WorkerFor({.name = absl::StrCat("cpu:", hosts.nodes[host])},
+            WorkerFor({.name = absl::StrCat("cpu:", hosts.nodes[host].begin)},
                       Worker::EXPERTS, options);
       }
       Range layers = stage.layers;

@@ -125,10 +125,21 @@ void Keep(const LayerShare& share, MoeSpec& spec) {
 
 Role RoleOf(absl::Span<const Share> shares, int member) {
   const auto has_tokens = [](const Share& s) { return s.tokens.size() > 0; };
-  return {.grouped = shares.size() > 1,
-          .leads = member == 0,
-          .splits_head = std::ranges::any_of(shares.subspan(1), has_tokens),
-          .first_token = shares[member].tokens.begin};
+  const absl::Span<const Share> followers = shares.subspan(1);
+  Role role = {.grouped = !followers.empty(),
+               .shared_layers = static_cast<int>(shares.front().layers.size()),
+               .leads = member == 0,
+               .splits_head = std::ranges::any_of(followers, has_tokens),
+               .first_token = shares[member].tokens.begin};
+  const auto has_nothing = [&](const Share& share) {
+    const auto& [heads, hidden, routed] = share.layers[role.shared_layers - 1];
+    return heads.size() + hidden.size() + routed.size() == 0;
+  };
+  while (!role.splits_head && role.shared_layers > 0 &&
+         std::ranges::all_of(followers, has_nothing)) {
+    --role.shared_layers;
+  }
+  return role;
 }
 
 ModelSpec TakeShare(ModelSpec model, Range layers, const Share& share) {

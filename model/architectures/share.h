@@ -38,6 +38,8 @@ struct Share {
 // of a worker that has a stage to itself.
 struct Role {
   bool grouped = false;
+  // The leader has all of the layers after so many, and runs them by itself.
+  int shared_layers = 0;
   bool leads = true;  // It samples, or passes the stream on.
   // Whether the leader collects the logits, and where this member's go.
   bool splits_head = false;

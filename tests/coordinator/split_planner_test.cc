@@ -82,6 +82,21 @@ TEST(SplitPlannerTest, PlacesPartsAndSharesCores) {
        {.devices = {"cpu", "cuda:0"}, .split_mode = "tensor"},
        "cpu LAYERS 0-9 t8s, cuda:0 LAYERS 9-12",
        "Give it a smaller share with -ts"},
+      {"shares that do not fit",
+       {8192, 2048},
+       {.layer_shares = {1, 1}, .split_mode = "row"},
+       "cuda:0 TENSORS 0-12, cuda:1 TENSORS 0-12",
+       "-ts is dropped"},
+      {"too few experts off the card",
+       {2048},
+       {.hosted_layers = 3},
+       "cuda:0 LAYERS 0-12, cpu:0 EXPERTS 0-10 t3s@0, cpu:1 EXPERTS 0-10 t3s@4",
+       "raised from 3 to 10"},
+      {"hosts divide -t, and never take more than there is",
+       {2048},
+       {.threads = 16, .hosted_layers = kAll},
+       "cuda:0 LAYERS 0-12, cpu:0 EXPERTS 0-12 t3s@0, cpu:1 EXPERTS 0-12 "
+       "t3s@4"},
       {"nothing to divide",
        {8192},
        {.split_mode = "tensor"},
@@ -120,6 +135,19 @@ TEST(SplitPlannerTest, PlacesPartsAndSharesCores) {
     EXPECT_THAT(absl::StrJoin(planned.notices, "\n"), HasSubstr(c.notice));
     EXPECT_EQ(planned.notices.empty(), *c.notice == '\0');
   }
+}
+
+TEST(SplitPlannerTest, HostsSpanNodesWhenAnExpertHasFewerBlocks) {
+  Machine machine = TwoSockets();
+  machine.nodes = {{{0, 1}, 2}, {{2, 3}, 2}, {{4, 5}, 2}, {{6, 7}, 2}};
+  ASSERT_OK_AND_ASSIGN(
+      const Planned planned,
+      MakePlan(MoeModel(4), machine, Cards({2048}), {.hosted_layers = kAll}));
+  EXPECT_EQ(
+      Summary(planned.plan),
+      "cuda:0 LAYERS 0-4, cpu:0 EXPERTS 0-4 t3s@0, cpu:2 EXPERTS 0-4 t3s@4");
+  EXPECT_THAT(planned.plan.workers(2).cpu().cpus(),
+              testing::ElementsAre(4, 5, 6, 7));
 }
 
 TEST(SplitPlannerTest, RandomPlansHoldEachWeightAndFitTheirCards) {

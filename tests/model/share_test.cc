@@ -77,6 +77,7 @@ TEST(DivideTest, HostsTakeEqualPartsOfEveryExpertInTheFirstLayers) {
   EXPECT_EQ(Parts(shares, 1, &LayerShare::routed_hidden),
             (Ranges{{0, 512}, {}, {}}));
   EXPECT_EQ(Parts(shares, 0, &LayerShare::heads), (Ranges{{0, 16}, {}, {}}));
+  EXPECT_EQ(RoleOf(shares, 0).shared_layers, 1);
 }
 
 // An expert is two blocks wide, so no one layer can be cut in three.
