@@ -19,6 +19,7 @@ struct Board {
   struct alignas(128) Seat {
     uint32_t round;     // The latest that it has arrived at.
     Range cols[2];      // What each of its slots holds.
+    int64_t floats[2];  // And how much of it.
     uint32_t sleeping;  // Whether it needs waking.
   };
 
@@ -27,6 +28,9 @@ struct Board {
     int64_t slot_floats;
     uint32_t bell;     // What sleepers wait on.
     uint32_t aborted;  // Tells cards to stop waiting.
+    // Whether a relay copies the slots to other machines, and what it waits on.
+    uint32_t relayed;
+    uint32_t relay_bell;
   };
 
   static constexpr int64_t Bytes(int members, int64_t slot_floats) {

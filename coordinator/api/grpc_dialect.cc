@@ -93,6 +93,7 @@ void WriteWorker(const WorkerStatus& worker, v1::Worker& out) {
   out.set_card(worker.card);
   out.set_card_uuid(worker.card_uuid);
   out.set_part(worker.part);
+  out.set_host(worker.host);
 }
 
 }  // namespace
@@ -190,6 +191,7 @@ v1::GetStatusResponse GetStatus(const Service& service) {
   model.set_path(ToValidUtf8(service.path()));
   model.set_state(StateOf(status.state));
   model.set_failure(ToValidUtf8(status.failure.message()));
+  model.set_waiting(status.waiting);
   model.set_architecture(info.architecture);
   model.set_layers(info.layers);
   model.set_parameters(info.parameters);

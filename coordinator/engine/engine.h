@@ -42,6 +42,7 @@ struct EngineStatus {
   absl::Status failure;  // Why, in kFailed.
   SchedulerLoad load;
   std::vector<WorkerStatus> workers;  // In pipeline order; only in kReady.
+  std::string waiting;  // In kLoading, which hosts have yet to join, if any.
 };
 
 // Turns token requests into tokens, on worker processes that it owns. Any

@@ -1,4 +1,4 @@
 motley_library(supervisor
-  SOURCES card_probe.cc child_process.cc links.cc pipeline.cc
+  SOURCES card_probe.cc child_process.cc launch.cc links.cc pipeline.cc
           worker_programs.cc
   DEPS motley_internal_proto motley_transport)

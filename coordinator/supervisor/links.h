@@ -19,6 +19,13 @@ class Links {
   const std::vector<FileDescriptor>& steps() const { return inputs_.front(); }
   int results() const { return inputs_.back().front().get(); }
 
+  // The ring into a member; after the last stage comes that of the results.
+  int input(int stage, int member) const {
+    return inputs_[stage][member].get();
+  }
+  // The board of a stage that has several members.
+  int group(int stage) const { return groups_[stage].get(); }
+
   // Fills in the request's seats and descriptors. They are numbered as the
   // worker will see them if it inherits `descriptors`, which this adds to.
   void HandTo(internal::LoadRequest& request, int checkpoints_fd,

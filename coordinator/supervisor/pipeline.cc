@@ -1,9 +1,7 @@
 #include "coordinator/supervisor/pipeline.h"
 
-#include <sys/socket.h>
-#include <unistd.h>
-
 #include <algorithm>
+#include <functional>
 #include <string>
 #include <thread>
 #include <utility>
@@ -11,10 +9,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "base/mapped_memory.h"
 #include "base/status.h"
-#include "coordinator/supervisor/child_process.h"
-#include "coordinator/supervisor/worker_programs.h"
+#include "coordinator/supervisor/launch.h"
 #include "grpcpp/client_context.h"
 #include "grpcpp/create_channel_posix.h"
 #include "motley/internal/worker.grpc.pb.h"
@@ -40,7 +36,7 @@ struct Pipeline::Worker {
   std::string name;
   WorkerStatus status;
   std::unique_ptr<internal::Worker::Stub> stub;
-  std::unique_ptr<ChildProcess> process;
+  LaunchedWorker launched;
   std::jthread pulse;
   std::jthread loader;
 };
@@ -50,22 +46,30 @@ Pipeline::Pipeline(internal::Plan plan, uint32_t epoch)
 
 Pipeline::~Pipeline() {
   Fail(absl::CancelledError("The workers were stopped."));
-  for (const auto& worker : workers_) worker->process->Kill();
+  for (const auto& worker : workers_) {
+    if (worker->launched.process != nullptr) worker->launched.process->Kill();
+  }
+  if (remote_ != nullptr) remote_->Close();
 }
 
 absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Start(
-    const internal::Plan& plan, uint32_t epoch) {
+    const internal::Plan& plan, uint32_t epoch, OtherMachines* machines) {
   std::unique_ptr<Pipeline> pipeline(new Pipeline(plan, epoch));
-  RETURN_IF_ERROR(pipeline->StartWorkers());
+  RETURN_IF_ERROR(pipeline->StartWorkers(machines));
   return pipeline;
 }
 
-absl::Status Pipeline::StartWorkers() {
+absl::Status Pipeline::StartWorkers(OtherMachines* machines) {
   ASSIGN_OR_RETURN(links_, Links::Create(plan_));
   for (const FileDescriptor& ring : links_.steps()) {
     ASSIGN_OR_RETURN(steps_.emplace_back(), OpenSharedRing(ring.get()));
   }
   ASSIGN_OR_RETURN(results_, OpenSharedRing(links_.results()));
+  if (std::ranges::any_of(plan_.workers(), &internal::WorkerPlan::machine)) {
+    ASSIGN_OR_RETURN(
+        remote_,
+        machines->Open(plan_, links_, std::bind_front(&Pipeline::Fail, this)));
+  }
   for (int index = 0; index < plan_.workers_size(); ++index) {
     RETURN_IF_ERROR(StartWorker(index));
   }
@@ -80,42 +84,27 @@ absl::Status Pipeline::StartWorker(int index) {
   worker->name = absl::StrFormat("Worker %d (%s, layers %d-%d)", index,
                                  own.name(), layers.begin(), layers.end() - 1);
 
-  // Control runs over a pair of sockets, which no other process can reach.
-  int sockets[2];
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0,
-                 sockets) != 0) {
-    return SystemError("cannot connect to a worker");
-  }
-  FileDescriptor ours(sockets[0]);
-  const FileDescriptor theirs(sockets[1]);
-  ASSIGN_OR_RETURN(
-      const FileDescriptor checkpoints,
-      CreateSharedMemory("motley-checkpoints", budget.checkpoint_bytes()));
   internal::LoadRequest& request = worker->request;
   request.set_version(MOTLEY_VERSION);
   *request.mutable_plan() = plan_;
   request.set_worker(index);
   request.set_epoch(epoch_);
-  std::vector<int> descriptors = {theirs.get()};
-  links_.HandTo(request, checkpoints.get(), descriptors);
+  const auto on_exit = [this, name = worker->name](pid_t pid,
+                                                   const std::string& how) {
+    Fail(WorkerLost(name, pid, how));
+  };
+  ASSIGN_OR_RETURN(worker->launched,
+                   own.machine() == 0 ? LaunchWorker(links_, request, on_exit)
+                                      : remote_->Launch(request, on_exit));
 
-  Invocation invocation = WorkerInvocation(own);
-  invocation.arguments = {absl::StrCat(getpid()),
-                          absl::StrCat(ChildProcess::kFirstDescriptor)};
-  ASSIGN_OR_RETURN(worker->process,
-                   ChildProcess::Start(std::move(invocation), descriptors,
-                                       [this, name = worker->name](
-                                           pid_t pid, const std::string& how) {
-                                         Fail(WorkerLost(name, pid, how));
-                                       }));
-
-  worker->stub = internal::Worker::NewStub(
-      grpc::CreateInsecureChannelFromFd("worker", ours.Release()));
+  worker->stub = internal::Worker::NewStub(grpc::CreateInsecureChannelFromFd(
+      "worker", worker->launched.control.Release()));
   worker->status = {
       .device = own.name(),
+      .host = own.host(),
       .card = own.cuda().card().name(),
       .card_uuid = own.cuda().card().uuid(),
-      .pid = worker->process->pid(),
+      .pid = worker->launched.pid,
       .threads = own.cpu().threads(),
       .part =
           absl::AsciiStrToLower(internal::WorkerPlan::Part_Name(own.part())),
@@ -144,6 +133,10 @@ absl::Status Pipeline::Load() {
 }
 
 void Pipeline::LoadWorker(Worker& worker) {
+  if (const int machine = plan_.workers(worker.request.worker()).machine()) {
+    const absl::Status supplied = remote_->Supply(machine);
+    if (!supplied.ok()) return Fail(supplied);
+  }
   grpc::ClientContext context;
   internal::LoadResponse response;
   const grpc::Status status =
@@ -175,7 +168,7 @@ void Pipeline::TakePulse(Worker& worker) {
     internal::Statistics totals;
     if (!worker.stub->GetStatistics(&context, {}, &totals).ok()) {
       if (++missed < kMaxMissedPulses) continue;
-      Fail(WorkerLost(worker.name, worker.process->pid(), "stopped answering"));
+      Fail(WorkerLost(worker.name, worker.launched.pid, "stopped answering"));
       return;
     }
     missed = 0;

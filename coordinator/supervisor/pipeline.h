@@ -9,6 +9,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "coordinator/supervisor/links.h"
+#include "coordinator/supervisor/other_machines.h"
 #include "coordinator/supervisor/worker_status.h"
 #include "motley/internal/plan.pb.h"
 #include "transport/channel.h"
@@ -21,9 +22,11 @@ namespace motley {
 // call that waits on it returns Unavailable, naming the worker.
 class Pipeline {
  public:
-  // Starts the processes. The calling thread must outlive the pipeline.
+  // Starts the processes. The calling thread must outlive the pipeline, and so
+  // must `machines`, which only a plan with workers elsewhere needs.
   static absl::StatusOr<std::unique_ptr<Pipeline>> Start(
-      const internal::Plan& plan, uint32_t epoch);
+      const internal::Plan& plan, uint32_t epoch,
+      OtherMachines* machines = nullptr);
 
   // Kills the workers. They leave nothing behind: no file, port or memory.
   ~Pipeline();
@@ -45,7 +48,7 @@ class Pipeline {
 
   Pipeline(internal::Plan plan, uint32_t epoch);
 
-  absl::Status StartWorkers();
+  absl::Status StartWorkers(OtherMachines* machines);
   absl::Status StartWorker(int index);
   void LoadWorker(Worker& worker);
   void TakePulse(Worker& worker);
@@ -62,6 +65,7 @@ class Pipeline {
   absl::Notification failed_;
 
   // Last, since their threads use all of the above.
+  std::unique_ptr<RemoteWorkers> remote_;  // Null if all are on this machine.
   std::vector<std::unique_ptr<Worker>> workers_;
 };
 

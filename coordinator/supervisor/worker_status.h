@@ -10,6 +10,7 @@ namespace motley {
 struct WorkerStatus {
   std::string device;   // "cpu", "cuda:0"
   std::string kernels;  // "avx2"
+  std::string host;     // Empty on the coordinator's machine.
   // Both are empty for a CPU worker.
   std::string card;  // "Tesla P100-PCIE-16GB"
   std::string card_uuid;

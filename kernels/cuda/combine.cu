@@ -34,6 +34,7 @@ __global__ void PostKernel(Board board, uint32_t* last_round, uint32_t* counter,
 
   Board::Seat& seat = board.seats[board.own];
   seat.cols[round % 2] = {first_col, first_col + part.cols};
+  seat.floats[round % 2] = part.size();
   __threadfence_system();
   *static_cast<volatile uint32_t*>(&seat.round) = round;
   *last_round = round;

@@ -326,6 +326,7 @@ void ReferenceBackend::Combine(const Contribution& own, Matrix sum) {
   const Matrix posted = own.posted ? own.part : Matrix{};
   std::copy_n(posted.data, posted.size(), board.slot(board.own, round));
   board.seats[board.own].cols[round % 2] = own.posted ? own.cols() : Range{};
+  board.seats[board.own].floats[round % 2] = posted.size();
   group_->Arrive(round);
   group_->Await(round, [this] { Rest(); });
   if (sum.size() == 0) return;

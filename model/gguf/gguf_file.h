@@ -27,6 +27,7 @@ class GgufFile {
   const Metadata& metadata() const { return metadata_; }
 
   const std::vector<std::string>& part_paths() const { return paths_; }
+  const std::vector<MappedMemory>& parts() const { return parts_; }
   const std::vector<GgufTensor>& tensors() const { return tensors_; }
   // Null if there is no such tensor.
   const GgufTensor* FindTensor(absl::string_view name) const;
