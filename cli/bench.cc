@@ -17,10 +17,10 @@
 namespace motley {
 
 absl::Status Execute(const BenchCommand& command) {
-  const internal::CardList cards = ProbeCards();
+  const Offer here[] = {{.cards = ProbeCards()}};
   std::vector<std::string> notices;
   ASSIGN_OR_RETURN(std::vector<Device> devices,
-                   ChooseDevices(cards, {.devices = command.devices}, notices));
+                   ChooseDevices(here, {.devices = command.devices}, notices));
   for (const std::string& notice : notices) Tell(notice);
   std::erase_if(devices, [](const Device& each) { return !each.is_card(); });
   if (devices.empty()) {

@@ -72,22 +72,24 @@ std::vector<Size> SizesToTry(const ModelSpec& model,
   return sizes;
 }
 
-// Whether the CPUs' part of the context needs at most a quarter of the memory
-// that their weights leave.
-bool IsModestOnHost(const internal::Plan& plan, const Machine& machine) {
-  int64_t weight_bytes = 0;
-  int64_t cache_bytes = 0;
-  for (const internal::WorkerPlan& worker : plan.workers()) {
-    if (!worker.has_cpu()) continue;
-    weight_bytes += worker.budget().weight_bytes();
-    cache_bytes += worker.budget().cache_bytes();
+// Whether, on every machine, the CPUs' part of the context needs at most a
+// quarter of the memory that their weights leave.
+bool IsModestOnHosts(const internal::Plan& plan, Offers offers) {
+  for (int machine = 0; machine < std::ssize(offers); ++machine) {
+    int64_t spare_bytes = offers[machine].machine.memory_bytes;
+    int64_t cache_bytes = 0;
+    for (const internal::WorkerPlan& worker : plan.workers()) {
+      if (!worker.has_cpu() || worker.machine() != machine) continue;
+      spare_bytes -= worker.budget().weight_bytes();
+      cache_bytes += worker.budget().cache_bytes();
+    }
+    if (cache_bytes > spare_bytes / 4) return false;
   }
-  return cache_bytes <= (machine.memory_bytes - weight_bytes) / 4;
+  return true;
 }
 
 // Takes the roomiest of the sizes that leave the most layers on cards.
-absl::StatusOr<Choice> ChooseSize(const ModelSpec& model,
-                                  const Machine& machine,
+absl::StatusOr<Choice> ChooseSize(const ModelSpec& model, Offers offers,
                                   absl::Span<const Device> devices,
                                   const ExpertHosts& hosts,
                                   const PlanOptions& options) {
@@ -105,7 +107,7 @@ absl::StatusOr<Choice> ChooseSize(const ModelSpec& model,
     }
     if (best.ok() && layout->spilled >= best->layout.spilled) continue;
     internal::Plan plan = WritePlan(model, *layout, hosts, capacity, options);
-    if (size.context > sizes.back().context && !IsModestOnHost(plan, machine)) {
+    if (size.context > sizes.back().context && !IsModestOnHosts(plan, offers)) {
       continue;
     }
     best = Choice{std::move(plan), *std::move(layout)};
@@ -116,14 +118,14 @@ absl::StatusOr<Choice> ChooseSize(const ModelSpec& model,
 
 }  // namespace
 
-absl::StatusOr<Choice> Choose(const ModelSpec& model, const Machine& machine,
+absl::StatusOr<Choice> Choose(const ModelSpec& model, Offers offers,
                               absl::Span<Device> devices, ExpertHosts& hosts,
                               PlanOptions options,
                               std::vector<std::string>& notices) {
   const auto choose = [&](int hosted_layers) {
     ExpertHosts tried = hosts;
     tried.layers = hosted_layers;
-    return ChooseSize(model, machine, devices, tried, options);
+    return ChooseSize(model, offers, devices, tried, options);
   };
   absl::StatusOr<Choice> choice = choose(hosts.layers);
   const auto retry = [&](absl::string_view instead) {

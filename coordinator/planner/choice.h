@@ -8,7 +8,6 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "base/machine.h"
 #include "coordinator/planner/layout.h"
 #include "coordinator/planner/plan_options.h"
 #include "motley/internal/plan.pb.h"
@@ -26,7 +25,7 @@ struct Choice {
 // Settings that were found for another engine or machine should not stop the
 // server. So where they do not fit it drops the devices' shares, gives the
 // hosts more layers, or splits by layer, each with a notice.
-absl::StatusOr<Choice> Choose(const ModelSpec& model, const Machine& machine,
+absl::StatusOr<Choice> Choose(const ModelSpec& model, Offers offers,
                               absl::Span<Device> devices, ExpertHosts& hosts,
                               PlanOptions options,
                               std::vector<std::string>& notices);

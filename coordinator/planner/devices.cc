@@ -4,11 +4,10 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/strip.h"
+#include "base/status.h"
 #include "base/units.h"
 #include "coordinator/planner/budget.h"
 #include "kernels/card_memory.h"
@@ -16,13 +15,8 @@
 namespace motley {
 namespace {
 
-// Whether `name` is `kind`, alone or with a number: "cpu", "cuda:1", "CUDA1".
-bool IsDevice(absl::string_view name, absl::string_view kind) {
-  if (!absl::StartsWithIgnoreCase(name, kind)) return false;
-  name.remove_prefix(kind.size());
-  absl::ConsumePrefix(&name, ":");
-  return std::ranges::all_of(name, absl::ascii_isdigit);
-}
+constexpr char kNotLent[] =
+    "the --devices of its `motley worker` leave it out.";
 
 bool IsCard(absl::string_view name) { return IsDevice(name, "cuda"); }
 
@@ -41,13 +35,14 @@ std::string NameOf(const internal::Card& card) {
 }
 
 // Why `card` cannot join the devices, or nothing if it can.
-std::string Obstacle(const internal::Card* card,
-                     const internal::CardList& cards,
+std::string Obstacle(const internal::Card* card, const Offer& offer,
                      const std::vector<Device>& devices) {
+  const internal::CardList& cards = offer.cards;
   if (card == nullptr) {
     if (cards.cards().empty()) return "no card was found.";
     return absl::StrFormat("the last card is cuda:%d.", cards.cards_size() - 1);
   }
+  if (!offer.Lends(NameOf(*card))) return kNotLent;
   if (!card->problem().empty()) {
     return absl::StrCat("the ", card->name(), " cannot be used. ",
                         card->problem());
@@ -65,12 +60,91 @@ std::string Obstacle(const internal::Card* card,
   return "";
 }
 
+bool AllowsCards(const PlanOptions& options) {
+  // The head cannot go to a card without a layer.
+  return options.gpu_layers.value_or(2) >= 2 &&
+         (options.split_mode != "none" || options.main_gpu.value_or(0) >= 0);
+}
+
+bool HasUsableCard(const Offer& offer, const PlanOptions& options) {
+  const auto usable = [&](const internal::Card& card) {
+    return Obstacle(&card, offer, {}).empty();
+  };
+  return AllowsCards(options) &&
+         std::ranges::any_of(offer.cards.cards(), usable);
+}
+
+// What a machine as a whole stands for: its own --devices, or else its cards,
+// and its CPU if that is wanted in their place.
+void AddMachine(Offers offers, int machine, bool or_cpu,
+                const PlanOptions& options, std::vector<Place>& places) {
+  const Offer& offer = offers[machine];
+  for (const std::string& name : offer.devices)
+    places.push_back({machine, name});
+  if (!offer.devices.empty()) return;
+  if (AllowsCards(options)) {
+    for (const internal::Card& card : offer.cards.cards()) {
+      places.push_back({machine, NameOf(card)});
+    }
+  }
+  if (or_cpu && !HasUsableCard(offer, options)) {
+    places.push_back({machine, "cpu"});
+  }
+}
+
+// --devices, or else all machines in turn.
+absl::StatusOr<std::vector<Place>> PlacesOf(Offers offers,
+                                            const PlanOptions& options) {
+  std::vector<Place> places;
+  for (const std::string& entry : options.devices) {
+    ASSIGN_OR_RETURN(const Place place, PlaceOf(entry, offers, "--devices"));
+    if (place.device.empty()) {
+      AddMachine(offers, place.machine, /*or_cpu=*/true, options, places);
+    } else {
+      places.push_back(place);
+    }
+  }
+  if (!options.devices.empty()) return places;
+
+  // Beside another machine's cards, the coordinator's CPU is only a reserve.
+  const auto has_card = [&](const Offer& o) {
+    return HasUsableCard(o, options);
+  };
+  AddMachine(offers, 0,
+             offers.size() > 1 && std::ranges::none_of(offers, has_card),
+             options, places);
+  for (int machine = 1; machine < std::ssize(offers); ++machine) {
+    AddMachine(offers, machine, /*or_cpu=*/true, options, places);
+  }
+  // Another machine's CPU that is to host experts has work enough.
+  for (const std::string& entry : options.expert_hosts) {
+    ASSIGN_OR_RETURN(const Place host, PlaceOf(entry, offers, "--experts-on"));
+    std::erase_if(places, [&](const Place& place) {
+      return place.machine > 0 && place.machine == host.machine &&
+             !IsCard(place.device);
+    });
+  }
+  return places;
+}
+
+void DivideMemory(std::vector<Device>& devices) {
+  for (Device& device : devices) {
+    if (device.is_card()) continue;
+    const auto shares_it = [&](const Device& other) {
+      return !other.is_card() && other.machine == device.machine;
+    };
+    const int64_t bytes = device.offer->machine.memory_bytes /
+                          std::ranges::count_if(devices, shares_it);
+    device.memory_mib = std::max<int64_t>(bytes / kMiB, 1);
+  }
+}
+
 // The place in `names` of the only card that -sm none leaves.
-int MainCardPlace(const std::vector<std::string>& names, int main_gpu,
+int MainCardPlace(const std::vector<Place>& names, int main_gpu,
                   std::vector<std::string>& notices) {
   std::vector<int> places;
   for (int place = 0; place < std::ssize(names); ++place) {
-    if (IsCard(names[place])) places.push_back(place);
+    if (IsCard(names[place].device)) places.push_back(place);
   }
   if (places.empty()) return -1;
   if (main_gpu < std::ssize(places)) return places[main_gpu];
@@ -127,50 +201,52 @@ bool HasShares(absl::Span<const Device> devices) {
 }
 
 bool MayUseCards(const PlanOptions& options) {
-  // The head cannot go to a card without a layer.
-  if (options.gpu_layers.value_or(2) < 2) return false;
-  if (options.split_mode == "none" && options.main_gpu.value_or(0) < 0) {
-    return false;
-  }
-  return options.devices.empty() ||
-         std::ranges::any_of(options.devices, IsCard);
+  return AllowsCards(options) && (options.devices.empty() ||
+                                  std::ranges::any_of(options.devices, IsCard));
 }
 
 absl::StatusOr<std::vector<Device>> ChooseDevices(
-    const internal::CardList& cards, const PlanOptions& options,
+    Offers offers, const PlanOptions& options,
     std::vector<std::string>& notices) {
-  const bool may_use_cards = MayUseCards(options);
-  std::vector<std::string> names = options.devices;
-  if (may_use_cards && names.empty()) {
-    for (const auto& card : cards.cards()) names.push_back(NameOf(card));
-  }
-  if (may_use_cards && !cards.problem().empty()) {
-    notices.push_back(absl::StrCat("No card is used. ", cards.problem()));
+  ASSIGN_OR_RETURN(const std::vector<Place> places, PlacesOf(offers, options));
+  const bool may_use_cards =
+      AllowsCards(options) &&
+      (options.devices.empty() ||
+       std::ranges::any_of(places, IsCard, &Place::device));
+  for (const Offer& offer : offers) {
+    if (!may_use_cards || offer.cards.problem().empty()) continue;
+    notices.push_back(absl::StrCat("No card is used",
+                                   offer.host.empty() ? "" : " on ", offer.host,
+                                   ". ", offer.cards.problem()));
   }
   const std::vector<double> shares =
-      SharesFor(std::max<size_t>(names.size(), 1), options, notices);
+      SharesFor(std::max<size_t>(places.size(), 1), options, notices);
   const bool one_card = may_use_cards && options.split_mode == "none";
   const int main_place =
-      one_card ? MainCardPlace(names, options.main_gpu.value_or(0), notices)
+      one_card ? MainCardPlace(places, options.main_gpu.value_or(0), notices)
                : -1;
 
   std::vector<Device> devices;
-  for (int place = 0; place < std::ssize(names); ++place) {
-    const std::string& name = names[place];
+  for (int place = 0; place < std::ssize(places); ++place) {
+    const Offer& offer = offers[places[place].machine];
+    const std::string& name = places[place].device;
     const auto is = [&](absl::string_view kind) {
       return IsDevice(name, kind);
     };
     // With one card, as in llama.cpp, -ts has nothing to divide.
     Device device = {.number = place + 1,
-                     .share = main_place < 0 ? shares[place] : 0};
+                     .share = main_place < 0 ? shares[place] : 0,
+                     .machine = places[place].machine,
+                     .offer = &offer};
     std::string obstacle;
     if (is("cpu")) {
-      device.name = absl::AsciiStrToLower(name);
+      device.name = offer.NameOf(absl::AsciiStrToLower(name));
+      if (!offer.Lends("cpu")) obstacle = kNotLent;
     } else if (is("cuda")) {
       if (!may_use_cards || (one_card && place != main_place)) continue;
-      device.card = CardNamed(name, cards);
-      obstacle = Obstacle(device.card, cards, devices);
-      if (device.is_card()) device.name = NameOf(*device.card);
+      device.card = CardNamed(name, offer.cards);
+      obstacle = Obstacle(device.card, offer, devices);
+      if (device.is_card()) device.name = offer.NameOf(NameOf(*device.card));
     } else if (is("vulkan") || is("rocm") || is("sycl")) {
       obstacle = "cards run only through CUDA, under names such as cuda:0.";
     } else if (is("none")) {
@@ -179,19 +255,20 @@ absl::StatusOr<std::vector<Device>> ChooseDevices(
       return absl::InvalidArgumentError(absl::StrFormat(
           "--devices has the unknown entry \"%s\". List one entry a worker, "
           "such as cuda:0,cuda:1,cpu.",
-          name));
+          offer.NameOf(name)));
     }
     if (obstacle.empty()) {
       devices.push_back(std::move(device));
     } else {
-      notices.push_back(
-          absl::StrFormat("Device %s is dropped: %s", name, obstacle));
+      notices.push_back(absl::StrFormat("Device %s is dropped: %s",
+                                        offer.NameOf(name), obstacle));
     }
   }
   NoteIdleFlags(options, devices, notices);
   if (std::ranges::all_of(devices, &Device::is_card)) {
-    devices.insert(devices.begin(), {.name = "cpu"});
+    devices.insert(devices.begin(), {.name = "cpu", .offer = offers.data()});
   }
+  DivideMemory(devices);
   return devices;
 }
 

@@ -15,9 +15,14 @@ namespace {
 
 constexpr int kMaxHosts = 64;
 
+int NodesOf(const Offer& offer) {
+  return std::max<int>(offer.machine.nodes.size(), 1);
+}
+
 // Hosts without a number take the nodes in turn.
-absl::StatusOr<int> NodeNamed(const std::string& entry, int place, int nodes) {
-  const std::string lower = absl::AsciiStrToLower(entry);
+absl::StatusOr<int> NodeNamed(const std::string& entry,
+                              const std::string& device, int place, int nodes) {
+  const std::string lower = absl::AsciiStrToLower(device);
   absl::string_view rest = lower;
   int node = place % nodes;
   if (absl::ConsumePrefix(&rest, "cpu") &&
@@ -35,6 +40,52 @@ absl::StatusOr<int> NodeNamed(const std::string& entry, int place, int nodes) {
       entry));
 }
 
+void AddHost(Offers offers, int machine, Range nodes, ExpertHosts& hosts) {
+  const Offer& offer = offers[machine];
+  hosts.nodes.push_back(nodes);
+  hosts.devices.push_back(
+      {.name = offer.NameOf(absl::StrCat("cpu:", nodes.begin)),
+       .machine = machine,
+       .offer = &offer});
+}
+
+void AddHostsByNode(const ModelSpec& model, Offers offers, int machine,
+                    ExpertHosts& hosts) {
+  if (!HasExperts(model)) return;
+  // With more hosts than an expert has blocks, some would be idle.
+  const WeightSource& down =
+      std::get<MoeSpec>(model.blocks.front().feed_forward).routed.down;
+  const int nodes = NodesOf(offers[machine]);
+  const int count =
+      std::min(nodes, down.cols / InfoOf(down.type).block_weights);
+  for (int h = 0; h < count; ++h) {
+    AddHost(offers, machine, {h * nodes / count, (h + 1) * nodes / count},
+            hosts);
+  }
+}
+
+absl::Status AddNamedHosts(const ModelSpec& model, Offers offers,
+                           const std::string& entry, ExpertHosts& hosts) {
+  ASSIGN_OR_RETURN(const Place place, PlaceOf(entry, offers, "--experts-on"));
+  const Offer& offer = offers[place.machine];
+  if (!offer.Lends("cpu")) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--experts-on names %s, but %s does not lend its CPU. Add cpu to the "
+        "--devices of its `motley worker`.",
+        entry, offer.host));
+  }
+  if (place.device.empty()) {
+    AddHostsByNode(model, offers, place.machine, hosts);
+    return absl::OkStatus();
+  }
+  const auto before = static_cast<int>(
+      std::ranges::count(hosts.devices, place.machine, &Device::machine));
+  ASSIGN_OR_RETURN(const int node,
+                   NodeNamed(entry, place.device, before, NodesOf(offer)));
+  AddHost(offers, place.machine, {node, node + 1}, hosts);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 bool HasExperts(const ModelSpec& model) {
@@ -42,9 +93,8 @@ bool HasExperts(const ModelSpec& model) {
 }
 
 absl::StatusOr<ExpertHosts> ChooseExpertHosts(
-    const ModelSpec& model, const Machine& machine, const PlanOptions& options,
-    bool has_card, std::vector<std::string>& notices) {
-  const int nodes = std::max<int>(machine.nodes.size(), 1);
+    const ModelSpec& model, Offers offers, const PlanOptions& options,
+    absl::Span<const Device> devices, std::vector<std::string>& notices) {
   const bool named = !options.expert_hosts.empty();
   if (std::ssize(options.expert_hosts) > kMaxHosts) {
     return absl::InvalidArgumentError(absl::StrFormat(
@@ -58,10 +108,7 @@ absl::StatusOr<ExpertHosts> ChooseExpertHosts(
                    model.layers()),
       .serve_cpus = named};
   for (const std::string& entry : options.expert_hosts) {
-    ASSIGN_OR_RETURN(
-        const int node,
-        NodeNamed(entry, static_cast<int>(hosts.nodes.size()), nodes));
-    hosts.nodes.push_back({node, node + 1});
+    RETURN_IF_ERROR(AddNamedHosts(model, offers, entry, hosts));
   }
   if (hosts.layers == 0) return ExpertHosts{};
 
@@ -75,15 +122,10 @@ absl::StatusOr<ExpertHosts> ChooseExpertHosts(
   };
   if (!HasExperts(model)) return ignore("this model has no experts");
   if (named) return hosts;
-  if (!has_card) return ignore("every layer runs on the CPU");
-  // With more hosts than an expert has blocks, some would be idle.
-  const WeightSource& down =
-      std::get<MoeSpec>(model.blocks.front().feed_forward).routed.down;
-  const int count =
-      std::min(nodes, down.cols / InfoOf(down.type).block_weights);
-  for (int h = 0; h < count; ++h) {
-    hosts.nodes.push_back({h * nodes / count, (h + 1) * nodes / count});
-  }
+  const auto card = std::ranges::find_if(devices, &Device::is_card);
+  if (card == devices.end()) return ignore("every layer runs on the CPU");
+  AddHostsByNode(model, offers, card->offer->Lends("cpu") ? card->machine : 0,
+                 hosts);
   return hosts;
 }
 

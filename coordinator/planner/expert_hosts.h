@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "base/machine.h"
 #include "base/range.h"
+#include "coordinator/planner/devices.h"
 #include "coordinator/planner/plan_options.h"
 #include "model/architectures/model_spec.h"
 
@@ -17,6 +17,7 @@ namespace motley {
 struct ExpertHosts {
   // Each host's places in Machine::nodes, or place 0 if that is empty.
   std::vector<Range> nodes;
+  std::vector<Device> devices;  // Each host's name and machine.
   int layers = 0;  // They have the experts of so many of the first layers.
   // Unless the user names hosts, a CPU worker keeps its own experts.
   bool serve_cpus = false;
@@ -24,9 +25,11 @@ struct ExpertHosts {
 
 bool HasExperts(const ModelSpec& model);
 
+// Unless the options name them, the hosts are on the machine of the first card
+// among `devices`.
 absl::StatusOr<ExpertHosts> ChooseExpertHosts(
-    const ModelSpec& model, const Machine& machine, const PlanOptions& options,
-    bool has_card, std::vector<std::string>& notices);
+    const ModelSpec& model, Offers offers, const PlanOptions& options,
+    absl::Span<const Device> devices, std::vector<std::string>& notices);
 
 }  // namespace motley
 

@@ -25,15 +25,19 @@ using Seats = std::vector<Seat*>;
 
 double ShareOf(const Device& device) { return device.share; }
 double RoomOf(const Device& device) {
-  return static_cast<double>(CardRoom(*device.card));
+  return static_cast<double>(device.is_card() ? CardRoom(*device.card)
+                                              : device.memory_mib);
 }
 
-// Adds `layers` to the seats in proportion to their weights, or evenly if none
-// has any.
+// Adds `layers` to the seats in proportion to their weights. If none has any,
+// CPUs go by their memory, and cards get equal parts.
 void Deal(int layers, const Seats& seats, double (*weigh)(const Device&)) {
   double total = 0;
   for (const Seat* seat : seats) total += weigh(*seat->device);
   const bool evenly = total == 0;
+  if (evenly && !seats.empty() && !seats.front()->device->is_card()) {
+    return Deal(layers, seats, RoomOf);
+  }
   if (evenly) total = static_cast<double>(seats.size());
   double so_far = 0;
   int dealt = 0;
@@ -122,7 +126,10 @@ class Splitter {
       if (seat->full) continue;
       if (best == nullptr || seat->spare_bytes > best->spare_bytes) best = seat;
     }
-    return best != nullptr ? *best : *std::ranges::min(cpus_, {}, &Seat::count);
+    const auto load = [](const Seat* cpu) {
+      return (cpu->count + 1) / RoomOf(*cpu->device);
+    };
+    return best != nullptr ? *best : *std::ranges::min(cpus_, {}, load);
   }
 
   absl::Status DoesNotFit(const Seat& seat) const {

@@ -15,8 +15,9 @@ namespace motley {
 
 // Follows the devices' shares if they have any, and fails if a card cannot hold
 // its share. Otherwise every device that the user named gets a layer, the cards
-// divide the rest by their free memory, and the CPUs take what does not fit.
-// Either way the cards get no more than -ngl allows. `devices` must have a CPU.
+// divide the rest by their free memory, and the CPUs what does not fit by
+// theirs. Either way the cards get no more than -ngl allows. `devices` must
+// have a CPU.
 absl::StatusOr<Layout> SplitLayers(const ModelSpec& model,
                                    absl::Span<const Device> devices,
                                    const ExpertHosts& hosts,

@@ -31,27 +31,6 @@ absl::Status CheckRange(absl::string_view flag, std::optional<int> value,
       "%s is %d. Pass a number from %d to %d.", flag, *value, lowest, highest));
 }
 
-absl::Status CheckOptions(const PlanOptions& options) {
-  RETURN_IF_ERROR(CheckRange("-c", options.context_tokens, 0, kMaxContext));
-  RETURN_IF_ERROR(CheckRange("-np", options.parallel, 1, kMaxSlots));
-  RETURN_IF_ERROR(CheckRange("-t", options.threads, 1, kMaxThreads));
-  RETURN_IF_ERROR(CheckRange("-b", options.batch_tokens, 1, kMaxContext));
-  RETURN_IF_ERROR(CheckRange("-ub", options.step_tokens, 1, kMaxContext));
-  RETURN_IF_ERROR(CheckRange("--n-cpu-moe", options.hosted_layers, 0,
-                             PlanOptions::kAllLayers));
-  for (const double share : options.layer_shares) {
-    if (share >= 0 && share < 1e15) continue;
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "-ts has the share %g. Pass numbers from 0 up, such as 3,1.", share));
-  }
-  if (!absl::c_linear_search(kKernels, options.kernels)) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "There are no kernels named \"%s\". Pass --kernels with one of %s.",
-        options.kernels, absl::StrJoin(kKernels, ", ")));
-  }
-  return absl::OkStatus();
-}
-
 // Says where the choice falls short of the options.
 void NoteShortfalls(const ModelSpec& model, absl::Span<const Device> devices,
                     const ExpertHosts& hosts, const Choice& choice,
@@ -121,11 +100,13 @@ void NoteIdleKernels(const internal::Plan& plan, const std::string& kernels,
                 : "CPU workers, and there is none; --devices cpu gives one"));
 }
 
-absl::Status CheckFitsHost(const internal::Plan& plan, const Machine& machine,
+absl::Status CheckFitsHost(const internal::Plan& plan, const Offer& offer,
                            std::vector<std::string>& notices) {
+  const Machine& machine = offer.machine;
   int64_t weight_bytes = 0;
   int64_t other_bytes = 0;
   for (const internal::WorkerPlan& worker : plan.workers()) {
+    if (worker.host() != offer.host) continue;
     const internal::Budget& budget = worker.budget();
     other_bytes += budget.checkpoint_bytes() + budget.staging_bytes();
     if (worker.has_cuda()) continue;
@@ -140,16 +121,20 @@ absl::Status CheckFitsHost(const internal::Plan& plan, const Machine& machine,
     remedy = "Pass a smaller -c, -np or -ub.";
   } else if (plan.workers().rbegin()->part() == internal::WorkerPlan::EXPERTS) {
     remedy = "Pass a smaller --n-cpu-moe, or use a smaller quantisation.";
+  } else if (std::ranges::any_of(plan.workers(),
+                                 &internal::WorkerPlan::machine)) {
+    remedy = "Give it a smaller share with -ts, or use a smaller quantisation.";
   }
   const std::string shortfall = absl::StrFormat(
       "%s model needs %s for its weights and %s for a context of %d tokens, "
-      "but this machine has %s of memory. %s",
+      "but %s has %s of memory. %s",
       std::ranges::any_of(plan.workers(), &internal::WorkerPlan::has_cuda)
           ? "Beyond what the cards hold, the"
           : "The",
       FormatBytes(weight_bytes), FormatBytes(other_bytes),
-      plan.capacity().pages() * kPageTokens, FormatBytes(machine.memory_bytes),
-      remedy);
+      plan.capacity().pages() * kPageTokens,
+      offer.host.empty() ? "this machine" : offer.host,
+      FormatBytes(machine.memory_bytes), remedy);
   if (weight_bytes + other_bytes > machine.memory_bytes + machine.swap_bytes) {
     return absl::ResourceExhaustedError(shortfall);
   }
@@ -159,28 +144,51 @@ absl::Status CheckFitsHost(const internal::Plan& plan, const Machine& machine,
 
 }  // namespace
 
+absl::Status CheckOptions(const PlanOptions& options) {
+  RETURN_IF_ERROR(CheckRange("-c", options.context_tokens, 0, kMaxContext));
+  RETURN_IF_ERROR(CheckRange("-np", options.parallel, 1, kMaxSlots));
+  RETURN_IF_ERROR(CheckRange("-t", options.threads, 1, kMaxThreads));
+  RETURN_IF_ERROR(CheckRange("-b", options.batch_tokens, 1, kMaxContext));
+  RETURN_IF_ERROR(CheckRange("-ub", options.step_tokens, 1, kMaxContext));
+  RETURN_IF_ERROR(CheckRange("--n-cpu-moe", options.hosted_layers, 0,
+                             PlanOptions::kAllLayers));
+  for (const double share : options.layer_shares) {
+    if (share >= 0 && share < 1e15) continue;
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "-ts has the share %g. Pass numbers from 0 up, such as 3,1.", share));
+  }
+  if (!absl::c_linear_search(kKernels, options.kernels)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "There are no kernels named \"%s\". Pass --kernels with one of %s.",
+        options.kernels, absl::StrJoin(kKernels, ", ")));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
                                  const internal::CardList& cards,
-                                 const PlanOptions& options) {
+                                 const PlanOptions& options, Offers others) {
   RETURN_IF_ERROR(CheckOptions(options));
+  std::vector<Offer> offers = {
+      {.machine = machine, .cards = cards, .threads = options.threads}};
+  offers.insert(offers.end(), others.begin(), others.end());
   Planned planned;
   auto& [plan, notices] = planned;
   ASSIGN_OR_RETURN(std::vector<Device> devices,
-                   ChooseDevices(cards, options, notices));
-  ASSIGN_OR_RETURN(
-      ExpertHosts hosts,
-      ChooseExpertHosts(model, machine, options,
-                        std::ranges::any_of(devices, &Device::is_card),
-                        notices));
+                   ChooseDevices(offers, options, notices));
+  ASSIGN_OR_RETURN(ExpertHosts hosts,
+                   ChooseExpertHosts(model, offers, options, devices, notices));
   ASSIGN_OR_RETURN(
       const Choice choice,
-      Choose(model, machine, absl::MakeSpan(devices), hosts, options, notices));
+      Choose(model, offers, absl::MakeSpan(devices), hosts, options, notices));
   NoteShortfalls(model, devices, hosts, choice, options, notices);
 
   plan = choice.plan;
-  ShareCores(machine, choice.layout, hosts, options, plan);
+  ShareCores(offers, choice.layout, hosts, options, plan);
   NoteIdleKernels(plan, options.kernels, notices);
-  RETURN_IF_ERROR(CheckFitsHost(plan, machine, notices));
+  for (const Offer& offer : offers) {
+    RETURN_IF_ERROR(CheckFitsHost(plan, offer, notices));
+  }
   return planned;
 }
 

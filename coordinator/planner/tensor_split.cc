@@ -18,17 +18,22 @@ StageLayout Gather(absl::Span<const Device> devices) {
     stage.devices.push_back(&device);
     stage.weights.push_back(has_shares ? device.share : 1);
   }
-  if (has_shares || !std::ranges::all_of(stage.devices, &Device::is_card)) {
+  const bool cards = std::ranges::any_of(stage.devices, &Device::is_card);
+  if (has_shares ||
+      cards != std::ranges::all_of(stage.devices, &Device::is_card)) {
     return stage;
   }
+  const auto room = [&](const Device* device) {
+    return cards ? CardRoom(*device->card) : device->memory_mib;
+  };
   // In sixteenths, so that like cards get like parts although a desktop takes a
   // little of one.
   int64_t most = 1;
-  for (const Device* d : stage.devices)
-    most = std::max(most, CardRoom(*d->card));
+  for (const Device* device : stage.devices)
+    most = std::max(most, room(device));
   for (size_t m = 0; m < stage.devices.size(); ++m) {
-    stage.weights[m] = std::max(
-        std::round(16.0 * CardRoom(*stage.devices[m]->card) / most), 1.0);
+    stage.weights[m] =
+        std::max(std::round(16.0 * room(stage.devices[m]) / most), 1.0);
   }
   return stage;
 }

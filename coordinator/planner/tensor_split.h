@@ -14,8 +14,8 @@ namespace motley {
 bool SplitsTensors(absl::Span<const Device> devices,
                    const PlanOptions& options);
 
-// The parts follow the devices' shares if they have any, and otherwise the
-// cards' free memory; with a CPU among the devices they are equal. If there are
+// The parts follow the devices' shares if they have any, and otherwise their
+// memory; between cards and CPUs they are equal. If there are
 // only cards, a CPU stage takes the first layers as far as -ngl asks for it, or
 // without shares their memory. Otherwise it fails if a card cannot hold its
 // part.

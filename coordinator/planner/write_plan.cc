@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
-
 namespace motley {
 namespace {
 
@@ -28,6 +26,8 @@ internal::WorkerPlan WorkerFor(const Device& device,
                                const PlanOptions& options) {
   internal::WorkerPlan worker;
   worker.set_name(device.name);
+  worker.set_machine(device.machine);
+  worker.set_host(device.offer->host);
   worker.set_part(part);
   const bool plain = options.kernels == "plain";
   if (device.is_card()) {
@@ -95,8 +95,7 @@ internal::Plan WritePlan(const ModelSpec& model, const Layout& layout,
       const int worker = host < 0 ? first_device + m : first_host + host;
       if (worker == plan.workers_size()) {
         *plan.add_workers() =
-            WorkerFor({.name = absl::StrCat("cpu:", hosts.nodes[host].begin)},
-                      Worker::EXPERTS, options);
+            WorkerFor(hosts.devices[host], Worker::EXPERTS, options);
       }
       Range layers = stage.layers;
       if (host >= 0) layers.end = std::min(layers.end, hosts.layers);

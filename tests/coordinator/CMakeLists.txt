@@ -1,5 +1,5 @@
 motley_test(coordinator
-  SOURCES card_planner_test.cc card_probe_test.cc planner_test.cc
-          scheduler_test.cc split_planner_test.cc
+  SOURCES card_planner_test.cc card_probe_test.cc host_planner_test.cc
+          planner_test.cc scheduler_test.cc split_planner_test.cc
   DEPS motley_cuda_virtual motley_planner motley_scheduler motley_supervisor
        motley_tiny_model motley_worker)
