@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 
 namespace motley {
@@ -15,6 +16,16 @@ FileStamp::FileStamp(std::string path) : path_(std::move(path)) {
   bytes_ = info.st_size;
   modified_nanoseconds_ =
       absl::ToUnixNanos(absl::TimeFromTimespec(info.st_mtim));
+}
+
+absl::Status CheckUnchanged(absl::Span<const FileStamp> files) {
+  for (const FileStamp& file : files) {
+    if (file.IsCurrent()) continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        file.path(),
+        " has changed since the server started. Start the server again."));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace motley

@@ -4,6 +4,9 @@
 #include <cstdint>
 #include <string>
 
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+
 namespace motley {
 
 // Tells, without reading it, whether a path still leads to the file that it
@@ -25,6 +28,9 @@ class FileStamp {
   int64_t bytes_ = 0;
   int64_t modified_nanoseconds_ = 0;
 };
+
+// Fails, and asks for a new start of the server, unless all are current.
+absl::Status CheckUnchanged(absl::Span<const FileStamp> files);
 
 }  // namespace motley
 

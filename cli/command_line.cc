@@ -205,6 +205,16 @@ class AnswerFlags {
   std::string reasoning_ = "auto";
 };
 
+void AddTokenFlags(CLI::App& app, const char* group, TokenOptions& token) {
+  CLI::Option* file =
+      AddFlag(app, "--token-file", "FILE", token.file,
+              "Holds the secret that all machines share ($MOTLEY_TOKEN)");
+  AddFlag(app, "--token", "TEXT", token.text,
+          "The secret itself, which other users here can then see")
+      ->group(group)
+      ->excludes(file->group(group));
+}
+
 class Parser {
  public:
   Parser() {
@@ -214,6 +224,7 @@ class Parser {
     app_.get_formatter()->column_width(27);
     AddRun();
     AddServe();
+    AddWorker();
     AddStatus();
     AddPull();
     AddConvert();
@@ -239,6 +250,7 @@ class Parser {
     }
     if (app_.got_subcommand("run")) return FinishRun();
     if (app_.got_subcommand("serve")) return FinishServe();
+    if (app_.got_subcommand("worker")) return FinishWorker();
     if (app_.got_subcommand("status")) return status_;
     if (app_.got_subcommand("pull")) return pull_;
     if (app_.got_subcommand("convert")) return convert_;
@@ -282,10 +294,57 @@ class Parser {
     AddFlag(app, "--grpc-port", "N", serve_.grpc_port, "For gRPC (a free one)")
         ->check(ports);
     serve_plan_.AddTo(app);
+    AddHostFlags(app);
     serve_answer_.AddTo(app, "Defaults for requests");
     app.footer(
         "llama-server's flags that do not apply, such as --mlock, are dropped "
         "with a notice.");
+  }
+
+  void AddHostFlags(CLI::App& app) {
+    constexpr char kGroup[] = "Other hosts";
+    constexpr int kMaxHosts = 64;
+    CLI::Option* listen =
+        AddFlag(app, "--listen-workers", "ADDR", roster_.listen,
+                "Where `motley worker` joins, such as 0.0.0.0:7070")
+            ->group(kGroup);
+    AddFlag(app, "--expect-workers", "N", roster_.expected,
+            "How many of those to wait for (1)")
+        ->check(CLI::Range(1, kMaxHosts))
+        ->group(kGroup);
+    AddTokenFlags(app, kGroup, roster_.token);
+    CLI::Option* certificate =
+        AddFlag(app, "--tls-cert", "FILE", roster_.certificate,
+                "Use TLS with them; HTTP and gRPC clients still have none")
+            ->group(kGroup);
+    CLI::Option* key =
+        AddFlag(app, "--tls-key", "FILE", roster_.key, "Its key");
+    certificate->needs(key->group(kGroup)->needs(certificate));
+    for (CLI::Option* option : app.get_options()) {
+      if (option == listen || option->get_group() != kGroup) continue;
+      option->needs(listen);
+    }
+  }
+
+  void AddWorker() {
+    CLI::App& app = *app_.add_subcommand(
+        "worker", "Lend this machine to a server on another");
+    AgentOptions& agent = worker_.agent;
+    AddFlag(app, "--join", "ADDR", agent.join, "The server's --listen-workers")
+        ->required();
+    AddTokenFlags(app, "Options", agent.token);
+    AddFlag(app, "--tls-ca", "FILE", agent.authority,
+            "Use TLS: the server's certificate, or its signer's");
+    AddFlag(app, "--name", "NAME", agent.name,
+            "What the server calls this machine (its host name)");
+    AddFlag(app, "--devices", "LIST", worker_devices_,
+            "Lend only these, such as cuda:1,cpu");
+    AddFlag(app, "-t,--threads", "N", agent.threads,
+            "Threads of each CPU worker; -1 is automatic");
+    AddFlag(app, "--store", "DIR", agent.store,
+            "Keeps shares of models (~/.local/share/motley/shares)");
+    AddFlag(app, "--listen", "ADDR", agent.listen,
+            "Where other hosts reach this one, if need be (a free port)");
   }
 
   void AddStatus() {
@@ -366,7 +425,17 @@ class Parser {
     if (serve_.model.empty()) serve_.model = serve_word_;
     ASSIGN_OR_RETURN(serve_.plan, serve_plan_.Finish());
     serve_.request = serve_answer_.Finish();
+    if (app_.get_subcommand("serve")->count("--listen-workers") > 0) {
+      serve_.hosts = roster_;
+    }
     return serve_;
+  }
+
+  Command FinishWorker() {
+    AgentOptions& agent = worker_.agent;
+    agent.devices = SplitDevices(worker_devices_);
+    if (agent.threads == -1 || agent.threads == 0) agent.threads.reset();
+    return worker_;
   }
 
   RunCommand run_;
@@ -378,6 +447,9 @@ class Parser {
   std::string serve_word_;
   PlanFlags serve_plan_;
   AnswerFlags serve_answer_;
+  RosterOptions roster_;
+  WorkerCommand worker_;
+  std::string worker_devices_;
   StatusCommand status_;
   PullCommand pull_;
   ConvertCommand convert_;

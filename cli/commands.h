@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "coordinator/hosts/host_options.h"
 #include "coordinator/planner/plan_options.h"
 
 namespace motley {
@@ -39,6 +40,11 @@ struct ServeCommand {
   int grpc_port = 0;
   PlanOptions plan;
   RequestFlags request;
+  std::optional<RosterOptions> hosts;  // Set by --listen-workers.
+};
+
+struct WorkerCommand {
+  AgentOptions agent;
 };
 
 struct RunCommand {
@@ -81,11 +87,12 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command =
-    std::variant<PrintCommand, ServeCommand, RunCommand, StatusCommand,
-                 TokenizeCommand, PullCommand, ConvertCommand, BenchCommand>;
+using Command = std::variant<PrintCommand, ServeCommand, WorkerCommand,
+                             RunCommand, StatusCommand, TokenizeCommand,
+                             PullCommand, ConvertCommand, BenchCommand>;
 
 absl::Status Execute(const ServeCommand& command);
+absl::Status Execute(const WorkerCommand& command);
 absl::Status Execute(const RunCommand& command);
 absl::Status Execute(const StatusCommand& command);
 absl::Status Execute(const TokenizeCommand& command);

@@ -96,7 +96,7 @@ constexpr Rule kRules[] = {
 
 // Whatever follows one of these is its value, even if it looks like a flag.
 constexpr absl::string_view kTakesText =
-    "-p --prompt -sys --system-prompt --system -m --model -a --alias";
+    "-p --prompt -sys --system-prompt --system -m --model -a --alias --token";
 
 bool IsAmong(absl::string_view word, absl::string_view words) {
   const std::vector<absl::string_view> list = absl::StrSplit(words, ' ');

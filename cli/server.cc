@@ -13,6 +13,7 @@
 #include "base/status.h"
 #include "coordinator/api/listener.h"
 #include "coordinator/engine/engine.h"
+#include "coordinator/engine/spread_engine.h"
 #include "glog/logging.h"
 #include "model/gguf/gguf_file.h"
 #include "model/hub/store.h"
@@ -87,7 +88,10 @@ absl::StatusOr<std::unique_ptr<Service>> LoadService(
       .path = std::filesystem::absolute(path, ignored).string(),
       .defaults = DefaultsFrom(options.request, file.metadata())};
   // First, so that the workers load while the vocabulary does.
-  ASSIGN_OR_RETURN(parts.engine, StartEngine(file, options.plan));
+  ASSIGN_OR_RETURN(parts.engine,
+                   options.hosts
+                       ? StartSpreadEngine(file, options.plan, *options.hosts)
+                       : StartEngine(file, options.plan));
 
   absl::StatusOr<std::unique_ptr<Tokenizer>> tokenizer =
       Tokenizer::Load(file.metadata());

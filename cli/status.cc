@@ -37,18 +37,22 @@ const char* NameOf(v1::ModelStatus::State state) {
 
 std::string WorkersText(const v1::ModelStatus& model) {
   if (model.workers().empty()) return "";
-  constexpr char kRow[] = "%-7s %-11s %7s %7s %13s %10s %10s %10s %5s%s\n";
+  constexpr char kRow[] = "%-*s %-11s %7s %7s %13s %10s %10s %10s %5s%s\n";
   const bool has_card = std::ranges::any_of(
       model.workers(), [](const auto& each) { return !each.card().empty(); });
+  int width = 7;
+  for (const v1::Worker& worker : model.workers()) {
+    width = std::max<int>(width, worker.device().size());
+  }
   std::string text =
-      "\n" + absl::StrFormat(kRow, "device", "kernels", "pid", "threads",
+      "\n" + absl::StrFormat(kRow, width, "device", "kernels", "pid", "threads",
                              "layers", "weights", "cache", "scratch", "busy",
                              has_card ? "  card" : "");
   for (const v1::Worker& worker : model.workers()) {
     const int last_layer = worker.first_layer() + worker.layer_count() - 1;
     const bool on_card = !worker.card().empty();
     absl::StrAppendFormat(
-        &text, kRow, worker.device(), worker.kernels(),
+        &text, kRow, width, worker.device(), worker.kernels(),
         absl::StrCat(worker.pid()),
         on_card ? "-" : absl::StrCat(worker.threads()),
         absl::StrCat(worker.part() == "layers" ? "" : worker.part() + " ",
@@ -63,6 +67,8 @@ std::string WorkersText(const v1::ModelStatus& model) {
 
 std::string ModelText(const v1::ModelStatus& model) {
   const v1::Load& load = model.load();
+  const std::string& why =
+      model.failure().empty() ? model.waiting() : model.failure();
   return absl::StrFormat(
       "Model     %s (%s%s)\n"
       "          %s, %d layers, %.1fM parameters, %s\n"
@@ -70,8 +76,7 @@ std::string ModelText(const v1::ModelStatus& model) {
       "Requests  %d of %d running, %d waiting\n"
       "Cache     %d of %d tokens in use, at most %d a request\n"
       "Tokens    %d read and %d generated since the start\n%s",
-      model.name(), NameOf(model.state()),
-      model.failure().empty() ? "" : ": " + model.failure(),
+      model.name(), NameOf(model.state()), why.empty() ? "" : ": " + why,
       model.architecture(), model.layers(), model.parameters() / 1e6,
       FormatBytes(model.weight_bytes()), model.path(), load.running_requests(),
       model.slots(), load.waiting_requests(), load.cache_tokens_in_use(),
@@ -99,6 +104,7 @@ Json ModelJson(const v1::ModelStatus& model) {
                {"path", model.path()},
                {"state", NameOf(model.state())},
                {"failure", model.failure()},
+               {"waiting", model.waiting()},
                {"architecture", model.architecture()},
                {"layers", model.layers()},
                {"parameters", model.parameters()},
@@ -115,6 +121,7 @@ Json ModelJson(const v1::ModelStatus& model) {
                {"workers", Json::array()}};
   for (const v1::Worker& worker : model.workers()) {
     json["workers"].push_back({{"device", worker.device()},
+                               {"host", worker.host()},
                                {"kernels", worker.kernels()},
                                {"pid", worker.pid()},
                                {"threads", worker.threads()},

@@ -1,6 +1,7 @@
 add_subdirectory(planner)
 add_subdirectory(scheduler)
 add_subdirectory(supervisor)
+add_subdirectory(hosts)
 add_subdirectory(engine)
 add_subdirectory(chat)
 add_subdirectory(api)

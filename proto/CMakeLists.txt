@@ -28,5 +28,7 @@ endfunction()
 
 motley_proto(internal_proto FILES motley/internal/plan.proto
                             SERVICES motley/internal/worker.proto)
+motley_proto(hosts_proto SERVICES motley/internal/hosts.proto)
+target_link_libraries(motley_hosts_proto PUBLIC motley_internal_proto)
 motley_proto(public_proto SERVICES grpc/health/v1/health.proto
                                    motley/v1/inference.proto)

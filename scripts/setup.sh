@@ -33,7 +33,7 @@ test_packages() {
   # Boost.Context must have the version of the headers, which apt would replace.
   local context=libboost-context-dev
   if [[ -z $(missing_packages libboost1.81-dev) ]]; then context=libboost-context1.81-dev; fi
-  printf '%s\n' libbenchmark-dev "$context" libgmock-dev libgtest-dev
+  printf '%s\n' iproute2 libbenchmark-dev "$context" libgmock-dev libgtest-dev openssl
 }
 
 python_packages() {

@@ -1,3 +1,3 @@
 motley_library(transport
-  SOURCES shared_group.cc shared_ring.cc step.cc turn.cc
+  SOURCES board_mirror.cc shared_group.cc shared_ring.cc step.cc turn.cc
   DEPS motley_base)

@@ -27,13 +27,13 @@ class SharedGroup final : public Group {
 
   void Arrive(uint32_t round) override {
     std::atomic_ref(seats()[board_.own].round) = round;
+    if (board_.header->relayed != 0) Ring(board_.header->relay_bell);
     const auto sleeps = [](Board::Seat& seat) {
       return std::atomic_ref(seat.sleeping) != 0;
     };
     // Only the last to arrive has news.
     if (!std::ranges::any_of(seats(), sleeps) || !AllArrived(round)) return;
-    ++std::atomic_ref(board_.header->bell);
-    WakeAll(&board_.header->bell);
+    Ring(board_.header->bell);
   }
 
   void Await(uint32_t round, const std::function<void()>& rest) override {

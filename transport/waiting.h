@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <climits>
 #include <cstdint>
 #include <thread>
@@ -37,6 +38,12 @@ inline void SleepOn(const void* word, uint32_t seen, absl::Duration longest) {
 
 inline void WakeAll(const void* word) {
   syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, 0, 0, 0);
+}
+
+// Changes `bell`, and wakes those that sleep on it.
+inline void Ring(uint32_t& bell) {
+  ++std::atomic_ref(bell);
+  WakeAll(&bell);
 }
 
 }  // namespace motley

@@ -100,7 +100,10 @@ class WorkerService final : public internal::Worker::Service {
           MOTLEY_VERSION, request.version()));
     }
     const internal::Plan& plan = request.plan();
-    ASSIGN_OR_RETURN(file_, GgufFile::Open(plan.model_path()));
+    // On another machine, the agent that started this process has a copy.
+    const char* copy = std::getenv("MOTLEY_WORKER_MODEL");
+    ASSIGN_OR_RETURN(
+        file_, GgufFile::Open(copy != nullptr ? copy : plan.model_path()));
     ASSIGN_OR_RETURN(const ModelSpec model, ReadModelSpec(*file_));
     if (request.seats().empty() || plan.width() != model.width() ||
         plan.stages().rbegin()->layers().end() != model.layers()) {

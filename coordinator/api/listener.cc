@@ -50,16 +50,16 @@ Endpoint Endpoint::Local() const {
   return *this;
 }
 
-absl::StatusOr<Listener> Listen(const Endpoint& endpoint,
-                                const char* port_flag) {
+absl::StatusOr<Listener> Listen(const Endpoint& endpoint, const char* port_flag,
+                                const char* host_flag) {
   const addrinfo hints = {.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int error =
           getaddrinfo(endpoint.host.c_str(),
                       absl::StrCat(endpoint.port).c_str(), &hints, &found)) {
     return absl::InvalidArgumentError(absl::StrFormat(
-        "Cannot listen on \"%s\": %s. Pass --host an address of this machine.",
-        endpoint.host, gai_strerror(error)));
+        "Cannot listen on \"%s\": %s. Pass %s an address of this machine.",
+        endpoint.host, gai_strerror(error), host_flag));
   }
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found,
                                                                  freeaddrinfo);
@@ -84,7 +84,7 @@ absl::StatusOr<Listener> Listen(const Endpoint& endpoint,
     return absl::UnavailableError(absl::StrFormat(
         "Cannot listen on %s: %s. Pass another %s.", endpoint.ToString(),
         std::generic_category().message(error),
-        is_the_port ? port_flag : "--host"));
+        is_the_port ? port_flag : host_flag));
   }
   ASSIGN_OR_RETURN(Endpoint bound, EndpointOf(socket));
   return Listener{std::move(socket), std::move(bound)};

@@ -26,9 +26,9 @@ struct Listener {
 };
 
 // The host may be a name, and port 0 picks a free one. A port is never shared
-// with another process. An error advises changing `port_flag`.
-absl::StatusOr<Listener> Listen(const Endpoint& endpoint,
-                                const char* port_flag);
+// with another process. An error advises changing one of the flags.
+absl::StatusOr<Listener> Listen(const Endpoint& endpoint, const char* port_flag,
+                                const char* host_flag = "--host");
 
 }  // namespace motley
 

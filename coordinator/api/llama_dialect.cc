@@ -174,7 +174,8 @@ absl::Status Health(const Call& call) {
   if (call.service.stopping()) return StoppingError();
   const EngineStatus status = call.service.engine().status();
   if (status.state == EngineState::kLoading) {
-    return absl::UnavailableError("Loading model");
+    return absl::UnavailableError(status.waiting.empty() ? "Loading model"
+                                                         : status.waiting);
   }
   if (status.state == EngineState::kFailed) {
     return absl::UnavailableError(status.failure.message());

@@ -9,6 +9,7 @@
 #include "base/file_stamp.h"
 #include "base/machine.h"
 #include "base/status.h"
+#include "coordinator/engine/pipeline_engine.h"
 #include "coordinator/planner/devices.h"
 #include "coordinator/planner/planner.h"
 #include "coordinator/scheduler/scheduler.h"
@@ -58,10 +59,11 @@ class PipelineEngine final : public Engine {
  public:
   // `files` are those that the workers run and load.
   PipelineEngine(EngineInfo info, internal::Plan plan,
-                 std::vector<FileStamp> files)
+                 std::vector<FileStamp> files, Roster* roster)
       : info_(std::move(info)),
         plan_(std::move(plan)),
         files_(std::move(files)),
+        roster_(roster),
         scheduler_(LimitsOf(plan_, info_.vocabulary)),
         thread_([this] { Run(); }) {}
 
@@ -75,6 +77,7 @@ class PipelineEngine final : public Engine {
   EngineStatus status() const override {
     const absl::MutexLock lock(&mutex_);
     EngineStatus status = {state_, failure_, scheduler_.load()};
+    status.waiting = waiting_;
     if (state_ == EngineState::kReady) status.workers = pipeline_->workers();
     return status;
   }
@@ -83,6 +86,7 @@ class PipelineEngine final : public Engine {
                                    std::shared_ptr<TokenSink> sink) override {
     const absl::MutexLock lock(&mutex_);
     if (!failure_.ok()) return absl::UnavailableError(failure_.message());
+    if (!waiting_.empty()) return absl::UnavailableError(waiting_);
     absl::StatusOr<RequestId> id =
         scheduler_.Submit(std::move(request), std::move(sink));
     SendDueSteps();
@@ -102,8 +106,8 @@ class PipelineEngine final : public Engine {
     while (failure_.ok()) {
       auto pipeline = StartPipeline();
       if (!pipeline.ok()) {
-        FailForGood(pipeline.status());
-        break;
+        FailToStart(pipeline.status(), /*connecting=*/true);
+        continue;
       }
       pipeline_ = pipeline->get();
       mutex_.Unlock();
@@ -114,16 +118,61 @@ class PipelineEngine final : public Engine {
     mutex_.Unlock();
   }
 
-  absl::StatusOr<std::unique_ptr<Pipeline>> StartPipeline() const
+  // Releases the mutex meanwhile, since other machines may be slow to answer.
+  absl::StatusOr<std::unique_ptr<Pipeline>> StartPipeline()
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (roster_ != nullptr) AwaitHosts();
+    RETURN_IF_ERROR(failure_);
     // New workers would no longer match the plan, the tokenizer or this build.
-    for (const FileStamp& file : files_) {
-      if (file.IsCurrent()) continue;
-      return absl::FailedPreconditionError(absl::StrCat(
-          file.path(),
-          " has changed since the server started. Start the server again."));
+    RETURN_IF_ERROR(CheckUnchanged(files_));
+    const uint32_t epoch = scheduler_.epoch();
+    mutex_.Unlock();
+    auto pipeline = Pipeline::Start(plan_, epoch, roster_);
+    mutex_.Lock();
+    if (pipeline.ok() && !failure_.ok()) (*pipeline)->Fail(failure_);
+    return pipeline;
+  }
+
+  // A host may be away for long, so no request waits for it.
+  void AwaitHosts() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    for (;;) {
+      departures_ = CountDepartures();
+      waiting_ = roster_->Waiting();
+      if (waiting_.empty() || !failure_.ok()) return;
+      scheduler_.FailWaiting(absl::UnavailableError(waiting_));
+      Pause(absl::Milliseconds(200));
     }
-    return Pipeline::Start(plan_, scheduler_.epoch());
+  }
+
+  // That is for good, unless a host has left since, or the network has failed
+  // between hosts that it joined before.
+  void FailToStart(const absl::Status& reason, bool connecting = false)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (roster_ == nullptr || !failure_.ok()) return FailForGood(reason);
+    const bool host_left = CountDepartures() != departures_;
+    if (!host_left &&
+        !(has_served_ && connecting && absl::IsUnavailable(reason))) {
+      return FailForGood(reason);
+    }
+    LOG(ERROR) << reason.message() << " The workers are starting again.";
+    if (host_left) return;
+    waiting_ = std::string(reason.message());
+    scheduler_.FailWaiting(absl::UnavailableError(waiting_));
+    Pause(absl::Seconds(2));
+  }
+
+  int64_t CountDepartures() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    mutex_.Unlock();
+    const int64_t departures = roster_->CountDepartures();
+    mutex_.Lock();
+    return departures;
+  }
+
+  void Pause(absl::Duration longest) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const auto failed = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      return !failure_.ok();
+    };
+    mutex_.AwaitWithTimeout(absl::Condition(&failed), longest);
   }
 
   void Serve(Pipeline& pipeline) ABSL_LOCKS_EXCLUDED(mutex_) {
@@ -143,8 +192,9 @@ class PipelineEngine final : public Engine {
 
     const absl::MutexLock lock(&mutex_);
     pipeline_ = nullptr;
-    if (!loaded.ok()) FailForGood(loaded);
+    if (!loaded.ok()) return FailToStart(loaded);
     if (!failure_.ok()) return;
+    has_served_ = true;
     const std::string message =
         absl::StrCat(status.message(), " The workers are starting again");
     LOG(ERROR) << message << ".";
@@ -174,12 +224,16 @@ class PipelineEngine final : public Engine {
   const EngineInfo info_;
   const internal::Plan plan_;
   const std::vector<FileStamp> files_;
+  Roster* const roster_;  // Null on one machine.
 
   mutable absl::Mutex mutex_;
   Scheduler scheduler_ ABSL_GUARDED_BY(mutex_);
   EngineState state_ ABSL_GUARDED_BY(mutex_) = EngineState::kLoading;
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
   Pipeline* pipeline_ ABSL_GUARDED_BY(mutex_) = nullptr;  // Run() owns it.
+  std::string waiting_ ABSL_GUARDED_BY(mutex_);
+  int64_t departures_ ABSL_GUARDED_BY(mutex_) = 0;  // When the epoch began.
+  bool has_served_ ABSL_GUARDED_BY(mutex_) = false;
 
   std::jthread thread_;  // Last, so that it is joined first.
 };
@@ -188,22 +242,37 @@ class PipelineEngine final : public Engine {
 
 absl::StatusOr<std::unique_ptr<Engine>> StartEngine(
     const GgufFile& file, const PlanOptions& options) {
+  return StartPipelineEngine(file, options, /*roster=*/nullptr);
+}
+
+absl::StatusOr<std::unique_ptr<Engine>> StartPipelineEngine(
+    const GgufFile& file, const PlanOptions& options, Roster* roster) {
   ASSIGN_OR_RETURN(const ModelSpec model, ReadModelSpec(file));
   const internal::CardList cards =
       MayUseCards(options) ? ProbeCards() : internal::CardList();
+  const std::vector<Offer> others =
+      roster != nullptr ? roster->offers() : std::vector<Offer>();
   ASSIGN_OR_RETURN(Planned planned,
-                   MakePlan(model, ThisMachine(), cards, options));
+                   MakePlan(model, ThisMachine(), cards, options, others));
   planned.plan.set_model_path(file.path());
   for (const std::string& notice : planned.notices) LOG(WARNING) << notice;
   for (const std::string& line : DescribePlan(planned.plan)) LOG(INFO) << line;
   EngineInfo info = InfoOf(file, model, planned.plan.capacity());
   std::vector<FileStamp> files;
   for (const internal::WorkerPlan& worker : planned.plan.workers()) {
+    if (worker.machine() != 0) continue;
     files.emplace_back(WorkerInvocation(worker).path);
   }
   for (const std::string& path : file.part_paths()) files.emplace_back(path);
   return std::make_unique<PipelineEngine>(
-      std::move(info), std::move(planned.plan), std::move(files));
+      std::move(info), std::move(planned.plan), std::move(files), roster);
+}
+
+absl::StatusOr<EngineInfo> InfoBeforePlan(const GgufFile& file) {
+  ASSIGN_OR_RETURN(const ModelSpec model, ReadModelSpec(file));
+  internal::Capacity capacity;
+  capacity.set_sequence_tokens(model.trained_context);
+  return InfoOf(file, model, capacity);
 }
 
 }  // namespace motley

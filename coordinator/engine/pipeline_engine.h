@@ -1,0 +1,25 @@
+// What spread_engine.cc needs of engine.cc.
+
+#ifndef MOTLEY_COORDINATOR_ENGINE_PIPELINE_ENGINE_H_
+#define MOTLEY_COORDINATOR_ENGINE_PIPELINE_ENGINE_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "coordinator/engine/engine.h"
+#include "coordinator/hosts/roster.h"
+
+namespace motley {
+
+// StartEngine(), also on the machines of `roster` unless that is null. It must
+// have settled, and must outlive the engine. While one of its hosts is away,
+// Submit() fails with Unavailable.
+absl::StatusOr<std::unique_ptr<Engine>> StartPipelineEngine(
+    const GgufFile& file, const PlanOptions& options, Roster* roster);
+
+// What the model alone decides. A request may hold its whole trained context.
+absl::StatusOr<EngineInfo> InfoBeforePlan(const GgufFile& file);
+
+}  // namespace motley
+
+#endif  // MOTLEY_COORDINATOR_ENGINE_PIPELINE_ENGINE_H_
