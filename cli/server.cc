@@ -11,6 +11,7 @@
 
 #include "absl/memory/memory.h"
 #include "base/status.h"
+#include "cli/keep_grpc.h"
 #include "coordinator/api/listener.h"
 #include "coordinator/engine/engine.h"
 #include "coordinator/engine/spread_engine.h"
@@ -117,6 +118,7 @@ absl::StatusOr<std::unique_ptr<Service>> LoadService(
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(
     const ServeCommand& options, bool shared) {
   RaiseDescriptorLimit();
+  KeepGrpcRunning();
   auto server = absl::WrapUnique(new Server);
   ASSIGN_OR_RETURN(Listener listener,
                    Listen({options.host, options.port}, "--port"));
