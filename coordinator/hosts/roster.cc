@@ -227,7 +227,7 @@ class RosterService final : public Roster,
     }
     std::vector<absl::string_view> away;
     for (const Place& place : places_) {
-      if (place.session == nullptr) away.push_back(place.offer.host);
+      if (place.session == nullptr) away.emplace_back(place.offer.host);
     }
     if (away.empty()) return "";
     return absl::StrFormat("Waiting for host%s %s to join again.",

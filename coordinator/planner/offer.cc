@@ -29,7 +29,7 @@ absl::StatusOr<Place> PlaceOf(absl::string_view entry, Offers offers,
   }
   std::vector<absl::string_view> hosts;
   for (int machine = 1; machine < std::ssize(offers); ++machine) {
-    hosts.push_back(offers[machine].host);
+    hosts.emplace_back(offers[machine].host);
     if (absl::EqualsIgnoreCase(hosts.back(), entry.substr(0, slash))) {
       return Place{machine, bare ? "" : std::string(entry.substr(slash + 1))};
     }

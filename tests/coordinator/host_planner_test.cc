@@ -16,7 +16,8 @@ using ::testing::HasSubstr;
 
 Machine Own() { return {.cores = 4, .memory_bytes = 16 * kGiB}; }
 
-Offer Host(const char* name, int cores, int gib, std::vector<int> cards = {}) {
+Offer Host(const char* name, int cores, int gib,
+           const std::vector<int>& cards = {}) {
   return {name, {.cores = cores, .memory_bytes = gib * kGiB}, Cards(cards)};
 }
 
@@ -109,7 +110,7 @@ TEST(HostPlannerTest, TensorPartsFollowMemory) {
   ASSERT_OK_AND_ASSIGN(const Planned planned,
                        MakePlan(DenseModel(2), Own(), {},
                                 {.split_mode = "tensor"}, {Host("a", 8, 64)}));
-  EXPECT_NEAR(planned.plan.stages(0).members(0).tokens().end(), 32768 / 5, 1);
+  EXPECT_NEAR(planned.plan.stages(0).members(0).tokens().end(), 32768 / 5.0, 1);
 }
 
 TEST(HostPlannerTest, MachinesTogetherHoldWhatNoneCouldAlone) {
