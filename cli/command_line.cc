@@ -103,6 +103,8 @@ class PlanFlags {
         AddFlag(app, "--n-cpu-moe", "N", plan_.hosted_layers,
                 "(-ncmoe) Keep the first N layers' experts off the cards"),
         app.add_flag("--cpu-moe", cpu_moe_, "(-cmoe) Keep all of them off"),
+        AddFlag(app, "--transport", "NAME", plan_.transport,
+                "Between cards: auto, shm or nccl"),
         AddFlag(app, "--kernels", "NAME", plan_.kernels,
                 "auto; plain on cards; avx2, portable or reference on CPUs"),
     };

@@ -65,6 +65,24 @@ std::string WorkersText(const v1::ModelStatus& model) {
   return text;
 }
 
+std::string LinksText(const v1::ModelStatus& model) {
+  const auto add_device = [&](std::string* out, int worker) {
+    *out += worker >= 0 && worker < model.workers_size()
+                ? model.workers(worker).device()
+                : "?";
+  };
+  std::string text = model.links().empty() ? "" : "\n";
+  for (const v1::Link& link : model.links()) {
+    absl::StrAppendFormat(
+        &text, "Link      %s: %s by %s%s%s\n",
+        absl::StrJoin(link.workers(), link.cargo() == "sums" ? " + " : " -> ",
+                      add_device),
+        link.cargo(), link.transport(), link.problem().empty() ? "" : ". ",
+        link.problem());
+  }
+  return text;
+}
+
 std::string ModelText(const v1::ModelStatus& model) {
   const v1::Load& load = model.load();
   const std::string& why =
@@ -81,7 +99,7 @@ std::string ModelText(const v1::ModelStatus& model) {
       FormatBytes(model.weight_bytes()), model.path(), load.running_requests(),
       model.slots(), load.waiting_requests(), load.cache_tokens_in_use(),
       model.cache_tokens(), model.context_tokens(), load.prompt_tokens(),
-      load.generated_tokens(), WorkersText(model));
+      load.generated_tokens(), WorkersText(model) + LinksText(model));
 }
 
 std::string ReportText(const Report& report) {
@@ -136,6 +154,14 @@ Json ModelJson(const v1::ModelStatus& model) {
                                {"card", worker.card()},
                                {"card_uuid", worker.card_uuid()},
                                {"part", worker.part()}});
+  }
+  json["links"] = Json::array();
+  for (const v1::Link& link : model.links()) {
+    json["links"].push_back(
+        {{"cargo", link.cargo()},
+         {"workers", std::vector(link.workers().begin(), link.workers().end())},
+         {"transport", link.transport()},
+         {"problem", link.problem()}});
   }
   return json;
 }

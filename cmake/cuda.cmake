@@ -166,3 +166,11 @@ if(highest GREATER_EQUAL 70)
 endif()
 
 motley_import_cuda_toolkit()
+
+# A conda toolkit has NCCL outside targets/. It is loaded at run time.
+cmake_path(GET MOTLEY_NVCC_PATH PARENT_PATH toolkit)
+cmake_path(GET toolkit PARENT_PATH toolkit)
+if(EXISTS "${toolkit}/lib/libnccl.so.2")
+  set(MOTLEY_TOOLKIT_NCCL "${toolkit}/lib/libnccl.so.2")
+  set(MOTLEY_TOOLKIT_NCCL_HEADERS "${toolkit}/include")
+endif()

@@ -12,9 +12,10 @@ CUDA_12_DRIVER=525
 CUDA_13_DRIVER=580
 
 CONDA_TOOLKIT=${XDG_CACHE_HOME:-~/.cache}/motley/cuda-12.9
-# cuda-nvcc, without -impl, would bring conda's own gcc.
+# cuda-nvcc, without -impl, would bring conda's own gcc. Later builds of NCCL
+# need a newer libstdc++ than Debian 12 has, and some leave out Maxwell.
 CONDA_PACKAGES=(cuda-version=12.9 cuda-nvcc-impl=12.9.86 cuda-cudart-dev cuda-cudart-static
-  libcublas-dev cuda-cuobjdump cuda-nvdisasm)
+  libcublas-dev cuda-cuobjdump cuda-nvdisasm nccl=2.26.5.1)
 
 # Prints "DRIVER SM NAME" for each card. SM is 0 where the driver does not say.
 list_cards() {

@@ -9,11 +9,14 @@ motley_library(worker_process
   SOURCES seat.cc worker_process.cc
   DEPS motley_internal_proto motley_worker)
 
+motley_library(card_peers
+  SOURCES card_peers.cc DEPS motley_internal_proto motley_proof)
+
 add_executable(motley-worker-cpu cpu_main.cc)
 target_link_libraries(motley-worker-cpu PRIVATE motley_cpu motley_worker_process)
 
 if(MOTLEY_HAS_CUDA)
   add_executable(motley-worker-cuda cuda_main.cc)
   target_link_libraries(motley-worker-cuda
-    PRIVATE motley_proof motley_cuda motley_worker_process)
+    PRIVATE motley_card_peers motley_proof motley_cuda motley_worker_process)
 endif()

@@ -2,6 +2,7 @@
 // does not link:
 //
 //   motley-worker-cuda cards         prints the cards, as a CardList
+//   motley-worker-cuda nccl          prints the version of the NCCL it finds
 //   motley-worker-cuda bench ...     see worker/proof/proof.h
 //   motley-worker-cuda compare ...   likewise
 
@@ -18,6 +19,8 @@
 #include "google/protobuf/text_format.h"
 #include "kernels/cuda/cards.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "kernels/cuda/nccl_link.h"
+#include "worker/card_peers.h"
 #include "worker/proof/proof.h"
 #include "worker/proof/self_check.h"
 #include "worker/worker_process.h"
@@ -44,6 +47,17 @@ int PrintCards() {
   return std::cout << text << std::flush ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
+int PrintNcclVersion() {
+  const absl::StatusOr<std::string> version =
+      cuda::StartNccl(/*across_hosts=*/false);
+  if (!version.ok()) {
+    std::cerr << version.status().message() << "\n";
+    return EXIT_FAILURE;
+  }
+  std::cout << "NCCL " << *version << "\n";
+  return EXIT_SUCCESS;
+}
+
 absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(
     const internal::WorkerPlan& plan) {
   const internal::Budget& budget = plan.budget();
@@ -65,7 +79,9 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(
 int main(int argc, char** argv) {
   const absl::string_view command = argc > 1 ? argv[1] : "";
   if (command == "cards") return motley::PrintCards();
+  if (command == "nccl") return motley::PrintNcclVersion();
   if (command == "bench") return motley::RunKernelBench(argc, argv);
   if (command == "compare") return motley::RunComparison(argc, argv);
-  return motley::RunWorkerProcess(argc, argv, motley::MakeBackend);
+  return motley::RunWorkerProcess(argc, argv, motley::MakeBackend,
+                                  motley::MakeCardPeers().get());
 }

@@ -43,6 +43,25 @@ absl::StatusOr<StepLoop::Links> OpenLinks(const internal::LoadRequest& request,
   return links;
 }
 
+// The seat's links to other cards. A member of the next stage that one of them
+// reaches gets its steps ahead, and without activations.
+Stage::PeerLinks TakePeerLinks(Peers& peers, const internal::Seat& seat,
+                               StepLoop::Links& links) {
+  constexpr auto kActivations = internal::PeerLink::ACTIVATIONS;
+  Stage::PeerLinks own = {
+      .sums = peers.Find(internal::PeerLink::SUMS, seat.stage(), 0),
+      .input = peers.Find(kActivations, seat.stage(), seat.member())};
+  for (int member = 0; std::unique_ptr<Channel>& output : links.outputs) {
+    if (PeerLink* link = peers.Find(kActivations, seat.stage() + 1, member++)) {
+      own.outputs.push_back(link);
+      links.ahead.push_back(std::move(output));
+    }
+  }
+  std::erase(links.outputs, nullptr);
+  own.reach_all = links.outputs.empty();
+  return own;
+}
+
 // Once a tensor is on the device, the process need not hold it twice.
 void DropFromFile(const WeightSource& source) {
   DropFilePages(absl::MakeSpan(
@@ -54,7 +73,7 @@ void DropFromFile(const WeightSource& source) {
 
 absl::StatusOr<std::unique_ptr<Seat>> Seat::Load(
     const internal::LoadRequest& request, const internal::Seat& seat,
-    const ModelSpec& model, std::unique_ptr<Backend> backend) {
+    const ModelSpec& model, std::unique_ptr<Backend> backend, Peers* peers) {
   const internal::Plan& plan = request.plan();
   const internal::Stage& stage = plan.stages(seat.stage());
   const std::vector<Share> shares = SharesOf(stage);
@@ -80,7 +99,9 @@ absl::StatusOr<std::unique_ptr<Seat>> Seat::Load(
       .checkpoints =
           absl::MakeSpan(own->checkpoints_.data(), own->checkpoints_.size()),
       .role = role,
-      .group = own->group_.get()};
+      .group = own->group_.get(),
+      .peers = peers != nullptr ? TakePeerLinks(*peers, seat, links)
+                                : Stage::PeerLinks()};
   ASSIGN_OR_RETURN(
       std::unique_ptr<Stage> loaded,
       Stage::Load(*own->backend_,

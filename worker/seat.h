@@ -9,6 +9,7 @@
 #include "kernels/backend.h"
 #include "model/architectures/model_spec.h"
 #include "motley/internal/worker.pb.h"
+#include "worker/peers.h"
 #include "worker/step_loop.h"
 
 namespace motley {
@@ -17,10 +18,11 @@ namespace motley {
 // and its links to the others.
 class Seat {
  public:
-  // `seat` is one of the request's. The model's file must outlive the result.
+  // `seat` is one of the request's. The model's file must outlive the result,
+  // and so must `peers`, which may be null.
   static absl::StatusOr<std::unique_ptr<Seat>> Load(
       const internal::LoadRequest& request, const internal::Seat& seat,
-      const ModelSpec& model, std::unique_ptr<Backend> backend);
+      const ModelSpec& model, std::unique_ptr<Backend> backend, Peers* peers);
 
   absl::string_view kernels() const { return backend_->name(); }
   StepLoop& loop() { return *loop_; }

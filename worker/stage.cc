@@ -40,6 +40,10 @@ absl::StatusOr<std::unique_ptr<Stage>> Stage::Load(
       model, setup.layers, setup.capacity.step_rows, setup.capacity.slots)));
   backend.Pin(setup.checkpoints);
   if (setup.role.grouped) RETURN_IF_ERROR(backend.Join(*setup.group));
+  for (PeerLink* link : {setup.peers.sums, setup.peers.input}) {
+    if (link != nullptr) link->Attach(backend);
+  }
+  for (PeerLink* link : setup.peers.outputs) link->Attach(backend);
   Loader loader(backend, on_loaded);
   std::unique_ptr<Stage> stage(new Stage(backend, model, setup, loader));
   RETURN_IF_ERROR(loader.status());
@@ -60,6 +64,7 @@ Stage::Stage(Backend& backend, const ModelSpec& model, const Setup& setup,
     : backend_(backend),
       capacity_(setup.capacity),
       role_(setup.role),
+      peers_(setup.peers),
       is_first_(setup.layers.begin == 0),
       is_last_(setup.layers.end == model.layers()),
       embedding_(model.embedding),
@@ -112,12 +117,18 @@ absl::StatusOr<Stage::Output> Stage::Run(const Step& step) {
                     absl::MakeSpan(draws_));
     output.draws = draws_;
   } else if (role_.leads) {
-    output.stream = {host_output_.data(), step.rows.size() * embedding_.cols};
-    backend_.Download(scratch_.data(), SizeInBytes(output.stream),
-                      host_output_.data());
+    output.stream = PassOn({scratch_.data(), shape.rows, embedding_.cols});
   }
   RETURN_IF_ERROR(backend_.Finish());
   return output;
+}
+
+absl::Span<const float> Stage::PassOn(ConstMatrix stream) {
+  for (PeerLink* link : peers_.outputs) link->Send(stream);
+  if (peers_.reach_all) return {};
+  const absl::Span<float> host(host_output_.data(), stream.size());
+  backend_.Download(stream.data, SizeInBytes(host), host.data());
+  return host;
 }
 
 absl::Status Stage::Check(const Step& step) const {
@@ -135,6 +146,7 @@ absl::Status Stage::Check(const Step& step) const {
     fits = fits && Within(row.token, kEmbeddedRow, embedding_.stored_rows - 1);
     if (!is_first_ || row.token == kEmbeddedRow) ++vectors;
   }
+  if (peers_.input != nullptr) vectors = 0;
   if (fits && rows == std::ssize(step.rows) && rows <= capacity_.step_rows &&
       std::ssize(step.activations) == vectors * embedding_.cols) {
     return absl::OkStatus();
@@ -179,6 +191,9 @@ Stage::Shape Stage::UploadInputs(const Step& step) {
     draws_.push_back({&s.sampler, s.recent_tokens, s.first_index + s.rows});
   }
   upload(host_output_rows_, output_rows_);
+  if (peers_.input != nullptr) {
+    peers_.input->Receive({scratch_.data(), rows, embedding_.cols});
+  }
   return {rows, static_cast<int>(step.sequences.size()),
           static_cast<int>(draws_.size())};
 }
@@ -196,9 +211,14 @@ void Stage::Compute(Shape shape) const {
       RunHalfLayer(backend_, pass, *layer, stream, shared ? own_sum : stream,
                    scratch);
     }
-    if (shared) backend_.Combine({layer ? own_sum : Matrix{}}, stream);
+    if (shared) AddUp(own_sum, layer.has_value(), stream);
   }
   if (shape.outputs > 0) ComputeLogits(stream, shape.outputs, scratch);
+}
+
+void Stage::AddUp(Matrix own, bool has_part, Matrix stream) const {
+  if (peers_.sums != nullptr) return peers_.sums->AddUp(own, stream);
+  backend_.Combine({has_part ? own : Matrix{}}, stream);
 }
 
 void Stage::ComputeLogits(ConstMatrix stream, int outputs,

@@ -12,6 +12,7 @@
 #include "absl/types/span.h"
 #include "base/range.h"
 #include "kernels/backend.h"
+#include "kernels/peer_link.h"
 #include "model/architectures/model_spec.h"
 #include "model/architectures/share.h"
 #include "transport/step.h"
@@ -25,6 +26,14 @@ namespace motley {
 // One thread at a time may call.
 class Stage {
  public:
+  // Where a card has them, these take the place of the host's memory.
+  struct PeerLinks {
+    PeerLink* sums = nullptr;   // Of the group. Logits still cross its board.
+    PeerLink* input = nullptr;  // Then steps come without activations.
+    std::vector<PeerLink*> outputs;
+    bool reach_all = false;  // Whether the host can do without the stream.
+  };
+
   struct Setup {
     Range layers;
     Capacity capacity;
@@ -33,6 +42,7 @@ class Stage {
     // members run every step, at the same time.
     Role role;
     Group* group = nullptr;
+    PeerLinks peers;
   };
 
   // Takes all the memory that any step will need. The backend, the checkpoints,
@@ -71,6 +81,8 @@ class Stage {
   absl::Span<const float> Embed(const Step& step);
   Shape UploadInputs(const Step& step);
   void Compute(Shape shape) const;
+  void AddUp(Matrix own, bool has_part, Matrix stream) const;
+  absl::Span<const float> PassOn(ConstMatrix stream);
   void ComputeLogits(ConstMatrix stream, int outputs, Scratch scratch) const;
   Shape DecodeShape(int rows) const {
     return {rows, rows, is_last() ? rows : 0};
@@ -79,6 +91,7 @@ class Stage {
   Backend& backend_;
   const Capacity capacity_;
   const Role role_;
+  const PeerLinks peers_;
   const bool is_first_;
   const bool is_last_;
   const WeightSource embedding_;  // Stays in the file.

@@ -48,6 +48,11 @@ StepLoop::Totals StepLoop::totals() const {
 }
 
 absl::Status StepLoop::RunStep(Step step) {
+  for (const std::unique_ptr<Channel>& next : links_.ahead) {
+    Step bare = step;
+    bare.activations = {};
+    RETURN_IF_ERROR(Send(*next, bare, absl::InfiniteFuture()));
+  }
   std::unique_lock<Turn> turn;
   if (links_.turn) turn = std::unique_lock(*links_.turn);
   const absl::Time start = absl::Now();

@@ -26,6 +26,9 @@ class StepLoop {
     // To each member of the next stage, or to the coordinator. None unless it
     // leads its stage.
     std::vector<std::unique_ptr<Channel>> outputs;
+    // Instead, to those that a peer link brings the activations. They are told
+    // of a step before it runs here, as it cannot end until they receive.
+    std::vector<std::unique_ptr<Channel>> ahead;
     std::optional<Turn> turn;  // If other workers use the same cores.
   };
 

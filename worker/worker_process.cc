@@ -24,6 +24,7 @@
 #include "grpcpp/server_posix.h"
 #include "model/gguf/gguf_file.h"
 #include "motley/internal/worker.grpc.pb.h"
+#include "worker/peers.h"
 #include "worker/seat.h"
 
 namespace motley {
@@ -41,10 +42,15 @@ absl::Status HoldThreadTo(
   return SystemError("cannot keep to the cores of one NUMA node");
 }
 
+grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()),
+          std::string(status.message())};
+}
+
 class WorkerService final : public internal::Worker::Service {
  public:
-  explicit WorkerService(BackendFactory make_backend)
-      : make_backend_(make_backend) {}
+  WorkerService(BackendFactory make_backend, Peers* peers)
+      : make_backend_(make_backend), peers_(peers) {}
 
   // Waits for Load() to succeed, then runs steps, on a thread for each seat.
   // The first to fail ends the process.
@@ -65,10 +71,7 @@ class WorkerService final : public internal::Worker::Service {
                     const internal::LoadRequest* request,
                     internal::LoadResponse* response) override {
     const absl::Status status = LoadSeats(*request);
-    if (!status.ok()) {
-      return {static_cast<grpc::StatusCode>(status.code()),
-              std::string(status.message())};
-    }
+    if (!status.ok()) return ToGrpc(status);
     response->set_kernels(std::string(seats_.front()->kernels()));
     loaded_.Notify();
     return grpc::Status::OK;
@@ -88,7 +91,25 @@ class WorkerService final : public internal::Worker::Service {
     return grpc::Status::OK;
   }
 
+  grpc::Status NamePeerLink(grpc::ServerContext* /*context*/,
+                            const internal::PeerLinkRequest* request,
+                            internal::PeerLinkName* response) override {
+    return ToGrpc(MayLink() ? peers_->Name(*request, *response) : CannotLink());
+  }
+
+  grpc::Status JoinPeerLink(grpc::ServerContext* /*context*/,
+                            const internal::PeerLinkRequest* request,
+                            internal::JoinedPeerLink* response) override {
+    return ToGrpc(MayLink() ? peers_->Join(*request, *response) : CannotLink());
+  }
+
  private:
+  bool MayLink() const { return peers_ != nullptr && !load_called_; }
+  static absl::Status CannotLink() {
+    return absl::FailedPreconditionError(
+        "only a card's worker joins links, and only before it loads");
+  }
+
   absl::Status LoadSeats(const internal::LoadRequest& request) {
     if (load_called_.exchange(true)) {
       return absl::FailedPreconditionError("a worker loads only once");
@@ -116,13 +137,15 @@ class WorkerService final : public internal::Worker::Service {
     RETURN_IF_ERROR(HoldThreadTo(cpus_));
     for (const internal::Seat& seat : request.seats()) {
       ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend, make_backend_(worker));
-      ASSIGN_OR_RETURN(seats_.emplace_back(),
-                       Seat::Load(request, seat, model, std::move(backend)));
+      ASSIGN_OR_RETURN(
+          seats_.emplace_back(),
+          Seat::Load(request, seat, model, std::move(backend), peers_));
     }
     return absl::OkStatus();
   }
 
   const BackendFactory make_backend_;
+  Peers* const peers_;
   std::atomic<bool> load_called_ = false;
   absl::Notification loaded_;  // Publishes the members below.
   std::optional<GgufFile> file_;
@@ -132,7 +155,8 @@ class WorkerService final : public internal::Worker::Service {
 
 }  // namespace
 
-int RunWorkerProcess(int argc, char** argv, BackendFactory make_backend) {
+int RunWorkerProcess(int argc, char** argv, BackendFactory make_backend,
+                     Peers* peers) {
   InitLogging(argv[0]);
   int coordinator = 0;
   int control_fd = 0;
@@ -151,7 +175,7 @@ int RunWorkerProcess(int argc, char** argv, BackendFactory make_backend) {
   std::signal(SIGINT, SIG_IGN);
   std::signal(SIGTERM, SIG_IGN);
 
-  WorkerService service(make_backend);
+  WorkerService service(make_backend, peers);
   const std::unique_ptr<grpc::Server> server =
       grpc::ServerBuilder().RegisterService(&service).BuildAndStart();
   grpc::AddInsecureChannelFromFd(server.get(), control_fd);

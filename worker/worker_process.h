@@ -9,13 +9,17 @@
 
 namespace motley {
 
+class Peers;
+
 using BackendFactory = absl::StatusOr<std::unique_ptr<Backend>> (*)(
     const internal::WorkerPlan& plan);
 
 // The main() of a worker program, which differs from the others only in its
 // backend. The arguments are the coordinator's process id and the descriptor
-// of a socket to it. A worker ends only by being killed or by failing.
-int RunWorkerProcess(int argc, char** argv, BackendFactory make_backend);
+// of a socket to it. A worker ends only by being killed or by failing. Only a
+// card has `peers`.
+int RunWorkerProcess(int argc, char** argv, BackendFactory make_backend,
+                     Peers* peers = nullptr);
 
 }  // namespace motley
 

@@ -96,6 +96,13 @@ void WriteWorker(const WorkerStatus& worker, v1::Worker& out) {
   out.set_host(worker.host);
 }
 
+void WriteLink(const LinkStatus& link, v1::Link& out) {
+  out.set_cargo(link.cargo);
+  out.mutable_workers()->Assign(link.workers.begin(), link.workers.end());
+  out.set_transport(link.transport);
+  out.set_problem(ToValidUtf8(link.problem));
+}
+
 }  // namespace
 
 absl::StatusOr<Request> ReadRequest(const Service& service,
@@ -202,6 +209,9 @@ v1::GetStatusResponse GetStatus(const Service& service) {
   WriteLoad(status.load, *model.mutable_load());
   for (const WorkerStatus& worker : status.workers) {
     WriteWorker(worker, *model.add_workers());
+  }
+  for (const LinkStatus& link : status.links) {
+    WriteLink(link, *model.add_links());
   }
   return response;
 }

@@ -14,6 +14,7 @@
 #include "coordinator/planner/planner.h"
 #include "coordinator/scheduler/scheduler.h"
 #include "coordinator/supervisor/card_probe.h"
+#include "coordinator/supervisor/peer_links.h"
 #include "coordinator/supervisor/pipeline.h"
 #include "coordinator/supervisor/worker_programs.h"
 #include "glog/logging.h"
@@ -58,12 +59,13 @@ EngineInfo InfoOf(const GgufFile& file, const ModelSpec& model,
 class PipelineEngine final : public Engine {
  public:
   // `files` are those that the workers run and load.
-  PipelineEngine(EngineInfo info, internal::Plan plan,
+  PipelineEngine(EngineInfo info, internal::Plan plan, PeerLinks peer_links,
                  std::vector<FileStamp> files, Roster* roster)
       : info_(std::move(info)),
         plan_(std::move(plan)),
         files_(std::move(files)),
         roster_(roster),
+        peer_links_(std::move(peer_links)),
         scheduler_(LimitsOf(plan_, info_.vocabulary)),
         thread_([this] { Run(); }) {}
 
@@ -78,7 +80,9 @@ class PipelineEngine final : public Engine {
     const absl::MutexLock lock(&mutex_);
     EngineStatus status = {state_, failure_, scheduler_.load()};
     status.waiting = waiting_;
-    if (state_ == EngineState::kReady) status.workers = pipeline_->workers();
+    if (state_ != EngineState::kReady) return status;
+    status.workers = pipeline_->workers();
+    status.links = peer_links_.statuses();
     return status;
   }
 
@@ -111,7 +115,7 @@ class PipelineEngine final : public Engine {
       }
       pipeline_ = pipeline->get();
       mutex_.Unlock();
-      Serve(**pipeline);
+      if (JoinPeers(**pipeline)) Serve(**pipeline);
       pipeline->reset();  // Freeing a large model takes a while.
       mutex_.Lock();
     }
@@ -175,6 +179,19 @@ class PipelineEngine final : public Engine {
     mutex_.AwaitWithTimeout(absl::Condition(&failed), longest);
   }
 
+  // False if these workers must go. The next ones avoid the link that failed.
+  bool JoinPeers(Pipeline& pipeline) ABSL_LOCKS_EXCLUDED(mutex_) {
+    const absl::Status status = pipeline.JoinPeers(peer_links_);
+    if (status.ok()) {
+      peer_links_.Log();
+      return true;
+    }
+    const absl::MutexLock lock(&mutex_);
+    pipeline_ = nullptr;
+    if (!absl::IsAborted(status)) FailForGood(status);
+    return false;
+  }
+
   void Serve(Pipeline& pipeline) ABSL_LOCKS_EXCLUDED(mutex_) {
     const absl::Status loaded = pipeline.Load();
     absl::Status status = loaded;
@@ -199,6 +216,7 @@ class PipelineEngine final : public Engine {
         absl::StrCat(status.message(), " The workers are starting again");
     LOG(ERROR) << message << ".";
     state_ = EngineState::kLoading;
+    if (absl::IsDeadlineExceeded(status)) peer_links_.NoteStall();
     scheduler_.Restart(
         absl::UnavailableError(absl::StrCat(message, "; repeat the request.")));
   }
@@ -225,6 +243,7 @@ class PipelineEngine final : public Engine {
   const internal::Plan plan_;
   const std::vector<FileStamp> files_;
   Roster* const roster_;  // Null on one machine.
+  PeerLinks peer_links_;  // Run() changes it, but not in kReady.
 
   mutable absl::Mutex mutex_;
   Scheduler scheduler_ ABSL_GUARDED_BY(mutex_);
@@ -257,6 +276,8 @@ absl::StatusOr<std::unique_ptr<Engine>> StartPipelineEngine(
   planned.plan.set_model_path(file.path());
   for (const std::string& notice : planned.notices) LOG(WARNING) << notice;
   for (const std::string& line : DescribePlan(planned.plan)) LOG(INFO) << line;
+  ASSIGN_OR_RETURN(PeerLinks peer_links,
+                   PeerLinks::For(planned.plan, options.transport));
   EngineInfo info = InfoOf(file, model, planned.plan.capacity());
   std::vector<FileStamp> files;
   for (const internal::WorkerPlan& worker : planned.plan.workers()) {
@@ -265,7 +286,8 @@ absl::StatusOr<std::unique_ptr<Engine>> StartPipelineEngine(
   }
   for (const std::string& path : file.part_paths()) files.emplace_back(path);
   return std::make_unique<PipelineEngine>(
-      std::move(info), std::move(planned.plan), std::move(files), roster);
+      std::move(info), std::move(planned.plan), std::move(peer_links),
+      std::move(files), roster);
 }
 
 absl::StatusOr<EngineInfo> InfoBeforePlan(const GgufFile& file) {

@@ -11,6 +11,7 @@
 #include "coordinator/planner/plan_options.h"
 #include "coordinator/scheduler/scheduler_load.h"
 #include "coordinator/scheduler/token_request.h"
+#include "coordinator/supervisor/link_status.h"
 #include "coordinator/supervisor/worker_status.h"
 #include "model/gguf/gguf_file.h"
 
@@ -42,6 +43,7 @@ struct EngineStatus {
   absl::Status failure;  // Why, in kFailed.
   SchedulerLoad load;
   std::vector<WorkerStatus> workers;  // In pipeline order; only in kReady.
+  std::vector<LinkStatus> links;      // Between cards; likewise.
   std::string waiting;  // In kLoading, which hosts have yet to join, if any.
 };
 

@@ -34,6 +34,8 @@ struct PlanOptions {
   // --kernels: "auto"; "plain" for cards; "avx2", "portable" or "reference" for
   // CPU workers.
   std::string kernels = "auto";
+  // --transport: "auto", "shm" or "nccl", between cards.
+  std::string transport = "auto";
   // -ngl: the most layers on cards. As in llama.cpp, the head counts as one.
   std::optional<int> gpu_layers;
   // -sm: "none" uses only the card that -mg numbers, and "layer" all.

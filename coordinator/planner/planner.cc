@@ -21,6 +21,7 @@ constexpr int kMaxThreads = 1024;
 
 constexpr absl::string_view kKernels[] = {"auto", "plain", "avx2", "portable",
                                           "reference"};
+constexpr absl::string_view kTransports[] = {"auto", "shm", "nccl"};
 
 absl::Status CheckRange(absl::string_view flag, std::optional<int> value,
                         int lowest, int highest) {
@@ -29,6 +30,17 @@ absl::Status CheckRange(absl::string_view flag, std::optional<int> value,
   }
   return absl::InvalidArgumentError(absl::StrFormat(
       "%s is %d. Pass a number from %d to %d.", flag, *value, lowest, highest));
+}
+
+// Only an NCCL that is demanded may cost the model memory. What it really takes
+// is measured before the model loads.
+void LeaveRoomForNccl(std::vector<Offer>& offers) {
+  for (Offer& offer : offers) {
+    for (internal::Card& card : *offer.cards.mutable_cards()) {
+      const int64_t bytes = std::min(card.total_bytes() / 8, 512 * kMiB);
+      card.set_free_bytes(std::max<int64_t>(card.free_bytes() - bytes, 0));
+    }
+  }
 }
 
 // Says where the choice falls short of the options.
@@ -162,6 +174,11 @@ absl::Status CheckOptions(const PlanOptions& options) {
         "There are no kernels named \"%s\". Pass --kernels with one of %s.",
         options.kernels, absl::StrJoin(kKernels, ", ")));
   }
+  if (!absl::c_linear_search(kTransports, options.transport)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "There is no transport named \"%s\". Pass --transport with one of %s.",
+        options.transport, absl::StrJoin(kTransports, ", ")));
+  }
   return absl::OkStatus();
 }
 
@@ -172,6 +189,7 @@ absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
   std::vector<Offer> offers = {
       {.machine = machine, .cards = cards, .threads = options.threads}};
   offers.insert(offers.end(), others.begin(), others.end());
+  if (options.transport == "nccl") LeaveRoomForNccl(offers);
   Planned planned;
   auto& [plan, notices] = planned;
   ASSIGN_OR_RETURN(std::vector<Device> devices,

@@ -11,6 +11,7 @@
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "coordinator/supervisor/launch.h"
+#include "coordinator/supervisor/link_calls.h"
 #include "grpcpp/client_context.h"
 #include "grpcpp/create_channel_posix.h"
 #include "motley/internal/worker.grpc.pb.h"
@@ -35,6 +36,7 @@ struct Pipeline::Worker {
   internal::LoadRequest request;
   std::string name;
   WorkerStatus status;
+  absl::Duration step_limit = absl::InfiniteDuration();
   std::unique_ptr<internal::Worker::Stub> stub;
   LaunchedWorker launched;
   std::jthread pulse;
@@ -120,6 +122,22 @@ absl::Status Pipeline::StartWorker(int index) {
   return absl::OkStatus();
 }
 
+absl::Status Pipeline::JoinPeers(PeerLinks& links) {
+  std::vector<internal::Worker::Stub*> stubs;
+  stubs.reserve(workers_.size());
+  for (const auto& worker : workers_) stubs.push_back(worker->stub.get());
+  const auto failure = [this] {
+    const absl::MutexLock lock(&mutex_);
+    return failure_;
+  };
+  RETURN_IF_ERROR(links.Join(*MakeLinkCalls(std::move(stubs), failure)));
+  const absl::MutexLock lock(&mutex_);
+  for (const auto& worker : workers_) {
+    worker->step_limit = links.StepLimit(worker->request.worker());
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Pipeline::Load() {
   const auto done = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return !failure_.ok() || loaded_workers_ == std::ssize(workers_);
@@ -160,6 +178,7 @@ void Pipeline::TakePulse(Worker& worker) {
   absl::Time reported = absl::Now();
   absl::Duration busy;
   int missed = 0;
+  absl::Duration stalled;
   for (absl::Time due = reported + kPulseInterval;
        !failed_.WaitForNotificationWithDeadline(due);) {
     due = absl::Now() + kPulseInterval;
@@ -174,7 +193,15 @@ void Pipeline::TakePulse(Worker& worker) {
     missed = 0;
     const absl::Time now = absl::Now();
     const absl::Duration total = absl::Nanoseconds(totals.busy_nanoseconds());
-    const absl::MutexLock lock(&mutex_);
+    absl::ReleasableMutexLock lock(&mutex_);
+    const bool in_same_step =
+        total > busy && totals.steps() == worker.status.steps;
+    stalled = in_same_step ? stalled + kPulseInterval : absl::ZeroDuration();
+    if (stalled > worker.step_limit) {
+      lock.Release();
+      return Fail(absl::DeadlineExceededError(
+          absl::StrCat(worker.name, " is stuck in a step that uses NCCL.")));
+    }
     worker.status.steps = totals.steps();
     worker.status.rows = totals.rows();
     worker.status.busy_fraction =

@@ -10,6 +10,7 @@
 #include "absl/synchronization/notification.h"
 #include "coordinator/supervisor/links.h"
 #include "coordinator/supervisor/other_machines.h"
+#include "coordinator/supervisor/peer_links.h"
 #include "coordinator/supervisor/worker_status.h"
 #include "motley/internal/plan.pb.h"
 #include "transport/channel.h"
@@ -30,6 +31,10 @@ class Pipeline {
 
   // Kills the workers. They leave nothing behind: no file, port or memory.
   ~Pipeline();
+
+  // PeerLinks::Join() on these workers. It comes before Load(). From then on,
+  // a step beyond its StepLimit() fails the pipeline with DeadlineExceeded.
+  absl::Status JoinPeers(PeerLinks& links);
 
   // Has all workers load at once, and waits for them.
   absl::Status Load();
@@ -59,7 +64,7 @@ class Pipeline {
   std::vector<std::unique_ptr<Channel>> steps_;
   std::unique_ptr<Channel> results_;
 
-  mutable absl::Mutex mutex_;  // Also guards each worker's status.
+  mutable absl::Mutex mutex_;  // Also guards each worker's status and limit.
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
   int loaded_workers_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Notification failed_;

@@ -18,6 +18,8 @@ set(sources
   gemm_inputs.cu
   gemm_tiles.cu
   matvec.cu
+  nccl_library.cc
+  nccl_link.cc
   pack.cu
   plain_product.cu
   route_sort.cu
@@ -38,4 +40,9 @@ if(MOTLEY_HAS_CUDA)
   motley_nvcc_sources(motley_cuda SOURCES ${sources} MAY_SPILL pack.cu turns.cu)
   set_source_files_properties(cards.cc PROPERTIES
     COMPILE_DEFINITIONS MOTLEY_CUDA_TARGETS=${MOTLEY_BUILT_TARGETS})
+  if(MOTLEY_TOOLKIT_NCCL)
+    set_source_files_properties(nccl_library.cc PROPERTIES
+      COMPILE_DEFINITIONS MOTLEY_TOOLKIT_NCCL="${MOTLEY_TOOLKIT_NCCL}"
+      COMPILE_OPTIONS "-idirafter${MOTLEY_TOOLKIT_NCCL_HEADERS}")
+  endif()
 endif()

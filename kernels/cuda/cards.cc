@@ -64,7 +64,6 @@ void Measure(Card& card) {
   if (const cudaError_t error = cudaSetDevice(card.index)) {
     return fail("CUDA", cudaGetErrorString(error));
   }
-  const absl::Cleanup reset = [] { cudaDeviceReset(); };
   cublasHandle_t blas = nullptr;
   if (const cublasStatus_t status = cublasCreate(&blas)) {
     return fail("cuBLAS", cublasGetStatusString(status));
@@ -91,7 +90,9 @@ absl::StatusOr<std::vector<Card>> ListCards() {
   ASSIGN_OR_RETURN(std::vector<Card> cards, VisibleCards());
   for (Card& card : cards) {
     card.problem = CardProblem(card.sm, software);
-    if (card.problem.empty()) Measure(card);
+    if (!card.problem.empty()) continue;
+    Measure(card);
+    cudaDeviceReset();
   }
   return cards;
 }
@@ -105,6 +106,13 @@ absl::StatusOr<int> FindCard(absl::string_view uuid) {
       "CUDA no longer sees the card %s. Check it with nvidia-smi, and start "
       "the server again.",
       uuid));
+}
+
+absl::StatusOr<int64_t> FreeBytes(int index) {
+  Card card = {.index = index};
+  Measure(card);
+  if (!card.problem.empty()) return absl::UnavailableError(card.problem);
+  return card.free_bytes;
 }
 
 absl::StatusOr<std::string> CardName(int index) {

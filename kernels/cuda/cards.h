@@ -32,6 +32,9 @@ absl::StatusOr<std::vector<Card>> ListCards();
 // The index that a card has in this process.
 absl::StatusOr<int> FindCard(absl::string_view uuid);
 
+// As in Card, but beside all that this process holds now.
+absl::StatusOr<int64_t> FreeBytes(int index);
+
 absl::StatusOr<std::string> CardName(int index);
 
 }  // namespace motley::cuda

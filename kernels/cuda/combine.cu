@@ -87,6 +87,16 @@ __global__ void CollectKernel(Board board, const uint32_t* last_round,
   }
 }
 
+__global__ void AddPartsKernel(const float* parts, int count, float* own,
+                               Matrix sum) {
+  const int64_t i = Item();
+  if (i >= sum.size()) return;
+  float total = sum.data[i];
+  for (int p = 0; p < count; ++p) total += parts[p * sum.size() + i];
+  sum.data[i] = total;
+  own[i] = 0;
+}
+
 }  // namespace
 
 void Combine(Device& device, const Board& board, uint32_t* round,
@@ -97,6 +107,11 @@ void Combine(Device& device, const Board& board, uint32_t* round,
   Grid grid = SmallGridFor(sum.size());
   grid.shared_bytes = board.members * sizeof(Range);
   Launch(device, CollectKernel, grid, board, round, own, sum);
+}
+
+void AddParts(Device& device, const float* parts, int count, float* own,
+              Matrix sum) {
+  Launch(device, AddPartsKernel, GridFor(sum.size()), parts, count, own, sum);
 }
 
 }  // namespace motley::cuda

@@ -15,6 +15,11 @@ namespace motley::cuda {
 void Combine(Device& device, const Board& board, uint32_t* round,
              const Contribution& own, Matrix sum);
 
+// Adds `count` matrices that follow each other at `parts` to `sum`, in order,
+// and then clears `own`, which may be one of them. All have the sum's shape.
+void AddParts(Device& device, const float* parts, int count, float* own,
+              Matrix sum);
+
 }  // namespace motley::cuda
 
 #endif  // MOTLEY_KERNELS_CUDA_COMBINE_H_

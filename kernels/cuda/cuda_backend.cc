@@ -109,6 +109,8 @@ class CudaBackend final : public Backend {
     return status();
   }
 
+  cuda::Device& device() { return device_; }
+
   absl::string_view name() const override {
     constexpr const char* kNames[] = {"cuda-fp32", "cuda-half2", "cuda-dp4a",
                                       "cuda-tensor"};
@@ -354,6 +356,10 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(
   auto backend = std::make_unique<CudaBackend>(options);
   RETURN_IF_ERROR(backend->Start(options.arena_bytes));
   return backend;
+}
+
+cuda::Device& cuda::DeviceOf(Backend& backend) {
+  return dynamic_cast<CudaBackend&>(backend).device();
 }
 
 }  // namespace motley

@@ -23,6 +23,14 @@ struct CudaOptions {
 absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(
     const CudaOptions& options);
 
+namespace cuda {
+
+struct Device;
+
+// For code that enqueues beside a backend. MakeCudaBackend() must have made it.
+Device& DeviceOf(Backend& backend);
+
+}  // namespace cuda
 }  // namespace motley
 
 #endif  // MOTLEY_KERNELS_CUDA_CUDA_BACKEND_H_

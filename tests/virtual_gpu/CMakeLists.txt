@@ -12,6 +12,11 @@ target_compile_options(motley_virtual_gpu
 set_source_files_properties(blas.cc fault.cc instructions.cc
   PROPERTIES COMPILE_OPTIONS -O3)
 
+# The stand-in for NCCL. A program that loads it must export the virtual GPU.
+add_library(virtual_nccl SHARED nccl.cc wires.cc)
+target_include_directories(virtual_nccl PRIVATE "${PROJECT_SOURCE_DIR}")
+target_include_directories(virtual_nccl SYSTEM PRIVATE include)
+
 # kernels/cuda by the host's compiler. The language holds in this folder only.
 get_property(cuda_sources GLOBAL PROPERTY MOTLEY_CUDA_SOURCES)
 set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
@@ -40,7 +45,10 @@ endif()
 
 add_executable(motley-worker-virtual "${PROJECT_SOURCE_DIR}/worker/cuda_main.cc")
 target_link_libraries(motley-worker-virtual
-  PRIVATE motley_proof motley_cuda_virtual motley_worker_process)
+  PRIVATE motley_card_peers motley_proof motley_cuda_virtual
+          motley_worker_process)
+set_property(TARGET motley-worker-virtual PROPERTY ENABLE_EXPORTS ON)
+add_dependencies(motley-worker-virtual virtual_nccl)
 
 # clang-tidy would check a source again for each target that compiles it.
 if(MOTLEY_HAS_CUDA)
@@ -51,6 +59,7 @@ endif()
 add_executable(virtual-rig launcher_main.cc cards.cc)
 target_include_directories(virtual-rig PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(virtual-rig PRIVATE
+  MOTLEY_VIRTUAL_NCCL="$<TARGET_FILE:virtual_nccl>"
   MOTLEY_VIRTUAL_WORKER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/motley-worker-virtual")
 
 add_subdirectory(tests)

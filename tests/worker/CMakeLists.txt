@@ -6,6 +6,14 @@ motley_test(proof
   SOURCES proof_test.cc
   DEPS motley_proof motley_cuda_virtual motley_tiny_model)
 
+motley_test(peer_link
+  SOURCES peer_link_test.cc
+  DEPS motley_proof motley_cuda_virtual motley_tiny_model)
+set_property(TARGET peer_link_test PROPERTY ENABLE_EXPORTS ON)
+add_dependencies(peer_link_test virtual_nccl)
+target_compile_definitions(peer_link_test
+  PRIVATE MOTLEY_VIRTUAL_NCCL="$<TARGET_FILE:virtual_nccl>")
+
 foreach(card IN ITEMS gtx960 p100 p104 v100)
   foreach(command IN ITEMS compare bench)
     add_test(NAME proof.${command}.${card}
@@ -19,4 +27,7 @@ if(MOTLEY_HAS_CUDA)
   add_test(NAME real.compare COMMAND motley-worker-cuda compare)
   set_tests_properties(real.compare
     PROPERTIES TIMEOUT 300 RESOURCE_LOCK cards SKIP_RETURN_CODE 77)
+  if(MOTLEY_TOOLKIT_NCCL)
+    add_test(NAME real.nccl_loads COMMAND motley-worker-cuda nccl)
+  endif()
 endif()

@@ -2,5 +2,5 @@
 # once. A program links the real kernels or the virtual ones after it.
 motley_library(proof
   SOURCES bench_table.cc comparison.cc kernel_bench.cc proof.cc self_check.cc
-          stopwatch.cc synthetic.cc trials.cc workbench.cc
+          link_check.cc stopwatch.cc synthetic.cc trials.cc workbench.cc
   DEPS motley_worker)

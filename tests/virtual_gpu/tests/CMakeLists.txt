@@ -1,7 +1,7 @@
 motley_test(virtual_gpu
   SOURCES instructions_test.cc memory_test.cc rig_test.cc streams_test.cc
-          threads_test.cc
-  DEPS motley_virtual_gpu)
+          nccl_test.cc threads_test.cc
+  DEPS virtual_nccl motley_virtual_gpu)
 add_dependencies(virtual_gpu_test virtual-rig)
 target_compile_definitions(virtual_gpu_test
   PRIVATE MOTLEY_VIRTUAL_RIG="$<TARGET_FILE:virtual-rig>")
