@@ -181,6 +181,7 @@ class PipelineEngine final : public Engine {
 
   // False if these workers must go. The next ones avoid the link that failed.
   bool JoinPeers(Pipeline& pipeline) ABSL_LOCKS_EXCLUDED(mutex_) {
+    PeerLinks untried = peer_links_;
     const absl::Status status = pipeline.JoinPeers(peer_links_);
     if (status.ok()) {
       peer_links_.Log();
@@ -188,7 +189,12 @@ class PipelineEngine final : public Engine {
     }
     const absl::MutexLock lock(&mutex_);
     pipeline_ = nullptr;
-    if (!absl::IsAborted(status)) FailForGood(status);
+    if (roster_ != nullptr && failure_.ok() &&
+        CountDepartures() != departures_) {
+      peer_links_ = std::move(untried);  // The link is not to blame.
+    } else if (!absl::IsAborted(status)) {
+      FailForGood(status);
+    }
     return false;
   }
 
@@ -277,7 +283,8 @@ absl::StatusOr<std::unique_ptr<Engine>> StartPipelineEngine(
   for (const std::string& notice : planned.notices) LOG(WARNING) << notice;
   for (const std::string& line : DescribePlan(planned.plan)) LOG(INFO) << line;
   ASSIGN_OR_RETURN(PeerLinks peer_links,
-                   PeerLinks::For(planned.plan, options.transport));
+                   PeerLinks::For(planned.plan, options.transport,
+                                  roster != nullptr && roster->has_tls()));
   EngineInfo info = InfoOf(file, model, planned.plan.capacity());
   std::vector<FileStamp> files;
   for (const internal::WorkerPlan& worker : planned.plan.workers()) {

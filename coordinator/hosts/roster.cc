@@ -50,6 +50,7 @@ class RosterService final : public Roster,
 
   absl::Status Listen(const Endpoint& endpoint,
                       const std::optional<Identity>& identity) {
+    has_tls_ = identity.has_value();
     ASSIGN_OR_RETURN(port_, Port::Open(endpoint, "--listen-workers", identity,
                                        {this, switchboard_->service()}));
     LOG(INFO) << "Listening for workers on " << port_->endpoint().ToString()
@@ -79,6 +80,8 @@ class RosterService final : public Roster,
     for (const Place& place : places_) offers.push_back(place.offer);
     return offers;
   }
+
+  bool has_tls() const override { return has_tls_; }
 
   std::string Waiting() const override {
     const absl::MutexLock lock(&mutex_);
@@ -236,6 +239,7 @@ class RosterService final : public Roster,
   }
 
   const int expected_;
+  bool has_tls_ = false;
   const Token token_;
   const internal::StoredModel model_;
   const std::unique_ptr<Switchboard> switchboard_;

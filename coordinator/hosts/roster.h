@@ -30,6 +30,8 @@ class Roster : public OtherMachines {
   // Once settled: the machines, by name. The first has the number 1.
   virtual std::vector<Offer> offers() const = 0;
 
+  virtual bool has_tls() const = 0;
+
   // A sentence on who is missing, or nothing.
   virtual std::string Waiting() const = 0;
 

@@ -89,7 +89,8 @@ std::string CargoOf(const PeerLink& link) {
 }  // namespace
 
 absl::StatusOr<PeerLinks> PeerLinks::For(const internal::Plan& plan,
-                                         absl::string_view transport) {
+                                         absl::string_view transport,
+                                         bool encrypted) {
   PeerLinks peers;
   peers.plan_ = plan;
   peers.demanded_ = transport == "nccl";
@@ -101,7 +102,12 @@ absl::StatusOr<PeerLinks> PeerLinks::For(const internal::Plan& plan,
              plan.workers(link.workers(0)).machine();
     };
     const bool across_hosts = std::ranges::any_of(link.workers(), is_elsewhere);
-    peers.links_.push_back({std::move(link), across_hosts, transport != "shm"});
+    Link& added = peers.links_.emplace_back(
+        Link{std::move(link), across_hosts, transport != "shm"});
+    if (across_hosts && encrypted && transport == "auto") {
+      added.uses_nccl = false;
+      added.problem = "NCCL has no TLS. --transport nccl uses it all the same.";
+    }
   }
   if (peers.demanded_ && peers.links_.empty()) {
     return absl::InvalidArgumentError(
@@ -157,8 +163,9 @@ internal::PeerLinkRequest PeerLinks::RequestFor(const Link& link,
   request.set_rank(rank);
   request.set_card_uuid(
       plan_.workers(link.link.workers(rank)).cuda().card().uuid());
-  request.set_across_hosts(std::ranges::any_of(links_, [](const Link& each) {
-    return each.across_hosts && each.uses_nccl;
+  request.set_across_hosts(std::ranges::any_of(links_, [&](const Link& each) {
+    return each.across_hosts && each.uses_nccl &&
+           absl::c_linear_search(each.link.workers(), link.link.workers(rank));
   }));
   request.set_width(plan_.width());
   request.set_step_rows(plan_.capacity().step_rows());
@@ -188,9 +195,13 @@ absl::Status PeerLinks::Avoid(Link& link, const absl::Status& failure) const {
   link.problem = std::string(failure.message());
   if (absl::IsDeadlineExceeded(failure)) {
     link.problem = absl::StrFormat(
-        "The check did not finish within %s. An IOMMU, PCIe ACS or a virtual "
-        "machine can hang a link; NCCL_P2P_DISABLE=1 may help.",
-        absl::FormatDuration(patience_));
+        "The check did not finish within %s. %s",
+        absl::FormatDuration(patience_),
+        link.across_hosts
+            ? "A firewall can hang a link, and so can a wrong interface, which "
+              "NCCL_SOCKET_IFNAME corrects."
+            : "An IOMMU, PCIe ACS or a virtual machine can hang a link; "
+              "NCCL_P2P_DISABLE=1 may help.");
   }
   if (!demanded_) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrFormat(

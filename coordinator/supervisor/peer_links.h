@@ -33,9 +33,11 @@ class LinkCalls {
 // thread at a time may call.
 class PeerLinks {
  public:
-  // `transport` is "auto", "shm" or "nccl".
+  // `transport` is "auto", "shm" or "nccl". If the machines' connections are
+  // `encrypted`, "auto" keeps NCCL within each machine.
   static absl::StatusOr<PeerLinks> For(const internal::Plan& plan,
-                                       absl::string_view transport);
+                                       absl::string_view transport,
+                                       bool encrypted);
 
   // Has workers that have not loaded yet join and check each link that has not
   // failed. Aborted means that one has failed now, and may have left workers

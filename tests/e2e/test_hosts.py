@@ -146,8 +146,47 @@ def test_cards(make_cluster, tiny_model, flags, want):
         cluster.join("a"),
         cluster.join("b", "--devices", "cuda:1,cpu" if flags[-1:] == ["b"] else "cuda:1"),
     )
-    assert_agrees(cluster.serve(model.path, *flags), model, 13, 3)
+    assert_agrees(cluster.serve(model.path, *flags, "--transport", "shm"), model, 13, 3)
     assert placement(cluster) == want
+
+
+@pytest.mark.parametrize(
+    ("flags", "calls"),
+    [
+        ([], {"Send", "Recv"}),
+        (["-sm", "tensor"], {"AllReduce", "AllGather"}),
+        (["--devices", "a,b/cuda:0", "-ts", "1,1", "--experts-on", "b"], {"Send", "Recv"}),
+    ],
+)
+def test_nccl_joins_cards_on_two_hosts(make_cluster, tiny_model, flags, calls):
+    cluster, model = make_cluster(a="p100", b="p104"), tiny_model("qwen35moe")
+    for host in cluster.hosts.values():
+        host.env |= {"NCCL_DEBUG": "INFO", "NCCL_SOCKET_IFNAME": "lan"}
+    agents = cluster.join("a"), cluster.join("b")
+    server = cluster.serve(model.path, *flags)
+    starts = [len(agent.log()) for agent in agents]
+    assert_agrees(server, model, 13, 3)
+    steps = "".join(agent.log()[start:] for agent, start in zip(agents, starts, strict=True))
+    assert set(re.findall(r"NCCL INFO (\w+) of", steps)) == calls
+    assert [link["transport"] for link in cluster.motley.links()] == ["nccl"]
+    assert all("Interfaces: lan" in agent.log() for agent in agents)
+
+
+@pytest.mark.parametrize("fault", ["corrupt", "tls"])
+def test_cards_fall_back_to_the_stream(make_cluster, tiny_model, tmp_path, fault):
+    cluster, model = make_cluster(a="p100", b="p104"), tiny_model("qwen35moe")
+    server_flags, agent_flags, problem = (), (), "arrived wrong"
+    if fault == "tls":
+        certificate, key = make_certificate(tmp_path, "ours", cluster.network.address("server"))
+        server_flags = ("--tls-cert", certificate, "--tls-key", key)
+        agent_flags, problem = ("--tls-ca", certificate), "NCCL has no TLS"
+    else:
+        cluster.hosts["b"].env["MOTLEY_VIRTUAL_LINK"] = fault
+    cluster.join("a", *agent_flags), cluster.join("b", *agent_flags)
+    assert_agrees(cluster.serve(model.path, *server_flags), model, 13, 3)
+    [link] = cluster.motley.links()
+    assert link["transport"] == "grpc"
+    assert problem in link["problem"]
 
 
 def test_a_share_is_sent_once_and_repaired(cluster, tiny_model):

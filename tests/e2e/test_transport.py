@@ -1,6 +1,5 @@
 """What carries data between virtual cards: the stand-in for NCCL, or shared memory."""
 
-import json
 import os
 import re
 import signal
@@ -16,13 +15,8 @@ TENSOR = ("-sm", "tensor", "-c", 256)
 TRACED = {"NCCL_DEBUG": "INFO"}
 
 
-def links(motley):
-    [server] = json.loads(motley.run("status", "--json").stdout)["servers"]
-    return server["models"][0]["links"]
-
-
 def transports(motley):
-    return [(each["cargo"], each["workers"], each["transport"]) for each in links(motley)]
+    return [(each["cargo"], each["workers"], each["transport"]) for each in motley.links()]
 
 
 def calls_while_answering(server, model):
@@ -49,7 +43,7 @@ def test_a_tensor_split_adds_up_through_nccl(rig, tiny_model, transport):
         "AllReduce": a_step,
         "AllGather in a graph": 5 * a_step,
     }
-    assert links(motley) == [
+    assert motley.links() == [
         {"cargo": "sums", "workers": [0, 1], "transport": "nccl", "problem": ""}
     ]
     assert "Link      cuda:0 + cuda:1: sums by nccl\n" in motley.run("status").stdout
@@ -111,7 +105,7 @@ def test_a_bad_link_is_avoided_or_refused(rig, tiny_model, env, problem):
 
     server = motley.serve(model.path, *TENSOR, env=TRACED | env)
     assert calls_while_answering(server, model) == {}
-    [link] = links(motley)
+    [link] = motley.links()
     assert link["transport"] == "shm"
     assert problem in link["problem"]
     assert f"go through shared memory, and not NCCL. {link['problem']}" in server.log()
@@ -124,7 +118,7 @@ def test_only_the_bad_link_is_avoided_and_it_is_not_tried_again(rig, tiny_model)
     server = motley.serve(model.path, "-ts", "2,1,1", "-c", 256, env=env)
     want = [("activations", [0, 1], "nccl"), ("activations", [1, 2], "shm")]
     assert transports(motley) == want
-    assert "values of a copy arrived wrong" in links(motley)[1]["problem"]
+    assert "values of a copy arrived wrong" in motley.links()[1]["problem"]
 
     before, start = server.workers(), len(server.log())
     os.kill(before[0], signal.SIGKILL)
@@ -145,7 +139,7 @@ def test_a_link_that_hangs_after_its_check_is_given_up(rig, tiny_model):
     assert "is stuck in a step that uses NCCL" in reply.text
 
     assert_agrees(server, model, 9, 2)
-    [link] = links(motley)
+    [link] = motley.links()
     assert link["transport"] == "shm"
     assert "A step did not finish within 1s" in link["problem"]
 
@@ -154,7 +148,7 @@ def test_nccl_gives_way_where_the_model_needs_the_memory(rig, tiny_model):
     model, motley = tiny_model("qwen35moe"), rig("p100:32M,p100:32M")
     server = motley.serve(model.path, *TENSOR)
     assert_agrees(server, model, 9, 2)
-    [link] = links(motley)
+    [link] = motley.links()
     assert link["transport"] == "shm"
     assert "NCCL leaves cuda:0 room for" in link["problem"]
 

@@ -59,7 +59,8 @@ std::string FlawOf(const Card& card) {
   const std::string_view setting = Setting("MOTLEY_VIRTUAL_LINK");
   const std::string flaw(setting.substr(0, setting.find(':')));
   const std::set<std::string> known = {"",     "corrupt",    "corrupt-sums",
-                                       "hang", "hang-start", "hang-later", "crash"};
+                                       "hang", "hang-start", "hang-later",
+                                       "crash"};
   if (!known.contains(flaw)) Fault("a link has no flaw '%s'", flaw.c_str());
   const bool applies =
       setting == flaw || setting == flaw + ":" + std::to_string(card.slot);

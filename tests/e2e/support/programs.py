@@ -198,6 +198,12 @@ class Motley:
         workers: list[Json] = server["models"][0]["workers"]
         return workers
 
+    def links(self) -> list[Json]:
+        """The same for the links between its cards."""
+        [server] = json.loads(self.run("status", "--json").stdout)["servers"]
+        links: list[Json] = server["models"][0]["links"]
+        return links
+
     def serve(
         self, *args: Argument, env: Mapping[str, str] | None = None, wait: bool = True
     ) -> Server:
