@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "coordinator/planner/budget.h"
 #include "coordinator/planner/planner.h"
 #include "tests/coordinator/planner_cases.h"
 #include "tests/support/status_matchers.h"
@@ -12,7 +13,10 @@
 namespace motley {
 namespace {
 
+using ::testing::ElementsAre;
+using ::testing::Ge;
 using ::testing::HasSubstr;
+using ::testing::Lt;
 
 Machine Own() { return {.cores = 4, .memory_bytes = 16 * kGiB}; }
 
@@ -138,6 +142,26 @@ TEST(HostPlannerTest, RefusesWhatIsNotThere) {
               HasSubstr("unknown entry \"a/tpu\""));
   EXPECT_THAT(refusal({.expert_hosts = {"a"}}, others),
               HasSubstr("a does not lend its CPU"));
+}
+
+TEST(HostPlannerTest, OnlyAnNcclThatIsDemandedTakesRoomFromTheModel) {
+  const std::vector<Offer> others = {Host("a", 4, 16, {8192})};
+  // The model fills both cards. What each then has left, beyond its margin.
+  const auto spare_mib = [&](const char* transport) {
+    const Planned planned = MakePlan(DenseModel(100), Own(), Cards({2048}),
+                                     {.transport = transport}, others)
+                                .value();
+    std::vector<int64_t> spare;
+    for (const internal::WorkerPlan& worker : planned.plan.workers()) {
+      if (!worker.has_cuda()) continue;
+      internal::Card card = worker.cuda().card();
+      card.set_free_bytes(card.total_bytes());
+      spare.push_back((CardRoom(card) - DeviceBytes(worker.budget())) / kMiB);
+    }
+    return spare;
+  };
+  EXPECT_THAT(spare_mib("auto"), ElementsAre(Lt(256), Lt(256)));
+  EXPECT_THAT(spare_mib("nccl"), ElementsAre(Ge(256), Ge(512)));
 }
 
 }  // namespace
