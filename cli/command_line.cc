@@ -109,6 +109,7 @@ class PlanFlags {
                 "auto; plain on cards; avx2, portable or reference on CPUs"),
     };
     for (CLI::Option* option : options_) option->group("Plan");
+    AddRotaryTo(app);
   }
 
   bool given() const {
@@ -122,6 +123,7 @@ class PlanFlags {
     if (plan.parallel == -1) plan.parallel.reset();
     plan.devices = SplitDevices(devices_);
     plan.expert_hosts = SplitDevices(expert_hosts_);
+    RETURN_IF_ERROR(FinishRotary(plan.rotary));
     if (cpu_moe_) plan.hosted_layers = PlanOptions::kAllLayers;
     ASSIGN_OR_RETURN(plan.gpu_layers, ParseGpuLayers(gpu_layers_));
     if (!shares_.empty()) {
@@ -131,7 +133,57 @@ class PlanFlags {
   }
 
  private:
+  void AddRotaryTo(CLI::App& app) {
+    RotaryOptions& rotary = plan_.rotary;
+    for (CLI::Option* option : {
+             AddFlag(app, "--rope-scaling", "TYPE", rotary.scaling,
+                     "none, linear or yarn (the model's, or linear)")
+                 ->check(CLI::IsMember({"none", "linear", "yarn"})),
+             AddFlag(app, "--rope-scale", "X", rotary.factor,
+                     "Stretches the context X times"),
+             AddFlag(app, "--rope-freq-scale", "X", frequency_scale_,
+                     "Stretches it 1/X times"),
+             AddFlag(app, "--rope-freq-base", "X", rotary.base,
+                     "The base of the rotary frequencies"),
+             AddFlag(app, "--yarn-orig-ctx", "N", rotary.original_context,
+                     "The context before stretching"),
+             AddFlag(app, "--yarn-beta-fast", "X", rotary.fast_turns,
+                     "Pairs that turn more often in it keep their speed (32)"),
+             AddFlag(app, "--yarn-beta-slow", "X", rotary.slow_turns,
+                     "Pairs that turn less often are slowed in full (1)"),
+         }) {
+      options_.push_back(option->group("Longer contexts"));
+    }
+  }
+
+  // As for llama-server, 0 and -1 leave a setting to the model.
+  absl::Status FinishRotary(RotaryOptions& rotary) const {
+    if (frequency_scale_.value_or(0) > 0) {
+      if (rotary.factor.value_or(0) > 0) {
+        return absl::InvalidArgumentError(
+            "--rope-scale and --rope-freq-scale set the same thing. Pass one.");
+      }
+      rotary.factor = 1 / *frequency_scale_;
+    }
+    for (std::optional<float>* number :
+         {&rotary.factor, &rotary.base, &rotary.fast_turns,
+          &rotary.slow_turns}) {
+      if (number->value_or(0) <= 0) number->reset();
+    }
+    if (rotary.original_context.value_or(0) <= 0)
+      rotary.original_context.reset();
+    constexpr float kMost = 1e6F;
+    if (const float factor = rotary.factor.value_or(1);
+        factor > kMost || factor < 1 / kMost || rotary.base.value_or(2) <= 1) {
+      return absl::InvalidArgumentError(
+          "--rope-scale and --rope-freq-scale take 1e-6 to 1e6, and "
+          "--rope-freq-base a number above 1.");
+    }
+    return absl::OkStatus();
+  }
+
   PlanOptions plan_;
+  std::optional<float> frequency_scale_;
   std::string devices_;
   std::string shares_;
   std::string expert_hosts_;

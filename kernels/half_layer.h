@@ -39,6 +39,7 @@ struct DeltaNetLayer {
   const float* decay_rate = nullptr;
   const float* norm = nullptr;
   Matrix conv_states, memories;
+  HeadOrder order = HeadOrder::kTiled;
 };
 
 // One feed-forward, or one for each expert.

@@ -114,10 +114,12 @@ struct Position {
   int32_t axes[3] = {};
 };
 
-// Pair j of a head turns by position.axes[axis] * frequency.
+// Pair j of a head turns by position.axes[axis] * frequency, and is multiplied
+// by `length`.
 struct RotaryPair {
   float frequency = 0;
   int32_t axis = 0;
+  float length = 1;
 };
 
 enum class Pairing : uint8_t {
@@ -148,10 +150,22 @@ struct KvCache {
   int head_size = 0;
 };
 
+// Which key head each value head of a delta net reads. Loading cannot turn one
+// order into the other: a quantised block of the output's weights spans heads.
+enum class HeadOrder : uint8_t {
+  kTiled,    // 0 1 2 0 1 2
+  kGrouped,  // 0 0 1 1 2 2
+};
+
 // One gated delta net's inputs for a step.
 struct DeltaInputs {
+  constexpr int KeyHeadOf(int value_head) const {
+    return order == HeadOrder::kTiled ? value_head % key_heads
+                                      : value_head * key_heads / value_heads;
+  }
+
   int key_heads = 0;
-  int value_heads = 0;  // Value head n reads key head n % key_heads.
+  int value_heads = 0;
   int head_size = 0;
   float epsilon = 0;
 
@@ -160,6 +174,7 @@ struct DeltaInputs {
   ConstMatrix beta;   // [rows, value_heads]
   const float* alpha_bias = nullptr;  // [value_heads]
   const float* decay_rate = nullptr;  // [value_heads], negative.
+  HeadOrder order = HeadOrder::kTiled;
 };
 
 struct Route {

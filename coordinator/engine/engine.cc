@@ -272,7 +272,7 @@ absl::StatusOr<std::unique_ptr<Engine>> StartEngine(
 
 absl::StatusOr<std::unique_ptr<Engine>> StartPipelineEngine(
     const GgufFile& file, const PlanOptions& options, Roster* roster) {
-  ASSIGN_OR_RETURN(const ModelSpec model, ReadModelSpec(file));
+  ASSIGN_OR_RETURN(const ModelSpec model, ReadModelSpec(file, options.rotary));
   const internal::CardList cards =
       MayUseCards(options) ? ProbeCards() : internal::CardList();
   const std::vector<Offer> others =
@@ -297,8 +297,9 @@ absl::StatusOr<std::unique_ptr<Engine>> StartPipelineEngine(
       std::move(files), roster);
 }
 
-absl::StatusOr<EngineInfo> InfoBeforePlan(const GgufFile& file) {
-  ASSIGN_OR_RETURN(const ModelSpec model, ReadModelSpec(file));
+absl::StatusOr<EngineInfo> InfoBeforePlan(const GgufFile& file,
+                                          const RotaryOptions& rotary) {
+  ASSIGN_OR_RETURN(const ModelSpec model, ReadModelSpec(file, rotary));
   internal::Capacity capacity;
   capacity.set_sequence_tokens(model.trained_context);
   return InfoOf(file, model, capacity);

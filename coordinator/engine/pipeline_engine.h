@@ -18,7 +18,8 @@ absl::StatusOr<std::unique_ptr<Engine>> StartPipelineEngine(
     const GgufFile& file, const PlanOptions& options, Roster* roster);
 
 // What the model alone decides. A request may hold its whole trained context.
-absl::StatusOr<EngineInfo> InfoBeforePlan(const GgufFile& file);
+absl::StatusOr<EngineInfo> InfoBeforePlan(const GgufFile& file,
+                                          const RotaryOptions& rotary);
 
 }  // namespace motley
 

@@ -95,7 +95,7 @@ absl::StatusOr<std::unique_ptr<Engine>> StartSpreadEngine(
     const GgufFile& file, const PlanOptions& options,
     const RosterOptions& hosts) {
   RETURN_IF_ERROR(CheckOptions(options));
-  ASSIGN_OR_RETURN(EngineInfo info, InfoBeforePlan(file));
+  ASSIGN_OR_RETURN(EngineInfo info, InfoBeforePlan(file, options.rotary));
   ASSIGN_OR_RETURN(std::unique_ptr<Roster> roster, Roster::Start(hosts, file));
   return std::make_unique<SpreadEngine>(file, std::move(info), options,
                                         std::move(roster));

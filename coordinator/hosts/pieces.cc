@@ -31,7 +31,7 @@ Sources SourcesOf(const AttentionSpec& spec) {
 
 Sources SourcesOf(const DeltaNetSpec& spec) {
   const auto& [key_heads, value_heads, head_size, qkv, gate, alpha, beta,
-               output, conv, alpha_bias, decay_rate, norm] = spec;
+               output, conv, alpha_bias, decay_rate, norm, order] = spec;
   return {qkv, gate, alpha, beta, output, conv, alpha_bias, decay_rate, norm};
 }
 
@@ -199,7 +199,8 @@ internal::StoredModel DescribeModel(const GgufFile& file) {
 absl::StatusOr<internal::PieceList> PiecesFor(const GgufFile& file,
                                               const internal::Plan& plan,
                                               int machine) {
-  ASSIGN_OR_RETURN(const ModelSpec model, ReadModelSpec(file));
+  ASSIGN_OR_RETURN(const ModelSpec model,
+                   ReadModelSpec(file, {.scaling = "none"}));
   Cutter cutter(file.parts());
   for (const MappedMemory& part : file.parts()) {
     cutter.AddWhole(part.data(), std::ssize(HeaderOf(file, part)));

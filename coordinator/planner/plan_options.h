@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "model/architectures/rotary_options.h"
+
 namespace motley {
 
 // What the user asked of a plan. The planner checks the values, and chooses
@@ -23,6 +25,8 @@ struct PlanOptions {
   std::vector<double> layer_shares;
   // -c: tokens of cache in all. 0 is the length that the model was trained on.
   std::optional<int> context_tokens;
+  // --rope-* and --yarn-*.
+  RotaryOptions rotary;
   // -np: requests at once, each with an equal part of the cache. Unset, four
   // requests share all of it.
   std::optional<int> parallel;

@@ -73,6 +73,12 @@ internal::Plan WritePlan(const ModelSpec& model, const Layout& layout,
   internal::Plan plan;
   *plan.mutable_capacity() = capacity;
   plan.set_width(model.width());
+  for (const RotaryPair& pair : model.rotary) {
+    internal::RotaryPair& out = *plan.add_rotary();
+    out.set_frequency(pair.frequency);
+    out.set_axis(pair.axis);
+    out.set_length(pair.length);
+  }
   for (const StageLayout& stage : layout.stages) {
     for (const Device* device : stage.devices) {
       *plan.add_workers() = WorkerFor(

@@ -106,6 +106,7 @@ template <int kLanes>
 __device__ __forceinline__ void Stage(const DeltaInputs& in, int head,
                                       Range run, StagedRow<kLanes>* staged) {
   const int size = in.head_size;
+  const int key_head = in.KeyHeadOf(head);
   const int teams = static_cast<int>(blockDim.x) / kLanes;
   for (int first = Warp() * kWarpSize / kLanes; first < run.size();
        first += teams) {
@@ -115,8 +116,8 @@ __device__ __forceinline__ void Stage(const DeltaInputs& in, int head,
     const auto load = [&](int index) {
       return Share<kLanes>::Load(in.qkv.row(row) + index * size, size);
     };
-    Share<kLanes> query = load(head % in.key_heads);
-    Share<kLanes> key = load(in.key_heads + head % in.key_heads);
+    Share<kLanes> query = load(key_head);
+    Share<kLanes> key = load(in.key_heads + key_head);
     const Share<kLanes> value = load(2 * in.key_heads + head);
     const float alpha = in.alpha.row(row)[head] + in.alpha_bias[head];
     const float decay_rate = in.decay_rate[head];

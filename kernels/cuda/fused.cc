@@ -44,7 +44,7 @@ struct Fusion {
     GatedDeltaRule(
         device, pass.batch,
         {layer.key_heads, layer.value_heads, layer.head_size, pass.norm_epsilon,
-         qkv, alpha, beta, layer.alpha_bias, layer.decay_rate},
+         qkv, alpha, beta, layer.alpha_bias, layer.decay_rate, layer.order},
         layer.norm, gate, layer.memories, mixed);
     Multiply({{layer.output, {mixed}, out, out.data}});
   }

@@ -19,8 +19,12 @@ __global__ void TurnsKernel(const Position* positions, const RotaryPair* pairs,
   const int32_t position = positions[Item() / count].axes[pair.axis];
   const float angle = static_cast<float>(position) * pair.frequency;
   // Not __sincosf(), which is accurate only within one turn.
+  float sine = 0;
+  float cosine = 0;
+  sincosf(angle, &sine, &cosine);
   float* turn = turns.data + 2 * Item();
-  sincosf(angle, &turn[1], &turn[0]);
+  turn[0] = pair.length * cosine;
+  turn[1] = pair.length * sine;
 }
 
 }  // namespace

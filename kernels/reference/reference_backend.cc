@@ -172,8 +172,8 @@ void ReferenceBackend::ComputeTurns(const Position* positions,
       // In float, as the models were trained.
       const float angle =
           static_cast<float>(positions[t].axes[pair.axis]) * pair.frequency;
-      *turn++ = std::cos(angle);
-      *turn++ = std::sin(angle);
+      *turn++ = pair.length * std::cos(angle);
+      *turn++ = pair.length * std::sin(angle);
     }
   }
 }
@@ -260,7 +260,7 @@ void ReferenceBackend::DeltaRule(const Batch& batch, const DeltaInputs& in,
     const ConstMatrix heads = in.qkv.Rows({row, row + 1}).WithCols(size);
     const Matrix memories = states.Rows({slot, slot + 1}).WithCols(size);
     for (int n = 0; n < in.value_heads; ++n) {
-      const int m = n % in.key_heads;
+      const int m = in.KeyHeadOf(n);
       const auto q = Normalised(heads.row(m), size, in.epsilon);
       const auto k = Normalised(heads.row(in.key_heads + m), size, in.epsilon);
       const float* v = heads.row(2 * in.key_heads + n);

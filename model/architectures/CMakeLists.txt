@@ -1,4 +1,4 @@
 motley_library(architectures
   SOURCES divide.cc footprint.cc llama.cc model_spec.cc qwen3.cc qwen35.cc
-          share.cc spec_reader.cc
+          rotary.cc share.cc spec_reader.cc
   DEPS motley_gguf)

@@ -13,6 +13,7 @@ BlockSpec ReadLlamaBlock(SpecReader& reader);
 BlockSpec ReadQwen2Block(SpecReader& reader);
 BlockSpec ReadQwen3Block(SpecReader& reader);
 BlockSpec ReadQwen3MoeBlock(SpecReader& reader);
+BlockSpec ReadQwen3NextBlock(SpecReader& reader);
 BlockSpec ReadQwen35Block(SpecReader& reader);
 BlockSpec ReadQwen35MoeBlock(SpecReader& reader);
 

@@ -91,7 +91,9 @@ Ranges DivideHeads(const AttentionSpec& spec, Dealer& dealer) {
 }
 
 Ranges DivideHeads(const DeltaNetSpec& spec, Dealer& dealer) {
-  const int unit = HeadsInBlocks(spec.output, spec.head_size);
+  const int side_by_side =
+      spec.order == HeadOrder::kGrouped ? spec.value_heads / spec.key_heads : 1;
+  const int unit = HeadsInBlocks(spec.output, side_by_side * spec.head_size);
   return dealer.Deal({0, spec.key_heads},
                      spec.key_heads % unit == 0 ? unit : spec.key_heads);
 }

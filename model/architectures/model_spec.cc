@@ -1,13 +1,12 @@
 #include "model/architectures/model_spec.h"
 
-#include <algorithm>
-#include <climits>
-#include <cmath>
+#include <utility>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "model/architectures/architectures.h"
+#include "model/architectures/rotary.h"
 #include "model/gguf/printable.h"
 
 namespace motley {
@@ -19,9 +18,10 @@ struct Architecture {
 };
 
 constexpr Architecture kArchitectures[] = {
-    {"llama", ReadLlamaBlock},   {"qwen2", ReadQwen2Block},
-    {"qwen3", ReadQwen3Block},   {"qwen3moe", ReadQwen3MoeBlock},
-    {"qwen35", ReadQwen35Block}, {"qwen35moe", ReadQwen35MoeBlock},
+    {"llama", ReadLlamaBlock},         {"qwen2", ReadQwen2Block},
+    {"qwen3", ReadQwen3Block},         {"qwen3moe", ReadQwen3MoeBlock},
+    {"qwen35", ReadQwen35Block},       {"qwen35moe", ReadQwen35MoeBlock},
+    {"qwen3next", ReadQwen3NextBlock},
 };
 
 absl::StatusOr<Architecture> FindArchitecture(const GgufFile& file) {
@@ -48,62 +48,20 @@ absl::StatusOr<Architecture> FindArchitecture(const GgufFile& file) {
       })));
 }
 
-float ReadRotaryDivisor(SpecReader& reader) {
-  const absl::string_view type = reader.String("rope.scaling.type", "linear");
-  if (type != "linear" && type != "none") {
-    reader.Refuse(absl::StrCat("RoPE scaling of the type ", Printable(type)));
-  }
-  if (reader.Float("rope.scaling.attn_factor", 1) != 1) {
-    reader.Refuse("rope.scaling.attn_factor");
-  }
-  // The second key is the older one. A factor of 0 means none.
-  const float factor =
-      reader.Float("rope.scaling.factor", reader.Float("rope.scale_linear", 0));
-  reader.Require(factor >= 0, "the RoPE scaling factor is not positive");
-  return type == "linear" && factor > 0 ? factor : 1;
-}
-
-std::vector<RotaryPair> ReadRotary(SpecReader& reader) {
-  const int dimensions = reader.Size("rope.dimension_count", reader.head_size(),
-                                     reader.head_size());
-  reader.Require(dimensions % 2 == 0, "rope.dimension_count is odd");
-  const int count = dimensions / 2;
-
-  // Long-context models slow all pairs down alike, or each by its own divisor.
-  std::vector<float> divisors(count, ReadRotaryDivisor(reader));
-  const WeightSource own = reader.OptionalTensor("rope_freqs.weight", {count});
-  if (!own.empty()) Dequantize(own.type, own.data, divisors);
-
-  // Pairs take the three axes in turn, until height and width have had their
-  // sections.
-  std::vector<int64_t> sections;
-  if (reader.HasKey("rope.dimension_sections")) {
-    sections = reader.Ints("rope.dimension_sections");
-  }
-  sections.resize(3);
-
-  const double base = reader.Positive("rope.freq_base", 1e4F);
-  std::vector<RotaryPair> pairs(count);
-  for (int j = 0; j < count; ++j) {
-    pairs[j] = {.frequency = static_cast<float>(
-                    std::pow(base, -2.0 * j / dimensions) / divisors[j]),
-                .axis = j / 3 < sections[j % 3] ? j % 3 : 0};
-  }
-  return pairs;
-}
-
-absl::StatusOr<ModelSpec> Read(const GgufFile& file) {
+absl::StatusOr<ModelSpec> Read(const GgufFile& file,
+                               const RotaryOptions& options) {
   ASSIGN_OR_RETURN(const Architecture architecture, FindArchitecture(file));
   SpecReader reader(file, architecture.name);
   const StoredValue* tokens = file.metadata().Find("tokenizer.ggml.tokens");
   reader.Require(tokens != nullptr, "the vocabulary is missing");
   const auto vocabulary = static_cast<int64_t>(tokens ? tokens->count : 1);
 
+  Rotary rotary = ReadRotary(reader, options);
   ModelSpec model = {
       .architecture = architecture.name,
-      .trained_context = reader.Size("context_length", {}, INT_MAX),
+      .trained_context = rotary.context,
       .norm_epsilon = reader.Positive("attention.layer_norm_rms_epsilon"),
-      .rotary = ReadRotary(reader),
+      .rotary = std::move(rotary.pairs),
       .embedding =
           reader.Tensor("token_embd.weight", {reader.width(), vocabulary}),
       .head_norm = reader.Tensor("output_norm.weight", {reader.width()}),
@@ -133,8 +91,9 @@ absl::StatusOr<ModelSpec> Read(const GgufFile& file) {
 
 }  // namespace
 
-absl::StatusOr<ModelSpec> ReadModelSpec(const GgufFile& file) {
-  absl::StatusOr<ModelSpec> model = Read(file);
+absl::StatusOr<ModelSpec> ReadModelSpec(const GgufFile& file,
+                                        const RotaryOptions& rotary) {
+  absl::StatusOr<ModelSpec> model = Read(file, rotary);
   RETURN_IF_ERROR(WithContext(model.status(), file.path()));
   return model;
 }

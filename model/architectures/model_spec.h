@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/operands.h"
 #include "kernels/weight_source.h"
+#include "model/architectures/rotary_options.h"
 
 namespace motley {
 
@@ -37,6 +38,7 @@ struct DeltaNetSpec {
   WeightSource qkv, gate, alpha, beta, output;
   WeightSource conv;  // A row of taps for each channel.
   WeightSource alpha_bias, decay_rate, norm;
+  HeadOrder order = HeadOrder::kTiled;
 };
 
 // One feed-forward, or one for each expert.
@@ -66,7 +68,7 @@ struct ModelSpec {
   int layers() const { return static_cast<int>(blocks.size()); }
 
   std::string architecture;
-  int trained_context = 0;
+  int trained_context = 0;  // With what RoPE scaling adds to it.
   float norm_epsilon = 0;
   std::vector<RotaryPair> rotary;
 
@@ -77,7 +79,8 @@ struct ModelSpec {
 };
 
 // Reads only the header, and a few numbers. Errors name the file.
-absl::StatusOr<ModelSpec> ReadModelSpec(const GgufFile& file);
+absl::StatusOr<ModelSpec> ReadModelSpec(const GgufFile& file,
+                                        const RotaryOptions& rotary = {});
 
 }  // namespace motley
 

@@ -71,21 +71,25 @@ void Keep(const LayerShare& share, AttentionSpec& spec) {
 }
 
 void Keep(const LayerShare& share, DeltaNetSpec& spec) {
-  // Every run of `key_heads` heads, be they queries, keys or values, gives up
-  // the same ones.
-  const auto in_runs = [&](int runs, int size) {
-    Ranges picks;
-    for (int first = 0; first < runs * spec.key_heads;
-         first += spec.key_heads) {
-      picks.push_back(
-          Scaled({first + share.heads.begin, first + share.heads.end}, size));
+  // Every run of `key_heads` parts gives up the same ones. The queries are a
+  // run and so are the keys. The values are one run of whole groups, or one run
+  // for each member of a group.
+  const auto add_runs = [&](int first, int runs, int size, Ranges& picks) {
+    for (; runs > 0; --runs, first += spec.key_heads * size) {
+      const Range own = Scaled(share.heads, size);
+      picks.push_back({first + own.begin, first + own.end});
     }
-    return picks;
   };
-  const int runs = spec.value_heads / spec.key_heads;
-  const Ranges channels = in_runs(2 + runs, spec.head_size);
-  const Ranges values = in_runs(runs, spec.head_size);
-  const Ranges heads = in_runs(runs, 1);
+  const int group = spec.value_heads / spec.key_heads;
+  const int runs = spec.order == HeadOrder::kTiled ? group : 1;
+  const int size = spec.head_size;
+  Ranges channels;
+  Ranges values;
+  Ranges heads;
+  add_runs(0, 2, size, channels);
+  add_runs(2 * spec.key_heads * size, runs, group / runs * size, channels);
+  add_runs(0, runs, group / runs * size, values);
+  add_runs(0, runs, group / runs, heads);
   for (WeightSource* rows : {&spec.qkv, &spec.conv}) KeepRows(channels, *rows);
   for (WeightSource* rows : {&spec.alpha, &spec.beta}) KeepRows(heads, *rows);
   for (WeightSource* cols : {&spec.alpha_bias, &spec.decay_rate}) {
@@ -94,7 +98,7 @@ void Keep(const LayerShare& share, DeltaNetSpec& spec) {
   KeepRows(values, spec.gate);
   KeepCols(values, spec.output);
   spec.key_heads = share.heads.size();
-  spec.value_heads = runs * spec.key_heads;
+  spec.value_heads = group * spec.key_heads;
 }
 
 void KeepHidden(Range hidden, SwiGluSpec& spec) {

@@ -20,16 +20,15 @@ std::vector<int64_t> WithoutTrailingOnes(std::vector<int64_t> shape) {
   return shape;
 }
 
-// Takes `size` rows out of every 2 * `size`, from `first` on.
-WeightSource EveryOtherRun(WeightSource source, int first, int size) {
+}  // namespace
+
+WeightSource RunsOfRows(WeightSource source, int first, int size, int period) {
   source.row_ranges.clear();
-  for (int row = first; row < source.stored_rows; row += 2 * size) {
+  for (int row = first; row < source.stored_rows; row += period) {
     source.row_ranges.push_back({row, row + size});
   }
   return source;
 }
-
-}  // namespace
 
 SpecReader::SpecReader(const GgufFile& file, absl::string_view architecture)
     : file_(file), architecture_(architecture) {}
@@ -69,8 +68,12 @@ bool SpecReader::HasKey(absl::string_view key) const {
 
 int SpecReader::Size(absl::string_view key, std::optional<int> fallback,
                      int limit) {
-  const auto size =
-      ValueOr<int64_t>(file_.metadata().Int(Key(key), fallback), 1);
+  return InRange(key,
+                 ValueOr<int64_t>(file_.metadata().Int(Key(key), fallback), 1),
+                 limit);
+}
+
+int SpecReader::InRange(absl::string_view key, int64_t size, int limit) {
   if (size >= 1 && size <= limit) return static_cast<int>(size);
   Require(false, absl::StrFormat("%s is %d, outside the range 1 to %d",
                                  Key(key), size, limit));
@@ -83,6 +86,15 @@ int64_t SpecReader::Int(absl::string_view key, int64_t fallback) {
 
 std::vector<int64_t> SpecReader::Ints(absl::string_view key) {
   return ValueOr(file_.metadata().Ints(Key(key)), {});
+}
+
+std::optional<int64_t> SpecReader::OfLayer(absl::string_view key) {
+  const StoredValue* value = file_.metadata().Find(Key(key));
+  if (value == nullptr || !value->is_array) return std::nullopt;
+  const std::vector<int64_t> entries = Ints(key);
+  if (layer_ < std::ssize(entries)) return entries[layer_];
+  Require(false, Key(key) + " is too short");
+  return 1;
 }
 
 float SpecReader::Float(absl::string_view key, std::optional<float> fallback) {
@@ -159,7 +171,10 @@ void SpecReader::RefuseUnreadTensors(const std::vector<std::string>& but_for) {
 
 AttentionSpec SpecReader::Attention(Pairing pairing, bool gated) {
   const int heads = Size("attention.head_count");
-  const int kv_heads = Size("attention.head_count_kv", heads);
+  constexpr char kKvHeads[] = "attention.head_count_kv";
+  const std::optional<int64_t> listed = OfLayer(kKvHeads);
+  const int kv_heads =
+      listed ? InRange(kKvHeads, *listed, kMaxSize) : Size(kKvHeads, heads);
   Require(heads % kv_heads == 0,
           absl::StrFormat("%d query heads cannot share %d key heads", heads,
                           kv_heads));
@@ -177,8 +192,8 @@ AttentionSpec SpecReader::Attention(Pairing pairing, bool gated) {
       .key_bias = OptionalTensor("attn_k.bias", {kv_width}),
       .value_bias = OptionalTensor("attn_v.bias", {kv_width})};
   if (gated) {
-    spec.gate = EveryOtherRun(spec.query, size, size);
-    spec.query = EveryOtherRun(spec.query, 0, size);
+    spec.gate = RunsOfRows(spec.query, size, size, 2 * size);
+    spec.query = RunsOfRows(spec.query, 0, size, 2 * size);
   } else {
     spec.query_bias = OptionalTensor("attn_q.bias", {q_width});
   }
@@ -212,8 +227,8 @@ SwiGluSpec SpecReader::SwiGlu(absl::string_view suffix, int experts) {
   const WeightSource both =
       OptionalTensor(name("gate_up"), {width(), int64_t{2} * inner, experts});
   if (!both.empty()) {
-    return {EveryOtherRun(both, 0, inner), EveryOtherRun(both, inner, inner),
-            down};
+    return {RunsOfRows(both, 0, inner, 2 * inner),
+            RunsOfRows(both, inner, inner, 2 * inner), down};
   }
   return {Tensor(name("gate"), {width(), inner, experts}),
           Tensor(name("up"), {width(), inner, experts}), down};

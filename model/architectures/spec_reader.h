@@ -14,6 +14,9 @@
 
 namespace motley {
 
+// Takes `size` rows out of every `period`, from `first` on.
+WeightSource RunsOfRows(WeightSource source, int first, int size, int period);
+
 // Reads sizes and tensors out of a file, and the parts that architectures have
 // in common. It keeps the first failure and goes on with harmless values, so
 // an architecture is written as if nothing could go wrong.
@@ -22,6 +25,8 @@ namespace motley {
 // names without the block's.
 class SpecReader {
  public:
+  static constexpr int kMaxSize = 1 << 14;
+
   // `file` must outlive the reader.
   SpecReader(const GgufFile& file, absl::string_view architecture);
 
@@ -39,9 +44,11 @@ class SpecReader {
   bool HasKey(absl::string_view key) const;
   // From 1 to `limit`. The default limit keeps a product of two within an int.
   int Size(absl::string_view key, std::optional<int> fallback = {},
-           int limit = 1 << 14);
+           int limit = kMaxSize);
   int64_t Int(absl::string_view key, int64_t fallback);
   std::vector<int64_t> Ints(absl::string_view key);
+  // The current block's entry, if the key is there and lists one for each.
+  std::optional<int64_t> OfLayer(absl::string_view key);
   float Float(absl::string_view key, std::optional<float> fallback);
   // Finite and above zero.
   float Positive(absl::string_view key, std::optional<float> fallback = {});
@@ -72,6 +79,7 @@ class SpecReader {
   SwiGluSpec SwiGlu(absl::string_view suffix, int experts = 1);
 
  private:
+  int InRange(absl::string_view key, int64_t size, int limit);
   template <typename T>
   T ValueOr(absl::StatusOr<T> result, T harmless);
   std::string Key(absl::string_view key) const;

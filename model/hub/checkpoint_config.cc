@@ -162,11 +162,31 @@ class ConfigReader {
       ReadLlama3Divisors(group, setting("original_max_position_embeddings",
                                         static_cast<double>(config_.context)));
     } else if (type == "linear") {
-      rope.linear_factor = Positive(group, "factor", 1);
+      rope.factor = Positive(group, "factor", 1);
+    } else if (type == "yarn") {
+      ReadYarn(group, setting("original_max_position_embeddings",
+                              static_cast<double>(config_.context)));
     } else {
       RefuseIf(!type.empty() && type != "default",
                "the rope_type " + Quoted(type));
     }
+  }
+
+  // Only with the usual settings, which are all that llama.cpp applies.
+  void ReadYarn(const Json& group, double original_context) {
+    for (const char* key : {"attention_factor", "mscale", "mscale_all_dim"}) {
+      RefuseIf(!group[key].is_null(), absl::StrCat("YaRN's ", key));
+    }
+    RefuseIf(Positive(group, "beta_fast", 32) != 32 ||
+                 Positive(group, "beta_slow", 1) != 1 ||
+                 group["truncate"].Bool() == false,
+             "YaRN with its own beta_fast, beta_slow or truncate");
+    RopeConfig& rope = config_.rope;
+    rope.yarn_context = static_cast<int64_t>(
+        std::clamp<double>(original_context, 1, INT32_MAX));
+    rope.factor =
+        Positive(group, "factor",
+                 static_cast<double>(config_.context) / original_context);
   }
 
   void ReadSections(const Json& list) {
@@ -294,9 +314,11 @@ void WriteConfig(const CheckpointConfig& config, GgufWriter& writer) {
   const RopeConfig& rope = config.rope;
   size("rope.dimension_count", rope.dimensions);
   number("rope.freq_base", rope.base);
-  if (rope.linear_factor != 1) {
-    writer.SetString(key("rope.scaling.type"), "linear");
-    number("rope.scaling.factor", rope.linear_factor);
+  if (rope.factor != 1) {
+    const bool yarn = rope.yarn_context > 0;
+    writer.SetString(key("rope.scaling.type"), yarn ? "yarn" : "linear");
+    number("rope.scaling.factor", rope.factor);
+    if (yarn) size("rope.scaling.original_context_length", rope.yarn_context);
   }
 
   if (family.experts) {

@@ -30,7 +30,8 @@ struct RopeConfig {
   double base = 0;
   std::vector<int32_t> sections;  // Hybrids only.
   std::vector<float> divisors;    // Llama 3 only: one for each pair's angle.
-  double linear_factor = 1;       // Divides every angle.
+  double factor = 1;              // Of linear scaling or of YaRN.
+  int64_t yarn_context = 0;       // YaRN only: the context before scaling.
 };
 
 struct DeltaNetConfig {

@@ -15,7 +15,7 @@ import sentencepiece
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 from support.checkpoints import edit_json, write_checkpoint
-from support.tiny_models import ARCHITECTURES
+from support.tiny_models import CONVERTIBLE
 from support.tiny_vocabulary import SIZE, TEMPLATE
 
 QWEN2_PATTERN = (
@@ -56,7 +56,7 @@ def edit_tensors(folder, changes):
 
 @pytest.mark.parametrize(
     ("architecture", "layout"),
-    [(each, {}) for each in ARCHITECTURES]
+    [(each, {}) for each in CONVERTIBLE]
     + [
         ("qwen3moe", {"fused": True, "shards": 3}),
         ("qwen35", {"multimodal": True}),
@@ -115,6 +115,14 @@ def test_llama3_slows_its_long_waves(convert, folder):
     # Pair 2 turns 3.513 times in 64 positions, so it keeps (3.513 - 1) / 3 of its speed.
     want = [1, 1, 1.1657, 2.2984, 5.3556] + [8] * 11
     np.testing.assert_allclose(convert(folder).weights["rope_freqs.weight"], want, rtol=1e-3)
+
+
+def test_carries_yarn_over(convert, folder):
+    scaling = {"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 64}
+    edit_json(folder / "config.json", rope_scaling=scaling)
+    keys = convert(folder).keys
+    want = {"type": "yarn", "factor": 4, "original_context_length": 64}
+    assert {key: keys[f"llama.rope.scaling.{key}"] for key in want} == want
 
 
 def test_carries_the_tokenizer_over(convert, folder):
@@ -255,7 +263,8 @@ def assert_refused(motley, folder, want):
     [
         ("config", {"model_type": "gemma3"}, '"gemma3" is not supported'),
         ("config", {"quantization_config": {}}, "already quantised"),
-        ("config", {"rope_scaling": {"type": "yarn"}}, '"yarn" is not supported'),
+        ("config", {"rope_scaling": {"type": "dynamic"}}, '"dynamic" is not supported'),
+        ("config", {"rope_scaling": {"type": "yarn", "mscale": 2}}, "mscale is not supported"),
         ("config", {"num_attention_heads": 0}, "num_attention_heads must be"),
         ("config", {"hidden_size": "wide"}, "hidden_size must be"),
         ("config", {"rope_theta": -1}, "rope_theta must be"),

@@ -76,6 +76,13 @@ VARIANTS = {
     "attention in every fourth layer": ("qwen35", {"attention_interval": 4, "layers": 5}),
     "every expert used": ("qwen3moe", {"experts": 3, "experts_used": 3}),
     "gate and up in one tensor": ("qwen35moe", {"joined_experts": True}),
+    "all of a delta net's inputs in one tensor": ("qwen3next", {"joined_delta_inputs": True}),
+    "Ollama's Qwen3.5": ("qwen35moe", {"like_ollama": True, "attention_interval": 3}),
+    "Ollama's Qwen3-Next": ("qwen3next", {"like_ollama": True}),
+    "linear RoPE scaling": ("qwen2", {"rope_scaling": "linear"}),
+    "YaRN": ("qwen3", {"rope_scaling": "yarn", "original_context": 1024}),
+    "YaRN on part of a head": ("qwen35", {"rope_scaling": "yarn"}),
+    "YaRN with rope_freqs": ("llama", {"rope_scaling": "yarn", "rope_factor": 2.5}),
     "many experts": ("qwen35moe", {"experts": 41, "experts_used": 8, "ffn_width": 32}),
 }
 
@@ -84,6 +91,32 @@ VARIANTS = {
 def test_variant(motley, tiny_model, architecture, changes):
     model = tiny_model(architecture, **changes)
     assert_agrees(motley.serve(model.path), model, (45, 24))
+
+
+@pytest.mark.parametrize(
+    ("in_file", "flags", "meant", "context"),
+    [
+        (
+            {},
+            "--rope-scaling yarn --rope-scale 4 --yarn-orig-ctx 256",
+            {"rope_scaling": "yarn"},
+            1024,
+        ),
+        ({}, "--rope-freq-scale 0.25 --yarn-orig-ctx 0", {"rope_scaling": "linear"}, 1280),
+        ({"rope_scaling": "yarn"}, "--yarn-beta-fast -1", {"rope_scaling": "yarn"}, 1024),
+        (
+            {"rope_scaling": "yarn"},
+            "--rope-scaling none --rope-freq-base 90",
+            {"rope_base": 90.0},
+            320,
+        ),
+    ],
+)
+def test_flags_replace_the_files_rope_settings(motley, tiny_model, in_file, flags, meant, context):
+    path = tiny_model("qwen3", context=320, **in_file).path
+    server = motley.serve(path, "-c", 0, "--devices", "cpu,cpu", *flags.split())
+    assert_agrees(server, tiny_model("qwen3", context=320, **meant), (45, 8))
+    assert motley.model()["context_tokens"] == context
 
 
 @pytest.mark.parametrize("part", [0, 2])

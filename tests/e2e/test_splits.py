@@ -31,12 +31,22 @@ def test_uneven_tensor_shares(motley, tiny_model, architecture):
     assert first < 0.6 * sum(each.nbytes for each in model.weights.values())
 
 
+def test_qwen3next_divides_where_a_block_spans_value_heads(motley, tiny_model):
+    # As in the published model, a key head's two value heads fill one block of ssm_out.
+    sizes = {"delta_size": 128, "delta_key_heads": 3, "delta_value_heads": 6}
+    model = tiny_model("qwen3next", "Q4_K", layers=1, joined_delta_inputs=True, **sizes)
+    flags = ("--devices", "cpu,cpu,cpu", "-sm", "tensor", "--kernels", "reference")
+    assert_agrees(motley.serve(model.path, *flags), model)
+    states = [each["cache_bytes"] for each in motley.workers()]
+    assert min(states) == max(states) > 0
+
+
 def test_more_workers_than_anything_to_divide(motley, tiny_model):
     model = tiny_model("qwen35moe", heads=2, joined_experts=True)
     assert_agrees(motley.serve(model.path, "--devices", "cpu," * 7, "-sm", "row"), model)
 
 
-@pytest.mark.parametrize("architecture", ["qwen3moe", "qwen35moe"])
+@pytest.mark.parametrize("architecture", ["qwen3moe", "qwen35moe", "qwen3next"])
 def test_expert_hosts_serve_every_stage(motley, tiny_model, architecture):
     model = tiny_model(architecture)
     server = motley.serve(model.path, "--devices", "cpu,cpu", "--experts-on", "cpu,cpu")
@@ -90,6 +100,13 @@ def test_cards(rig, tiny_model, cards, flags, want):
     assert_agrees(motley.serve(model.path, *flags, "-c", 256), model)
     assert parts(motley) == want
     assert_all_computed(motley)
+
+
+def test_qwen3next_with_yarn_on_cards_and_a_host(rig, tiny_model):
+    model = tiny_model("qwen3next", joined_delta_inputs=True, rope_scaling="yarn")
+    motley = rig("p100,v100")
+    assert_agrees(motley.serve(model.path, "-sm", "tensor", "--n-cpu-moe", 2, "-c", 256), model)
+    assert [part for _, part, _ in parts(motley)] == ["tensors", "tensors", "experts"]
 
 
 @pytest.mark.parametrize("victim", [0, 1])

@@ -53,6 +53,27 @@ TEST(ModelSpecTest, KnowsEachWayOfWritingLinearScaling) {
   }
 }
 
+TEST(ModelSpecTest, YarnSlowsOnlyThePairsThatTurnSeldom) {
+  GgufWriter writer = TinyModel();
+  writer.SetFloat("qwen35moe.rope.scaling.attn_factor", 2);
+  ASSERT_OK_AND_ASSIGN(const GgufFile file, WriteAndOpen(writer));
+  // Pair j turns 163 / 2^j times: pair 1 over 60 times, pair 5 under 6 times.
+  const RotaryOptions options = {.scaling = "yarn",
+                                 .factor = 4,
+                                 .base = 64,
+                                 .original_context = 1024,
+                                 .fast_turns = 60,
+                                 .slow_turns = 6};
+  ASSERT_OK_AND_ASSIGN(const ModelSpec model, ReadModelSpec(file, options));
+  const float kept[] = {1, 1, 0.8125F, 0.625F, 0.4375F, 0.25F};
+  ASSERT_EQ(model.rotary.size(), std::size(kept));
+  for (int j = 0; j < std::ssize(kept); ++j) {
+    EXPECT_FLOAT_EQ(model.rotary[j].frequency, std::ldexp(kept[j], -j));
+    EXPECT_NEAR(model.rotary[j].length, 2 * 1.13863, 1e-4);
+  }
+  EXPECT_EQ(model.trained_context, 4096);
+}
+
 TEST(ModelSpecTest, LeavesTheDraftingBlockOutOfTheTrunk) {
   GgufWriter writer = TinyModel();
   writer.SetUint32("qwen35moe.nextn_predict_layers", 1);
@@ -72,8 +93,17 @@ TEST(ModelSpecTest, NamesTheFileAndWhatIsWrongWithIt) {
   } cases[] = {
       {[](auto& w) { w.SetString("general.architecture", "mamba"); },
        "unsupported architecture \"mamba\""},
-      {[](auto& w) { w.SetString("qwen35moe.rope.scaling.type", "yarn"); },
-       "RoPE scaling of the type yarn"},
+      {[](auto& w) { w.SetString("qwen35moe.rope.scaling.type", "longrope"); },
+       "RoPE scaling of the type longrope"},
+      {[](auto& w) {
+         w.SetString("qwen35moe.rope.scaling.type", "yarn");
+         w.SetFloat("qwen35moe.rope.scaling.yarn_log_multiplier", 0.1F);
+       },
+       "yarn_log_multiplier"},
+      {[](auto& w) {
+         w.SetInt32s("qwen35moe.attention.head_count_kv", {0, 2, 0});
+       },
+       "head_count_kv is too short"},
       {[](auto& w) {
          w.AddWeights("blk.1.attn_output.bias", TensorType::kF32, {1}, {{1}});
        },
@@ -86,7 +116,7 @@ TEST(ModelSpecTest, NamesTheFileAndWhatIsWrongWithIt) {
          w.AddWeights("output.bias", TensorType::kF32, {1}, {{1}});
        },
        "the tensor output.bias"},
-      {set("rope.scaling.attn_factor", 2), "attn_factor"},
+      {set("rope.scaling.attn_factor", 0), "attn_factor is 0"},
       {set("block_count", 3), "the tensor blk.3."},
       {set("attention.head_count", 0), "head_count is 0"},
       {set("attention.head_count_kv", 3), "cannot share 3 key heads"},

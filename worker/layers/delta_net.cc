@@ -18,7 +18,8 @@ DeltaNetLayer LoadLayer(const DeltaNetSpec& spec, Loader& loader,
           .decay_rate = loader.LoadVector(spec.decay_rate),
           .norm = loader.LoadVector(spec.norm),
           .conv_states = cache.AddStates(ConvStateFloats(spec), loader),
-          .memories = cache.AddStates(MemoryFloats(spec), loader)};
+          .memories = cache.AddStates(MemoryFloats(spec), loader),
+          .order = spec.order};
 }
 
 void Forward(Backend& backend, const Pass& pass, const DeltaNetLayer& layer,
@@ -38,7 +39,7 @@ void Forward(Backend& backend, const Pass& pass, const DeltaNetLayer& layer,
   backend.DeltaRule(
       pass.batch,
       {layer.key_heads, layer.value_heads, layer.head_size, pass.norm_epsilon,
-       qkv, alpha, beta, layer.alpha_bias, layer.decay_rate},
+       qkv, alpha, beta, layer.alpha_bias, layer.decay_rate, layer.order},
       layer.memories, mixed);
 
   const Matrix heads = mixed.WithCols(layer.head_size);

@@ -46,7 +46,7 @@ void Prepare(const DeltaHead& head, int row, Token& token) {
   const DeltaInputs& in = *head.in;
   const int size = in.head_size;
   const int n = head.head;
-  const int m = n % in.key_heads;
+  const int m = in.KeyHeadOf(n);
   const ConstMatrix heads = in.qkv.Rows({row, row + 1}).WithCols(size);
   ScaleToLength(heads.row(m), in, 1 / std::sqrt(static_cast<float>(size)),
                 token.query);

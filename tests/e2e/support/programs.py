@@ -192,10 +192,15 @@ class Motley:
         assert not check or raw.returncode == 0, f"{raw.args} gave {raw.returncode}:\n{stderr}"
         return subprocess.CompletedProcess(raw.args, raw.returncode, stdout, stderr)
 
+    def model(self) -> Json:
+        """Returns what `motley status` says of the only server's model."""
+        [server] = json.loads(self.run("status", "--json").stdout)["servers"]
+        model: Json = server["models"][0]
+        return model
+
     def workers(self) -> list[Json]:
         """Returns what `motley status` says of the workers of the only server."""
-        [server] = json.loads(self.run("status", "--json").stdout)["servers"]
-        workers: list[Json] = server["models"][0]["workers"]
+        workers: list[Json] = self.model()["workers"]
         return workers
 
     def links(self) -> list[Json]:

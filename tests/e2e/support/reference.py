@@ -68,13 +68,23 @@ class _Block:
         s = self.spec
         pairs = np.arange(s.rotated // 2)
         speeds = s.rope_base ** (-2 * pairs / s.rotated) / self.rope_freqs
+        length = 1.0
+        if s.rope_scaling == "linear":
+            speeds /= s.rope_factor
+        if s.rope_scaling == "yarn":
+            # The pairs, as fractions, that turn 32 times and once in the original context.
+            waves = s.original_context / (2 * np.pi * np.array([32, 1]))
+            fast, slow = len(pairs) * np.log(waves) / np.log(s.rope_base)
+            ends = max(np.floor(fast), 0), np.ceil(slow)
+            speeds *= np.interp(pairs, ends, (1, 1 / s.rope_factor))
+            length = 1 + 0.1 * np.log(s.rope_factor)
         angles = np.arange(len(x))[:, None, None] * speeds
         a, b = (
             (2 * pairs, 2 * pairs + 1) if s.architecture == "llama" else (pairs, pairs + len(pairs))
         )
         out = x.copy()
-        out[..., a] = x[..., a] * np.cos(angles) - x[..., b] * np.sin(angles)
-        out[..., b] = x[..., a] * np.sin(angles) + x[..., b] * np.cos(angles)
+        out[..., a] = length * (x[..., a] * np.cos(angles) - x[..., b] * np.sin(angles))
+        out[..., b] = length * (x[..., a] * np.sin(angles) + x[..., b] * np.cos(angles))
         return out
 
     def attention(self, h: Array) -> Array:
@@ -103,7 +113,8 @@ class _Block:
         u = np.pad(self.project(h, "attn_qkv"), ((3, 0), (0, 0)))
         mixed = _silu(np.sum([self.w["ssm_conv1d"][:, j] * u[j : j + tokens] for j in range(4)], 0))
         q, k, v = np.split(mixed.reshape(tokens, -1, size), [keys, 2 * keys], axis=1)
-        key_head = np.arange(s.delta_value_heads) % keys
+        heads = np.arange(s.delta_value_heads)
+        key_head = heads // (len(heads) // keys) if s.architecture == "qwen3next" else heads % keys
         q, k = (
             (x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), s.epsilon))[:, key_head]
             for x in (q, k)

@@ -15,7 +15,8 @@ import numpy as np
 from support import tiny_vocabulary
 from support.random_tensors import Array, block_weights, random_rows
 
-ARCHITECTURES = ["llama", "qwen2", "qwen3", "qwen3moe", "qwen35", "qwen35moe"]
+CONVERTIBLE = ["llama", "qwen2", "qwen3", "qwen3moe", "qwen35", "qwen35moe"]
+ARCHITECTURES = [*CONVERTIBLE, "qwen3next"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +42,11 @@ class Spec:
     attention_interval: int = 2
     tied: bool = False
     rope_freqs: bool = False
+    rope_scaling: str = ""  # "linear" or "yarn".
+    rope_factor: float = 4.0
+    original_context: int = 256  # Before YaRN.
+    joined_delta_inputs: bool = False  # Qwen3-Next's older layout, with ssm_in.
+    like_ollama: bool = False  # A hybrid in Ollama's own layout, with its extra tensors.
     joined_experts: bool = False  # One tensor holds each expert's gate rows and up rows.
     template: str | None = tiny_vocabulary.TEMPLATE
     parts: int = 1  # Files to split into.
@@ -51,11 +57,11 @@ class Spec:
 
     @property
     def hybrid(self) -> bool:
-        return self.architecture.startswith("qwen35")
+        return self.architecture.startswith(("qwen35", "qwen3next"))
 
     @property
     def moe(self) -> bool:
-        return self.architecture.endswith("moe")
+        return self.architecture.endswith(("moe", "next"))
 
     def has_attention(self, layer: int) -> bool:
         return not self.hybrid or (layer + 1) % self.attention_interval == 0
@@ -68,6 +74,7 @@ _TRAITS: dict[str, dict[str, Any]] = {
     "qwen3moe": {"ffn_width": 64},
     "qwen35": {"rotated": 16, "tied": True},
     "qwen35moe": {"rotated": 16, "ffn_width": 64},
+    "qwen3next": {"rotated": 16, "ffn_width": 64},
 }
 # Rows of K types are multiples of 256 weights.
 _K_SIZES: dict[str, Any] = {
@@ -89,11 +96,14 @@ def tiny_spec(architecture: str = "llama", tensor_type: str = "F32", **changes: 
 class TinyModel:
     spec: Spec
     paths: list[Path]
-    weights: dict[str, Array]  # Exactly what the file holds, as f32; a matrix is [out, in].
+    weights: dict[str, Array]  # The file's values as f32, none joined; a matrix is [out, in].
 
     @property
     def path(self) -> Path:
         return self.paths[0]
+
+
+_Stored = dict[str, tuple[Array, gguf.GGMLQuantizationType]]
 
 
 class _Tensors:
@@ -101,7 +111,7 @@ class _Tensors:
 
     def __init__(self, spec: Spec):
         self.spec = spec
-        self.stored: dict[str, tuple[Array, gguf.GGMLQuantizationType]] = {}
+        self.stored: _Stored = {}
 
         loudness = np.full(tiny_vocabulary.SIZE, 0.3)
         loudness[tiny_vocabulary.PRINTABLE] = 3
@@ -182,8 +192,8 @@ class _Tensors:
         self.matrix(f"{at}ffn_down{suffix}.weight", hidden, width, *experts)
 
 
-def _metadata(s: Spec) -> dict[str, int | float | list[int]]:
-    keys: dict[str, int | float | list[int]] = {
+def _metadata(s: Spec) -> dict[str, int | float | str | list[int]]:
+    keys: dict[str, int | float | str | list[int]] = {
         "block_count": s.layers,
         "context_length": s.context,
         "embedding_length": s.width,
@@ -207,13 +217,51 @@ def _metadata(s: Spec) -> dict[str, int | float | list[int]]:
         keys["expert_shared_feed_forward_length"] = s.shared_ffn_width
     if s.hybrid:
         keys["full_attention_interval"] = s.attention_interval
-        keys["rope.dimension_sections"] = [len(range(i, s.rotated // 2, 3)) for i in range(3)] + [0]
         keys["ssm.conv_kernel"] = 4
         keys["ssm.state_size"] = s.delta_size
         keys["ssm.group_count"] = s.delta_key_heads
         keys["ssm.time_step_rank"] = s.delta_value_heads
         keys["ssm.inner_size"] = s.delta_value_heads * s.delta_size
+    if s.architecture.startswith("qwen35"):
+        sections = [len(range(i, s.rotated // 2, 3)) for i in range(3)]
+        keys["rope.dimension_sections"] = sections if s.like_ollama else [*sections, 0]
+    if s.rope_scaling:
+        keys["rope.scaling.type"] = s.rope_scaling
+        keys["rope.scaling.factor"] = s.rope_factor
+    if s.rope_scaling == "yarn":
+        keys["rope.scaling.original_context_length"] = s.original_context
+    if s.like_ollama:
+        del keys["full_attention_interval"]
+        keys["attention.head_count_kv"] = [s.kv_heads * s.has_attention(i) for i in range(s.layers)]
+        keys["vision.block_count"] = 1
+    if s.like_ollama and s.architecture != "qwen3next":
+        keys["ssm.v_head_reordered"] = True
     return keys
+
+
+def _join_by_key_head(s: Spec, stored: _Stored, at: str) -> None:
+    """Lays out one delta net's projections as Qwen3-Next does."""
+
+    def join(name: str, *parts: Array) -> None:
+        by_head = [part.reshape(s.delta_key_heads, -1, part.shape[-1]) for part in parts]
+        rows = np.concatenate(by_head, axis=1).reshape(-1, parts[0].shape[-1])
+        stored[f"{at}{name}.weight"] = rows, gguf.GGMLQuantizationType[s.tensor_type]
+
+    def take(name: str) -> Array:
+        return stored.pop(f"{at}{name}.weight")[0]
+
+    join("ssm_ba", take("ssm_beta"), take("ssm_alpha"))
+    if s.joined_delta_inputs:
+        keys = s.delta_key_heads * s.delta_size
+        join("ssm_in", *np.split(take("attn_qkv"), [keys, 2 * keys]), take("attn_gate"))
+
+
+def _as_ollama_writes(stored: _Stored) -> _Stored:
+    f16 = gguf.GGMLQuantizationType.F16
+    return {name.replace("ssm_dt.bias", "ssm_dt"): tensor for name, tensor in stored.items()} | {
+        "v.patch_embed.weight": (np.ones((3, 2, 16, 16), np.float16), f16),
+        "mtp.layers.0.mlp.experts.0.up_proj.weight": (np.ones((4, 32), np.float16), f16),
+    }
 
 
 def write_model(spec: Spec, path: Path) -> TinyModel:
@@ -227,6 +275,11 @@ def write_model(spec: Spec, path: Path) -> TinyModel:
         gate, up, both = (f"blk.{layer}.ffn_{x}_exps.weight" for x in ("gate", "up", "gate_up"))
         (gate_rows, stored_type), (up_rows, _) = stored.pop(gate), stored.pop(up)
         stored[both] = np.concatenate([gate_rows, up_rows], axis=1), stored_type
+    for layer in range(spec.layers if spec.architecture == "qwen3next" else 0):
+        if not spec.has_attention(layer):
+            _join_by_key_head(spec, stored, f"blk.{layer}.")
+    if spec.like_ollama:
+        stored = _as_ollama_writes(stored)
 
     per_part = -(-len(stored) // spec.parts) if spec.parts > 1 else 0
     writer = gguf.GGUFWriter(path, spec.architecture, split_max_tensors=per_part)
@@ -236,6 +289,10 @@ def write_model(spec: Spec, path: Path) -> TinyModel:
             continue
         if isinstance(value, list):
             writer.add_array(f"{spec.architecture}.{key}", value)
+        elif isinstance(value, str):
+            writer.add_string(f"{spec.architecture}.{key}", value)
+        elif isinstance(value, bool):
+            writer.add_bool(f"{spec.architecture}.{key}", value)
         elif isinstance(value, float):
             writer.add_float32(f"{spec.architecture}.{key}", value)
         else:
