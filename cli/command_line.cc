@@ -22,7 +22,7 @@ namespace motley {
 namespace {
 
 constexpr char kModelHelp[] =
-    "A GGUF file, or OWNER/NAME[:QUANT] on Hugging Face";
+    "A GGUF file, OWNER/NAME[:QUANT] on Hugging Face, or Ollama's NAME[:TAG]";
 constexpr char kServerHelp[] =
     "The gRPC address of a server, in place of a local one";
 
@@ -281,6 +281,7 @@ class Parser {
     AddWorker();
     AddStatus();
     AddPull();
+    AddList();
     AddConvert();
     AddTokenize();
     AddBench();
@@ -307,6 +308,7 @@ class Parser {
     if (app_.got_subcommand("worker")) return FinishWorker();
     if (app_.got_subcommand("status")) return status_;
     if (app_.got_subcommand("pull")) return pull_;
+    if (app_.got_subcommand("list")) return list_;
     if (app_.got_subcommand("convert")) return convert_;
     if (app_.got_subcommand("tokenize")) return tokenize_;
     if (app_.got_subcommand("bench")) {
@@ -409,11 +411,18 @@ class Parser {
   }
 
   void AddPull() {
-    CLI::App& app = *app_.add_subcommand(
-        "pull", "Download a model from Hugging Face, and print its path");
+    CLI::App& app =
+        *app_.add_subcommand("pull", "Download a model, and print its path");
     app.add_option("MODEL", pull_.model,
-                   "OWNER/NAME[:QUANT]; the default model if left out")
+                   "OWNER/NAME[:QUANT] on Hugging Face, or Ollama's "
+                   "NAME[:TAG]; the default model if left out")
         ->type_name("");
+  }
+
+  void AddList() {
+    app_.add_subcommand("list",
+                        "Show the models in motley's store and Ollama's")
+        ->add_flag("--json", list_.json, "Print JSON");
   }
 
   void AddConvert() {
@@ -506,6 +515,7 @@ class Parser {
   std::string worker_devices_;
   StatusCommand status_;
   PullCommand pull_;
+  ListCommand list_;
   ConvertCommand convert_;
   TokenizeCommand tokenize_;
   std::string bench_devices_;

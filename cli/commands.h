@@ -70,6 +70,10 @@ struct PullCommand {
   std::string model;
 };
 
+struct ListCommand {
+  bool json = false;
+};
+
 struct ConvertCommand {
   std::string directory;
   std::string output;
@@ -87,9 +91,10 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<PrintCommand, ServeCommand, WorkerCommand,
-                             RunCommand, StatusCommand, TokenizeCommand,
-                             PullCommand, ConvertCommand, BenchCommand>;
+using Command =
+    std::variant<PrintCommand, ServeCommand, WorkerCommand, RunCommand,
+                 StatusCommand, TokenizeCommand, PullCommand, ListCommand,
+                 ConvertCommand, BenchCommand>;
 
 absl::Status Execute(const ServeCommand& command);
 absl::Status Execute(const WorkerCommand& command);
@@ -97,6 +102,7 @@ absl::Status Execute(const RunCommand& command);
 absl::Status Execute(const StatusCommand& command);
 absl::Status Execute(const TokenizeCommand& command);
 absl::Status Execute(const PullCommand& command);
+absl::Status Execute(const ListCommand& command);
 absl::Status Execute(const ConvertCommand& command);
 absl::Status Execute(const BenchCommand& command);
 absl::Status Execute(const PrintCommand& command);

@@ -25,12 +25,17 @@ namespace {
 bool IsWanted(const v1::ModelStatus& held, const std::string& wanted,
               bool local) {
   if (wanted.empty()) return true;
-  const absl::StatusOr<std::string> path = FindModel(wanted);
+  const absl::StatusOr<FoundModel> found = FindModelAndSettings(wanted);
   std::error_code ignored;
-  if (path.ok() && std::filesystem::equivalent(*path, held.path(), ignored)) {
-    return true;
+  if (found.ok() &&
+      std::filesystem::equivalent(found->path, held.path(), ignored)) {
+    if (!found->ollama) return true;
+    // Ollama's models can share their weights and differ in their settings.
+    const absl::StatusOr<FoundModel> other = FindModelAndSettings(held.name());
+    return other.ok() && other->ollama &&
+           found->ollama->HasSettingsOf(*other->ollama);
   }
-  return held.name() == wanted && !(local && path.ok());
+  return held.name() == wanted && !(local && found.ok());
 }
 
 absl::StatusOr<Connection> UseNamedServer(const RunCommand& command) {
@@ -57,8 +62,8 @@ std::optional<Client> FindServerWith(const std::string& model) {
   return std::nullopt;
 }
 
-// Returns what to serve: `model` itself if it is here, or the path of a
-// download.
+// Returns what to serve: `model` itself if it is here or has settings, or the
+// path of a download.
 absl::StatusOr<std::string> Obtain(const std::string& model) {
   if (model.empty()) return PullDefaultModel(ProgressDisplay().reporter());
   absl::Status found = FindModel(model).status();
@@ -69,6 +74,12 @@ absl::StatusOr<std::string> Obtain(const std::string& model) {
   if (absl::StrContains(model, ' ')) {
     return absl::NotFoundError(
         absl::StrCat("There is no model \"", model, "\".", kPromptHint));
+  }
+  // A bare word is more often a slip or a prompt than one of Ollama's names.
+  if (hub::IsOnlyOllamaName(model) &&
+      model.find_first_of(":/") != std::string::npos) {
+    RETURN_IF_ERROR(PullModel({model, ProgressDisplay().reporter()}).status());
+    return model;
   }
   // Only OWNER/NAME is asked of the hub, and never a mistyped path.
   if (!absl::StrContains(model, '/') || model[0] == '/' || model[0] == '.') {

@@ -12,6 +12,7 @@
 #include "absl/memory/memory.h"
 #include "base/status.h"
 #include "cli/keep_grpc.h"
+#include "cli/ollama_settings.h"
 #include "coordinator/api/listener.h"
 #include "coordinator/engine/engine.h"
 #include "coordinator/engine/spread_engine.h"
@@ -46,15 +47,18 @@ void ReadRecommended(const Metadata& metadata, absl::string_view name,
   }
 }
 
-RequestDefaults DefaultsFrom(const RequestFlags& flags,
-                             const Metadata& metadata) {
+SamplerSettings RecommendedBy(const Metadata& metadata) {
   SamplerSettings sampler;
   ReadRecommended(metadata, "temp", 100, sampler.temperature);
   ReadRecommended(metadata, "top_k", std::numeric_limits<int>::max(),
                   sampler.top_k);
   ReadRecommended(metadata, "top_p", 1, sampler.top_p);
   ReadRecommended(metadata, "min_p", 1, sampler.min_p);
+  return sampler;
+}
 
+void ApplyFlags(const RequestFlags& flags, RequestDefaults& defaults) {
+  SamplerSettings& sampler = defaults.sampler;
   const auto take = [](const auto& flag, auto& setting) {
     setting = flag.value_or(setting);
   };
@@ -66,13 +70,12 @@ RequestDefaults DefaultsFrom(const RequestFlags& flags,
   take(flags.repeat_penalty, sampler.repeat_penalty);
   take(flags.frequency_penalty, sampler.frequency_penalty);
   take(flags.presence_penalty, sampler.presence_penalty);
-  return {.sampler = sampler,
-          .seed = flags.seed,
-          .max_tokens = flags.max_tokens,
-          .thinking = flags.thinking};
+  if (flags.seed) defaults.seed = flags.seed;
+  if (flags.max_tokens) defaults.max_tokens = flags.max_tokens;
+  defaults.thinking = flags.thinking;
 }
 
-// The alias, or else the file's name or the OWNER/NAME that was typed.
+// The alias, or else the file's name or the name that was typed.
 std::string NameOf(const ServeCommand& options, const std::string& path) {
   if (!options.alias.empty()) return options.alias;
   return path == options.model ? std::filesystem::path(path).filename().string()
@@ -81,18 +84,23 @@ std::string NameOf(const ServeCommand& options, const std::string& path) {
 
 absl::StatusOr<std::unique_ptr<Service>> LoadService(
     const ServeCommand& options) {
-  ASSIGN_OR_RETURN(const std::string path, FindModel(options.model));
+  ASSIGN_OR_RETURN(const FoundModel found, FindModelAndSettings(options.model));
+  const std::string& path = found.path;
   ASSIGN_OR_RETURN(const GgufFile file, GgufFile::Open(path));
   std::error_code ignored;
   Service::Parts parts = {
       .name = NameOf(options, path),
       .path = std::filesystem::absolute(path, ignored).string(),
-      .defaults = DefaultsFrom(options.request, file.metadata())};
+      .defaults = {.sampler = RecommendedBy(file.metadata())}};
+  PlanOptions plan = options.plan;
+  if (found.ollama) {
+    RETURN_IF_ERROR(ApplyOllamaSettings(*found.ollama, parts.defaults, plan));
+  }
+  ApplyFlags(options.request, parts.defaults);
   // First, so that the workers load while the vocabulary does.
   ASSIGN_OR_RETURN(parts.engine,
-                   options.hosts
-                       ? StartSpreadEngine(file, options.plan, *options.hosts)
-                       : StartEngine(file, options.plan));
+                   options.hosts ? StartSpreadEngine(file, plan, *options.hosts)
+                                 : StartEngine(file, plan));
 
   absl::StatusOr<std::unique_ptr<Tokenizer>> tokenizer =
       Tokenizer::Load(file.metadata());

@@ -276,6 +276,7 @@ absl::StatusOr<Request> ReadRequestOptions(const Call& call) {
   }
   if (max_tokens >= 0) request.max_tokens = max_tokens;
   if (const Json* stops = FindField(body, "stop")) {
+    request.stops.clear();
     RETURN_IF_ERROR(ReadStops(*stops, request.stops));
   }
   RETURN_IF_ERROR(ReadField(body, "ignore_eos", request.ignore_eos));

@@ -37,7 +37,9 @@ Request ReadOptions(const Service& service,
   request.sampler.logprobs = options.has_top_logprobs();
   request.sampler.top_logprobs = options.top_logprobs();
   if (options.has_max_tokens()) request.max_tokens = options.max_tokens();
-  request.stops.assign(options.stop().begin(), options.stop().end());
+  if (!options.stop().empty()) {
+    request.stops.assign(options.stop().begin(), options.stop().end());
+  }
   request.ignore_eos = options.ignore_eos();
   if (options.has_cache_prompt()) request.cache_prompt = options.cache_prompt();
   return request;

@@ -22,10 +22,18 @@ inline constexpr int kMaxStopBytes = 4096;
 
 // What holds for a request that does not say otherwise.
 struct RequestDefaults {
+  struct Message {
+    std::string role;
+    std::string content;
+  };
+
   SamplerSettings sampler;       // Its seed is not used.
   std::optional<uint64_t> seed;  // Unset, each request gets a random one.
   std::optional<int> max_tokens;
   std::optional<bool> thinking;  // The chat template's `enable_thinking`.
+  std::vector<std::string> stops;
+  std::string system;  // For a conversation that does not begin with its own.
+  std::vector<Message> opening;  // They follow the system message.
 };
 
 // Start from Service::NewRequest(), which fills in the defaults and a seed.

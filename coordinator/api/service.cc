@@ -31,6 +31,20 @@ absl::Status OverflowError(ContextOverflow overflow,
   return error;
 }
 
+void AddOpening(const RequestDefaults& defaults, Json& messages) {
+  const auto message = [](const std::string& role, const std::string& content) {
+    return Json{{"role", role}, {"content", content}};
+  };
+  const bool has_system = messages.front()["role"] == "system";
+  auto place = messages.begin() + (has_system ? 1 : 0);
+  if (!has_system && !defaults.system.empty()) {
+    place = messages.insert(place, message("system", defaults.system)) + 1;
+  }
+  for (const auto& [role, content] : defaults.opening) {
+    place = messages.insert(place, message(role, content)) + 1;
+  }
+}
+
 size_t LongestPieceBytes(const Tokenizer& tokenizer) {
   size_t longest = 1;
   for (int32_t token = 0; token < tokenizer.size(); ++token) {
@@ -74,6 +88,7 @@ absl::StatusOr<PromptText> Service::RenderChat(Json variables) const {
   if (thinking && FindField(variables, "enable_thinking") == nullptr) {
     variables["enable_thinking"] = *thinking;
   }
+  AddOpening(parts_.defaults, variables["messages"]);
   return RenderOrContinue(**parts_.chat_template, std::move(variables));
 }
 
@@ -97,7 +112,8 @@ std::vector<int32_t> Service::EncodePrompt(const PromptText& text) const {
 Request Service::NewRequest() const {
   const RequestDefaults& defaults = parts_.defaults;
   Request request = {.sampler = defaults.sampler,
-                     .max_tokens = defaults.max_tokens};
+                     .max_tokens = defaults.max_tokens,
+                     .stops = defaults.stops};
   request.sampler.seed = defaults.seed ? *defaults.seed : RandomSeed();
   return request;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 
@@ -24,6 +25,60 @@ constexpr absl::string_view kChatMl = R"(
   {{ '<|im_start|>' ~ message.role ~ '\n' ~ text(message) ~ '<|im_end|>\n' }}
 {%- endfor -%}
 {{ '<|im_start|>assistant\n' if add_generation_prompt }})";
+
+// ChatML with thoughts and calls. Only the thoughts since the user's last
+// message are kept, be they apart or at the start of the content.
+constexpr absl::string_view kQwen35 = R"(
+{%- set question = namespace(index=0) -%}
+{%- for message in messages -%}
+  {%- if message.role == 'user' %}{% set question.index = loop.index %}{% endif -%}
+{%- endfor -%}
+{%- if tools -%}
+  {{- '<|im_start|>system\n# Tools\n\n<tools>\n' -}}
+  {%- for tool in tools %}{{ tool | tojson ~ '\n' }}{% endfor -%}
+  {{- '</tools>\n\nTo call one of these functions, end your answer with a ' -}}
+  {{- 'block like this, giving every required parameter:\n\n' -}}
+  {{- '<tool_call>\n<function=NAME>\n<parameter=PARAMETER>\nVALUE\n' -}}
+  {{- '</parameter>\n</function>\n</tool_call>' -}}
+  {{- '\n\n' ~ text(messages[0]) | trim if messages[0].role == 'system' -}}
+  {{- '<|im_end|>\n' -}}
+{%- endif -%}
+{%- for message in messages -%}
+  {%- set said = text(message) | trim -%}
+  {%- if message.role == 'tool' -%}
+    {{- '<|im_start|>user' if loop.first or loop.previtem.role != 'tool' -}}
+    {{- '\n<tool_response>\n' ~ said ~ '\n</tool_response>' -}}
+    {{- '<|im_end|>\n' if loop.last or loop.nextitem.role != 'tool' -}}
+  {%- elif message.role == 'assistant' -%}
+    {%- set parts = said.split('</think>') -%}
+    {%- set answer = parts | last | trim -%}
+    {{- '<|im_start|>assistant\n' -}}
+    {%- if loop.index > question.index -%}
+      {%- set thought = message.reasoning_content or parts[:-1] | join -%}
+      {{- '<think>\n' ~ thought | replace('<think>', '') | trim -}}
+      {{- '\n</think>\n\n' -}}
+    {%- endif -%}
+    {{- answer -}}
+    {%- for call in message.tool_calls or [] -%}
+      {%- set function = call.function or call -%}
+      {{- '\n\n' if loop.first and answer }}{{ '\n' if not loop.first -}}
+      {{- '<tool_call>\n<function=' ~ function.name ~ '>\n' -}}
+      {%- set given = function.arguments -%}
+      {%- for name, value in (given if given is mapping else {}) | items -%}
+        {{- '<parameter=' ~ name ~ '>\n' -}}
+        {{- (value if value is string else value | tojson) ~ '\n</parameter>\n' -}}
+      {%- endfor -%}
+      {{- '</function>\n</tool_call>' -}}
+    {%- endfor -%}
+    {{- '<|im_end|>\n' -}}
+  {%- elif not (tools and loop.first and message.role == 'system') -%}
+    {{- '<|im_start|>' ~ message.role ~ '\n' ~ said ~ '<|im_end|>\n' -}}
+  {%- endif -%}
+{%- endfor -%}
+{%- if add_generation_prompt -%}
+  {{- '<|im_start|>assistant\n<think>\n' -}}
+  {{- '\n</think>\n\n' if enable_thinking is false -}}
+{%- endif -%})";
 
 constexpr absl::string_view kLlama3 = R"(
 {%- macro header(role) -%}
@@ -62,9 +117,13 @@ bool HasToken(const Tokenizer& tokenizer, const std::string& spelling) {
 absl::string_view ChooseFormat(const Metadata& metadata,
                                const Tokenizer& tokenizer) {
   if (HasToken(tokenizer, "<|start_header_id|>")) return kLlama3;
-  if (HasToken(tokenizer, "<|im_start|>")) return kChatMl;
+  const absl::string_view architecture =
+      metadata.String("general.architecture").value_or("");
+  if (HasToken(tokenizer, "<|im_start|>")) {
+    return absl::StartsWith(architecture, "qwen35") ? kQwen35 : kChatMl;
+  }
   const bool like_llama2 =
-      metadata.String("general.architecture").value_or("") == "llama" &&
+      architecture == "llama" &&
       metadata.String("tokenizer.ggml.model").value_or("") == "llama";
   return like_llama2 ? kLlama2 : kChatMl;
 }

@@ -9,8 +9,9 @@
 namespace motley {
 
 // A Jinja template for a file that has none: Llama 3's or ChatML if the
-// vocabulary has their tokens, Llama 2's for other SentencePiece models of the
-// `llama` architecture, and ChatML for the rest.
+// vocabulary has their tokens (for Qwen3.5, with thoughts and calls), Llama 2's
+// for other SentencePiece models of the `llama` architecture, and ChatML for
+// the rest.
 std::string UsualChatFormat(const Metadata& metadata,
                             const Tokenizer& tokenizer);
 

@@ -1,6 +1,7 @@
 motley_library(hub
-  SOURCES checkpoint_config.cc convert.cc http.cc json.cc names.cc
+  SOURCES checkpoint_config.cc convert.cc downloader.cc http.cc json.cc names.cc
+          ollama_manifest.cc ollama_name.cc ollama_pull.cc ollama_store.cc
           partial_file.cc pull.cc repository.cc safetensors.cc store.cc
-          tensor_map.cc text_metadata.cc vocabulary.cc
+          store_files.cc tensor_map.cc text_metadata.cc vocabulary.cc
   DEPS motley_architectures motley_gguf motley_tokenizer CURL::libcurl
        nlohmann_json::nlohmann_json OpenSSL::Crypto protobuf::libprotobuf)

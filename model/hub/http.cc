@@ -70,7 +70,8 @@ size_t OnBody(char* data, size_t /*one*/, size_t size, void* context) {
   return size;
 }
 
-absl::Status HttpError(absl::string_view origin, int code) {
+absl::Status HttpError(absl::string_view origin, int code,
+                       absl::string_view variable) {
   const std::string what = absl::StrFormat("%s answered HTTP %d", origin, code);
   if (code == 401 || code == 403) return absl::PermissionDeniedError(what);
   if (code == 404) return absl::NotFoundError(what);
@@ -78,10 +79,12 @@ absl::Status HttpError(absl::string_view origin, int code) {
   if (code == 408 || code == 429 || code >= 500) {
     return absl::UnavailableError(what);
   }
-  return absl::UnknownError(what + ". Check HF_ENDPOINT and the proxy.");
+  return absl::UnknownError(
+      absl::StrCat(what, ". Check ", variable, " and the proxy."));
 }
 
-absl::Status CurlError(absl::string_view origin, CURLcode code) {
+absl::Status CurlError(absl::string_view origin, CURLcode code,
+                       absl::string_view variable) {
   const std::string what = absl::StrCat(origin, ": ", curl_easy_strerror(code));
   switch (code) {
     case CURLE_PEER_FAILED_VERIFICATION:
@@ -91,7 +94,8 @@ absl::Status CurlError(absl::string_view origin, CURLcode code) {
           ". Install ca-certificates, or set CURL_CA_BUNDLE to the file of "
           "your network's certificates.");
     case CURLE_URL_MALFORMAT:
-      return absl::InvalidArgumentError(what + ". Check HF_ENDPOINT.");
+      return absl::InvalidArgumentError(
+          absl::StrCat(what, ". Check ", variable, "."));
     default:
       return absl::UnavailableError(what);
   }
@@ -106,10 +110,11 @@ void TrustCertificates(CURL* curl) {
 }  // namespace
 
 // libcurl reads the proxy variables by itself.
-HttpClient::HttpClient(absl::string_view endpoint, std::string token)
+HttpClient::HttpClient(const Site& site)
     : curl_(curl_easy_init(), curl_easy_cleanup),
-      origin_(OriginOf(endpoint)),
-      token_(std::move(token)) {
+      origin_(OriginOf(site.endpoint)),
+      variable_(site.variable),
+      token_(site.token) {
   CURL* curl = curl_.get();
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "motley/" MOTLEY_VERSION);
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
@@ -135,26 +140,30 @@ absl::Status HttpClient::Get(const HttpRequest& request) {
         !(absl::StartsWith(next, "http://") &&
           absl::StartsWith(url, "http://"))) {
       return absl::FailedPreconditionError(absl::StrCat(
-          OriginOf(url),
-          " redirected to an address that is not HTTPS. Check HF_ENDPOINT."));
+          OriginOf(url), " redirected to an address that is not HTTPS. Check ",
+          variable_, "."));
     }
     url = std::move(next);
   }
   return absl::FailedPreconditionError(
-      absl::StrFormat("%s redirected more than %d times. Check HF_ENDPOINT.",
-                      origin_, kMaxRedirects));
+      absl::StrFormat("%s redirected more than %d times. Check %s.", origin_,
+                      kMaxRedirects, variable_));
 }
 
 absl::Status HttpClient::GetOnce(const std::string& url,
                                  const HttpRequest& request,
                                  std::string& redirect) {
   const absl::string_view origin = OriginOf(url);
+  curl_slist* lines = nullptr;
+  if (origin == origin_ && !token_.empty()) {
+    lines =
+        curl_slist_append(lines, ("Authorization: Bearer " + token_).c_str());
+  }
+  if (!request.accept.empty()) {
+    lines = curl_slist_append(lines, ("Accept: " + request.accept).c_str());
+  }
   const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
-      origin == origin_ && !token_.empty()
-          ? curl_slist_append(nullptr,
-                              ("Authorization: Bearer " + token_).c_str())
-          : nullptr,
-      curl_slist_free_all);
+      lines, curl_slist_free_all);
   const std::string range = absl::StrCat(request.offset, "-");
   Response response = {request};
   CURL* curl = curl_.get();
@@ -169,11 +178,12 @@ absl::Status HttpClient::GetOnce(const std::string& url,
 
   RETURN_IF_ERROR(response.received);
   if (response.code == 0 || IsSuccess(response.code)) {
-    return result == CURLE_OK ? absl::OkStatus() : CurlError(origin, result);
+    return result == CURLE_OK ? absl::OkStatus()
+                              : CurlError(origin, result, variable_);
   }
   const char* location = nullptr;
   curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &location);
-  if (location == nullptr) return HttpError(origin, response.code);
+  if (location == nullptr) return HttpError(origin, response.code, variable_);
   redirect = location;
   return absl::OkStatus();
 }

@@ -13,8 +13,17 @@
 
 namespace motley::hub {
 
+struct Site {
+  std::string endpoint;
+  std::string variable;  // Of the environment, by which the user sets it.
+  // May be empty. It goes only to the scheme, host and port of `endpoint`,
+  // wherever a redirect leads.
+  std::string token;
+};
+
 struct HttpRequest {
   std::string url;
+  std::string accept;  // A media type, or empty for any.
   // Asks for the body from here on. A server may send all of it regardless.
   int64_t offset = 0;
   // Gets each piece of a successful response, and its place in the whole body.
@@ -25,9 +34,7 @@ struct HttpRequest {
 // Keeps connections open between requests. For use by one thread.
 class HttpClient {
  public:
-  // `token` may be empty. It goes only to the scheme, host and port of
-  // `endpoint`, wherever a redirect leads.
-  HttpClient(absl::string_view endpoint, std::string token);
+  explicit HttpClient(const Site& site);
 
   // Follows redirects, but never from HTTPS to HTTP. Unavailable means that
   // another try may succeed; PermissionDenied, NotFound and OutOfRange stand
@@ -46,6 +53,7 @@ class HttpClient {
 
   std::unique_ptr<void, void (*)(void*)> curl_;
   std::string origin_;
+  std::string variable_;
   std::string token_;
   std::string link_;
 };

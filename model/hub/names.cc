@@ -124,7 +124,7 @@ absl::StatusOr<ModelName> ParseModelName(absl::string_view text) {
     return absl::InvalidArgumentError(absl::StrCat(
         Quoted(text),
         " is not the name of a model. Write OWNER/NAME or OWNER/NAME:QUANT, as "
-        "in Qwen/Qwen3-0.6B:Q8_0."));
+        "in Qwen/Qwen3-0.6B:Q8_0, or Ollama's NAME:TAG."));
   }
   ModelName name = {.repository = std::string(repository)};
   if (halves.size() == 2 && !absl::EqualsIgnoreCase(halves[1], "latest")) {

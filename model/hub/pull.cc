@@ -17,6 +17,7 @@
 #include "model/hub/checkpoint_config.h"
 #include "model/hub/convert.h"
 #include "model/hub/names.h"
+#include "model/hub/ollama_pull.h"
 #include "model/hub/repository.h"
 #include "model/hub/safetensors.h"
 #include "model/hub/store.h"
@@ -80,13 +81,7 @@ class Puller {
   absl::StatusOr<std::string> PullNamed() {
     for (const GgufChoice& choice : choices_) {
       if (choice.quant != name_.quant) continue;
-      return PullGguf(choice, [&](absl::string_view start) {
-        if (const absl::Status status = CheckTypes(start); !status.ok()) {
-          reporter_.notice(
-              absl::StrCat("motley cannot run this model: ", status.message()));
-        }
-        return absl::OkStatus();
-      });
+      return PullGguf(choice, WarnOfUnknownTypes(reporter_));
     }
     if (absl::c_linear_search(ConvertibleQuants(), name_.quant)) {
       return PullAndConvert(name_.quant);
@@ -278,6 +273,10 @@ absl::StatusOr<std::string> PullCandidate(const char* model,
 
 absl::StatusOr<std::string> PullModel(const PullOptions& options) {
   const Reporter& reporter = options.reporter;
+  if (const auto ollama = hub::ParseOllamaName(options.model);
+      ollama && hub::IsOnlyOllamaName(options.model)) {
+    return hub::PullFromOllama(*ollama, reporter);
+  }
   ASSIGN_OR_RETURN(const auto name, hub::ParseModelName(options.model));
   ASSIGN_OR_RETURN(const auto shelf, hub::Shelf::For(name));
   ASSIGN_OR_RETURN(const auto damaged,

@@ -1,4 +1,4 @@
-// Downloads models from Hugging Face into the store.
+// Downloads models from Hugging Face or Ollama's registry into the store.
 
 #ifndef MOTLEY_MODEL_HUB_PULL_H_
 #define MOTLEY_MODEL_HUB_PULL_H_
@@ -11,7 +11,8 @@
 namespace motley {
 
 struct PullOptions {
-  // OWNER/NAME[:QUANT], bare or after hf.co/ or https://huggingface.co/.
+  // OWNER/NAME[:QUANT], bare or after hf.co/ or https://huggingface.co/. Or
+  // Ollama's NAME[:TAG], or ollama.com/OWNER/NAME[:TAG].
   std::string model;
   Reporter reporter;
 };

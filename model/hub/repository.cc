@@ -1,18 +1,13 @@
 #include "model/hub/repository.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
-#include "absl/time/clock.h"
-#include "absl/time/time.h"
 #include "base/atomic_file.h"
-#include "base/mapped_memory.h"
 #include "base/status.h"
-#include "base/units.h"
 #include "model/hub/json.h"
 #include "model/hub/names.h"
 
@@ -20,10 +15,7 @@ namespace motley::hub {
 namespace {
 
 constexpr int kMaxPages = 200;
-constexpr int kMaxFailures = 5;  // In a row, with nothing gained.
-constexpr int64_t kMaxPauseSeconds = 60;
 constexpr int64_t kMaxFileBytes = int64_t{1} << 42;
-constexpr int64_t kInspectedBytes = 32 * kMiB;
 
 bool IsSafePath(absl::string_view path) {
   for (const absl::string_view part : absl::StrSplit(path, '/')) {
@@ -60,31 +52,23 @@ std::string NextQuery(absl::string_view header) {
 
 }  // namespace
 
-Repository::Repository(std::string name, std::string endpoint,
-                       const std::string& token, Reporter reporter)
-    : name_(std::move(name)),
-      endpoint_(std::move(endpoint)),
-      has_token_(!token.empty()),
-      reporter_(std::move(reporter)),
-      http_(endpoint_, token) {}
-
 absl::StatusOr<Repository> Repository::Open(const std::string& name,
                                             const Reporter& reporter) {
-  std::string endpoint = Environment("HF_ENDPOINT");
-  if (endpoint.empty()) endpoint = "https://huggingface.co";
-  while (endpoint.ends_with('/')) endpoint.pop_back();
-  if (!endpoint.starts_with("https://") && !endpoint.starts_with("http://")) {
-    return absl::InvalidArgumentError(
-        "HF_ENDPOINT is not a web address. Begin it with https:// or http://.");
-  }
+  constexpr char kVariable[] = "HF_ENDPOINT";
+  ASSIGN_OR_RETURN(const std::string endpoint,
+                   ReadEndpoint(kVariable, "https://huggingface.co"));
   const std::string token = Environment("HF_TOKEN");
   if (!absl::c_all_of(token, absl::ascii_isgraph)) {
     return absl::InvalidArgumentError(
         "HF_TOKEN has characters that no token has. Copy the token again.");
   }
-  Repository repository(name, endpoint, token, reporter);
-  RETURN_IF_ERROR(WithContext(repository.WithRemedy(repository.List()),
-                              "cannot list " + name));
+  // The hub refuses, rather than admit that a repository does not exist.
+  const std::string if_refused = absl::StrCat(
+      "Check the name. For a private or gated model, accept its terms and ",
+      token.empty() ? "set HF_TOKEN." : "check that HF_TOKEN may read it.");
+  Repository repository(
+      name, Downloader({endpoint, kVariable, token}, if_refused, reporter));
+  RETURN_IF_ERROR(WithContext(repository.List(), "cannot list " + name));
   return repository;
 }
 
@@ -103,21 +87,11 @@ std::string Repository::Sha256(const std::string& path) const {
 absl::Status Repository::List() {
   std::string query = "?recursive=true";
   for (int page = 0; page < kMaxPages; ++page) {
-    std::string body;
-    const HttpRequest request = {
-        .url =
-            absl::StrCat(endpoint_, "/api/models/", name_, "/tree/main", query),
-        .receive = [&](int64_t /*offset*/, absl::string_view bytes) {
-          absl::StrAppend(&body, bytes);
-          if (body.size() <= Json::kMaxBytes) return absl::OkStatus();
-          return absl::DataLossError("the list is endless. Check HF_ENDPOINT.");
-        }};
-    RETURN_IF_ERROR(Retry([&](int64_t& /*bytes*/) {
-      body.clear();
-      return http_.Get(request);
-    }));
+    ASSIGN_OR_RETURN(
+        const std::string body,
+        hub_.GetJson(absl::StrCat("/api/models/", name_, "/tree/main", query)));
     RETURN_IF_ERROR(AddPage(body));
-    query = NextQuery(http_.link());
+    query = NextQuery(hub_.link());
     if (query.empty()) return absl::OkStatus();
   }
   return absl::DataLossError(absl::StrCat("the list has over ", kMaxPages,
@@ -156,117 +130,13 @@ absl::Status Repository::Download(const std::vector<std::string>& paths,
   }
   RETURN_IF_ERROR(CheckFreeSpace(local(""), missing_bytes));
   for (const std::string& path : paths) {
+    const std::string route =
+        absl::StrCat("/", name_, "/resolve/main/", EscapePath(path));
     RETURN_IF_ERROR(
-        WithContext(DownloadFile(files_.at(path), local(path), inspect),
+        WithContext(hub_.GetFile(route, files_.at(path), local(path), inspect),
                     absl::StrCat("cannot download ", path, " of ", name_)));
   }
   return absl::OkStatus();
-}
-
-absl::Status Repository::DownloadFile(const RemoteFile& remote,
-                                      const std::string& path,
-                                      Inspector inspect) {
-  ASSIGN_OR_RETURN(PartialFile file,
-                   PartialFile::Open(remote, path, reporter_));
-  // Without a digest, nothing shows that old bytes are of this version.
-  if (remote.digest.empty()) RETURN_IF_ERROR(file.Restart());
-  while (true) {
-    const bool resumed = file.bytes() > 0;
-    RETURN_IF_ERROR(WithRemedy(Retry([&](int64_t& bytes) {
-      absl::Status status = FetchRest(remote, file, inspect);
-      bytes = file.bytes();
-      return status;
-    })));
-    absl::Status status = file.Finish();
-    if (status.ok() && remote.digest.empty()) {
-      reporter_.notice("The hub gives no checksum for " + remote.path +
-                       ", so only its size was checked.");
-    }
-    if (!absl::IsDataLoss(status) || !resumed) return status;
-    reporter_.notice("What was there of " + remote.path +
-                     " is damaged or out of date. Starting it again.");
-  }
-}
-
-absl::Status Repository::FetchRest(const RemoteFile& remote, PartialFile& file,
-                                   Inspector& inspect) {
-  const auto inspect_when_ready = [&]() -> absl::Status {
-    if (!inspect || file.bytes() < std::min(remote.bytes, kInspectedBytes)) {
-      return absl::OkStatus();
-    }
-    ASSIGN_OR_RETURN(const auto start,
-                     MappedMemory::OfFile(file.partial_path()));
-    return std::exchange(inspect, nullptr)(start.text());
-  };
-  RETURN_IF_ERROR(inspect_when_ready());
-  if (file.bytes() == remote.bytes) return absl::OkStatus();
-
-  absl::Status status = http_.Get(
-      {.url = absl::StrCat(endpoint_, "/", name_, "/resolve/main/",
-                           EscapePath(remote.path)),
-       .offset = file.bytes(),
-       .receive = [&](int64_t offset, absl::string_view bytes) {
-         if (offset != file.bytes()) RETURN_IF_ERROR(file.Restart());
-         if (offset != file.bytes()) {
-           return absl::UnavailableError("the server sent the wrong range");
-         }
-         if (std::ssize(bytes) > remote.bytes - offset) {
-           RETURN_IF_ERROR(file.Restart());
-           return absl::DataLossError(
-               "it is longer than the hub said it is. Try again.");
-         }
-         RETURN_IF_ERROR(file.Append(bytes));
-         reporter_.progress({"Downloading", BaseName(remote.path), file.bytes(),
-                             remote.bytes});
-         return inspect_when_ready();
-       }});
-  if (absl::IsOutOfRange(status)) {
-    RETURN_IF_ERROR(file.Restart());
-    return absl::UnavailableError(status.message());
-  }
-  if (status.ok() && file.bytes() < remote.bytes) {
-    return absl::UnavailableError("the server ended the file early");
-  }
-  return status;
-}
-
-absl::Status Repository::Retry(
-    const std::function<absl::Status(int64_t& bytes)>& attempt) {
-  int64_t most_bytes = 0;
-  for (int failures = 1;; ++failures) {
-    int64_t bytes = 0;
-    absl::Status status = attempt(bytes);
-    if (bytes > most_bytes) failures = 1;
-    most_bytes = std::max(most_bytes, bytes);
-    if (!absl::IsUnavailable(status) || failures == kMaxFailures) return status;
-    if (failures == 1) {
-      reporter_.notice(absl::StrCat(status.message(), ". Trying again."));
-    }
-    absl::SleepFor(std::max(absl::Milliseconds(125 << failures),
-                            absl::Seconds(std::min(http_.retry_after_seconds(),
-                                                   kMaxPauseSeconds))));
-  }
-}
-
-absl::Status Repository::WithRemedy(const absl::Status& status) const {
-  const auto with = [&](absl::string_view remedy) {
-    return absl::Status(status.code(),
-                        absl::StrCat(status.message(), ". ", remedy));
-  };
-  if (absl::IsUnavailable(status)) {
-    return with(
-        "Check the network and HF_ENDPOINT, then run the same command again; "
-        "it resumes.");
-  }
-  if (absl::IsNotFound(status))
-    return with("It was not found; check the name.");
-  // The hub refuses, rather than admit that a repository does not exist.
-  if (absl::IsPermissionDenied(status)) {
-    return with(absl::StrCat(
-        "Check the name. For a private or gated model, accept its terms and ",
-        has_token_ ? "check that HF_TOKEN may read it." : "set HF_TOKEN."));
-  }
-  return status;
 }
 
 }  // namespace motley::hub

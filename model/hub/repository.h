@@ -4,15 +4,14 @@
 #ifndef MOTLEY_MODEL_HUB_REPOSITORY_H_
 #define MOTLEY_MODEL_HUB_REPOSITORY_H_
 
-#include <cstdint>
-#include <functional>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "model/hub/http.h"
+#include "model/hub/downloader.h"
 #include "model/hub/partial_file.h"
 #include "model/hub/progress.h"
 
@@ -22,8 +21,7 @@ namespace motley::hub {
 // means that they did not pass. For use by one thread.
 class Repository {
  public:
-  // Judges a file by its first bytes, enough to hold any GGUF header.
-  using Inspector = std::function<absl::Status(absl::string_view start)>;
+  using Inspector = Downloader::Inspector;
 
   // Lists the files of `name`, a ModelName::repository.
   static absl::StatusOr<Repository> Open(const std::string& name,
@@ -43,28 +41,14 @@ class Repository {
                         const Inspector& inspect = nullptr);
 
  private:
-  Repository(std::string name, std::string endpoint, const std::string& token,
-             Reporter reporter);
+  Repository(std::string name, Downloader hub)
+      : name_(std::move(name)), hub_(std::move(hub)) {}
 
   absl::Status List();
   absl::Status AddPage(absl::string_view text);
 
-  absl::Status DownloadFile(const RemoteFile& remote, const std::string& path,
-                            Inspector inspect);
-  absl::Status FetchRest(const RemoteFile& remote, PartialFile& file,
-                         Inspector& inspect);
-
-  // Repeats `attempt` while it is Unavailable, for as long as `bytes`, which it
-  // updates, keeps reaching new heights.
-  absl::Status Retry(
-      const std::function<absl::Status(int64_t& bytes)>& attempt);
-  absl::Status WithRemedy(const absl::Status& status) const;
-
   std::string name_;
-  std::string endpoint_;
-  bool has_token_;
-  Reporter reporter_;
-  HttpClient http_;
+  Downloader hub_;
   std::map<std::string, RemoteFile> files_;
 };
 

@@ -1,28 +1,22 @@
 #include "model/hub/store.h"
 
-#include <fcntl.h>
-#include <openssl/evp.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <filesystem>
-#include <memory>
 #include <system_error>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/atomic_file.h"
 #include "base/status.h"
-#include "base/units.h"
 #include "model/gguf/gguf_file.h"
 #include "model/hub/json.h"
+#include "model/hub/store_files.h"
 
 namespace motley {
 namespace hub {
@@ -31,6 +25,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kManifestVersion = 1;
+constexpr char kHubFolder[] = "huggingface";
 constexpr char kManifest[] = "manifest.json";
 constexpr char kCheckpoint[] = "/.checkpoint";
 
@@ -40,60 +35,6 @@ struct Entry {
   int64_t bytes;
   std::string sha256;
 };
-
-absl::StatusOr<fs::path> StoreRoot() {
-  for (const auto& [variable, below] :
-       {std::pair("MOTLEY_MODELS", ""),
-        std::pair("XDG_DATA_HOME", "motley/models"),
-        std::pair("HOME", ".local/share/motley/models")}) {
-    const char* value = std::getenv(variable);
-    if (value == nullptr || *value == '\0') continue;
-    std::error_code error;
-    const fs::path base = fs::absolute(value, error);
-    if (error) return SystemError(value, error.value());
-    return base / below;
-  }
-  return absl::FailedPreconditionError(
-      "there is nowhere to keep models, as HOME is not set. Set MOTLEY_MODELS "
-      "to a folder.");
-}
-
-absl::StatusOr<std::string> MakeFolder(const std::string& path) {
-  std::error_code error;
-  fs::create_directories(path, error);
-  if (!error) return path;
-  return absl::FailedPreconditionError(absl::StrFormat(
-      "cannot create %s: %s. Set MOTLEY_MODELS to a folder that you can write.",
-      path, error.message()));
-}
-
-// -1 if there is no such file.
-int64_t SizeOf(const std::string& path) {
-  struct stat info = {};
-  return stat(path.c_str(), &info) == 0 ? info.st_size : -1;
-}
-
-absl::StatusOr<std::string> Sha256Of(const std::string& path,
-                                     const Reporter& reporter) {
-  const FileDescriptor fd(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!fd.valid()) return SystemError(path);
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(
-      EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  EVP_DigestInit_ex(hash.get(), EVP_sha256(), nullptr);
-  Progress progress = {"Checking", BaseName(path), 0, SizeOf(path)};
-  std::string buffer(kMiB, '\0');
-  while (const ssize_t bytes = read(fd.get(), buffer.data(), buffer.size())) {
-    if (bytes < 0) return SystemError(path);
-    EVP_DigestUpdate(hash.get(), buffer.data(), bytes);
-    progress.done_bytes += bytes;
-    reporter.progress(progress);
-  }
-  unsigned char digest[EVP_MAX_MD_SIZE];
-  unsigned int length = 0;
-  EVP_DigestFinal_ex(hash.get(), digest, &length);
-  return absl::BytesToHexString(
-      {reinterpret_cast<const char*>(digest), length});
-}
 
 // `folder` ends in a slash. A manifest that is missing or damaged lists
 // nothing, since pulling again mends either.
@@ -121,13 +62,39 @@ absl::StatusOr<std::vector<Entry>> ReadManifest(const std::string& folder) {
   return entries;
 }
 
+// `path` is owner/name/QUANT, below `root`. NotFound if the model is not whole.
+absl::StatusOr<ListedModel> Describe(const std::string& root,
+                                     std::string path) {
+  const std::string folder = absl::StrCat(root, "/", path, "/");
+  path[path.rfind('/')] = ':';
+  ASSIGN_OR_RETURN(ModelName name, ParseModelName(path));
+  ASSIGN_OR_RETURN(const Shelf shelf, Shelf::For(name));
+  ListedModel model = {.in_own_store = true};
+  ASSIGN_OR_RETURN(model.path, shelf.Find(name.quant));
+  ASSIGN_OR_RETURN(const std::vector<Entry> files, ReadManifest(folder));
+  for (const Entry& file : files) model.bytes += file.bytes;
+  // Only the manifest keeps the name's case.
+  ASSIGN_OR_RETURN(const Json manifest, Json::Read(folder + kManifest));
+  const absl::string_view typed = manifest["repository"].String();
+  if (absl::EqualsIgnoreCase(typed, name.repository)) {
+    name.repository = std::string(typed);
+  }
+  model.name = absl::StrCat(name.repository, ":", name.quant);
+  return model;
+}
+
+absl::StatusOr<std::string> FindOnShelf(const ModelName& name) {
+  ASSIGN_OR_RETURN(const Shelf shelf, Shelf::For(name));
+  return shelf.Find(name.quant);
+}
+
 }  // namespace
 
 absl::StatusOr<Shelf> Shelf::For(const ModelName& name) {
-  ASSIGN_OR_RETURN(const fs::path root, StoreRoot());
+  ASSIGN_OR_RETURN(const std::string root, StoreFolder(kHubFolder));
   // The hub ignores case.
   return Shelf(name.repository,
-               root / "huggingface" / absl::AsciiStrToLower(name.repository));
+               absl::StrCat(root, "/", absl::AsciiStrToLower(name.repository)));
 }
 
 absl::StatusOr<std::string> Shelf::Find(const std::string& quant) const {
@@ -165,13 +132,7 @@ absl::StatusOr<std::string> Shelf::FindExactly(const std::string& quant) const {
 }
 
 std::vector<std::string> Shelf::Quants() const {
-  std::vector<std::string> quants;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder_, error), end; entry != end;
-       entry.increment(error)) {
-    std::string name = entry->path().filename();
-    if (name[0] != '.') quants.push_back(std::move(name));
-  }
+  std::vector<std::string> quants = PathsBelow(folder_, 1);
   absl::c_sort(quants, IsBetterQuant);
   return quants;
 }
@@ -203,18 +164,7 @@ absl::Status Shelf::DropCheckpoint(const Reporter& reporter) const {
 }
 
 absl::StatusOr<FileDescriptor> Shelf::Lock(const Reporter& reporter) const {
-  RETURN_IF_ERROR(MakeFolder(folder_).status());
-  const std::string path = folder_ + "/.lock";
-  FileDescriptor fd(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-  if (!fd.valid()) return SystemError(path);
-  if (flock(fd.get(), LOCK_EX | LOCK_NB) == 0) return fd;
-  if (errno == EWOULDBLOCK) {
-    reporter.notice("Waiting for another pull of " + repository_ + ".");
-  }
-  while (flock(fd.get(), LOCK_EX) != 0) {
-    if (errno != EINTR) return SystemError(path);
-  }
-  return fd;
+  return LockFolder(folder_, repository_, reporter);
 }
 
 absl::StatusOr<std::string> Shelf::ModelFolder(const std::string& quant) const {
@@ -267,20 +217,29 @@ absl::Status Shelf::WithdrawIfDamaged(const std::string& quant,
 
 }  // namespace hub
 
-absl::StatusOr<std::string> FindModel(absl::string_view model) {
-  std::string path(model);
+absl::StatusOr<FoundModel> FindModelAndSettings(absl::string_view model) {
+  const std::string path(model);
   struct stat info = {};
   const int error = stat(path.c_str(), &info) == 0 ? 0 : errno;
-  if (error == 0 && !S_ISDIR(info.st_mode)) return path;
+  if (error == 0 && !S_ISDIR(info.st_mode)) return FoundModel{path};
 
-  const absl::StatusOr<hub::ModelName> name = hub::ParseModelName(model);
-  if (name.ok()) {
-    ASSIGN_OR_RETURN(const hub::Shelf shelf, hub::Shelf::For(*name));
-    absl::StatusOr<std::string> found = shelf.Find(name->quant);
-    const bool meant_as_path =
-        error == 0 || absl::EndsWithIgnoreCase(model, ".gguf");
-    if (!absl::IsNotFound(found.status()) || !meant_as_path) return found;
+  absl::Status absent;  // Why the store that the name is meant for lacks it.
+  const bool only_ollama = hub::IsOnlyOllamaName(model);
+  if (const auto name = hub::ParseModelName(model); name.ok() && !only_ollama) {
+    const absl::StatusOr<std::string> found = hub::FindOnShelf(*name);
+    if (found.ok()) return FoundModel{*found};
+    absent = found.status();
   }
+  if (const auto name = hub::ParseOllamaName(model)) {
+    const absl::StatusOr<hub::OllamaModel> found = hub::FindOllamaModel(*name);
+    if (found.ok()) return FoundModel{found->weights, *found};
+    if (only_ollama || !absl::IsNotFound(found.status())) {
+      absent = found.status();
+    }
+  }
+  const bool meant_as_path =
+      error == 0 || absl::EndsWithIgnoreCase(model, ".gguf");
+  if (!absl::IsNotFound(absent) || !meant_as_path) RETURN_IF_ERROR(absent);
   if (error == 0) {
     return absl::InvalidArgumentError(
         path +
@@ -290,9 +249,41 @@ absl::StatusOr<std::string> FindModel(absl::string_view model) {
   const absl::Status status = SystemError(path, error);
   return absl::Status(
       status.code(),
-      absl::StrCat(
-          status.message(),
-          ". Name a GGUF file, or a pulled model as OWNER/NAME[:QUANT]."));
+      absl::StrCat(status.message(),
+                   ". Name a GGUF file, or a model that `motley list` shows."));
+}
+
+absl::StatusOr<std::string> FindModel(absl::string_view model) {
+  ASSIGN_OR_RETURN(const FoundModel found, FindModelAndSettings(model));
+  return found.path;
+}
+
+std::vector<ListedModel> ListModels(const Reporter& reporter) {
+  std::vector<ListedModel> models;
+  const auto pass_over = [&](const absl::Status& status) {
+    reporter.notice(absl::StrCat("Passing over ", status.message()));
+  };
+  if (const auto root = hub::StoreFolder(hub::kHubFolder); root.ok()) {
+    for (const std::string& path : hub::PathsBelow(*root, 3)) {
+      const absl::StatusOr<ListedModel> model = hub::Describe(*root, path);
+      if (model.ok()) {
+        models.push_back(*model);
+      } else if (!absl::IsNotFound(model.status())) {
+        pass_over(WithContext(model.status(), path));
+      }
+    }
+  }
+  for (const hub::OllamaPlace& place : hub::OllamaPlaces()) {
+    const absl::StatusOr<hub::OllamaModel> model = hub::OpenOllamaModel(place);
+    if (model.ok()) {
+      models.push_back({place.name.ToString(), model->weights, model->bytes,
+                        place.in_own_store});
+    } else {
+      pass_over(model.status());
+    }
+  }
+  absl::c_for_each(hub::UnreadableOllamaStores(), reporter.notice);
+  return models;
 }
 
 }  // namespace motley

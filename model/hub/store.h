@@ -3,6 +3,8 @@
 #ifndef MOTLEY_MODEL_HUB_STORE_H_
 #define MOTLEY_MODEL_HUB_STORE_H_
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,14 +13,33 @@
 #include "absl/strings/string_view.h"
 #include "base/file_descriptor.h"
 #include "model/hub/names.h"
+#include "model/hub/ollama_store.h"
 #include "model/hub/progress.h"
 
 namespace motley {
 
-// Turns what a user typed for MODEL into the path of a GGUF file, without using
-// the network. An existing path wins; OWNER/NAME[:QUANT] is looked up in the
-// store. NotFound says what is missing and how to get it.
+struct FoundModel {
+  std::string path;  // Of a GGUF file.
+  std::optional<hub::OllamaModel> ollama;
+};
+
+// Finds what a user typed for MODEL, without using the network: an existing
+// path, or else a name in motley's store, or else one in Ollama's. NotFound
+// says what is missing and how to get it.
+absl::StatusOr<FoundModel> FindModelAndSettings(absl::string_view model);
+// Only the path.
 absl::StatusOr<std::string> FindModel(absl::string_view model);
+
+struct ListedModel {
+  std::string name;  // As FindModel() takes it.
+  std::string path;
+  int64_t bytes = 0;
+  bool in_own_store = false;
+};
+
+// The whole models in motley's store, and then in Ollama's. Gives notice of
+// those that cannot be used.
+std::vector<ListedModel> ListModels(const Reporter& reporter);
 
 namespace hub {
 

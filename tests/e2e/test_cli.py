@@ -45,7 +45,7 @@ def failure(motley, *args, **options):
 
 def test_help_and_version(motley):
     assert re.fullmatch(r"motley \d+\.\d+\.\d+\n", motley.run("--version").stdout)
-    for name in ("run", "serve", "status", "pull", "convert", "tokenize"):
+    for name in ("run", "serve", "status", "pull", "list", "convert", "tokenize"):
         assert name in motley.run().stdout
         assert f"motley {name}" in motley.run(name, "--help").stdout
 

@@ -149,6 +149,8 @@ class Motley:
             if not name.startswith(("MOTLEY_", "LLAMA_", "OLLAMA_", "XDG_", "HF_", "CUDA_"))
         }
         self.env |= {"HOME": str(self.home), "no_proxy": "127.0.0.1,localhost"}
+        # No test may reach Ollama's registry, or see the models of the machine's own Ollama.
+        self.env |= {"MOTLEY_OLLAMA_REGISTRY": "none", "OLLAMA_MODELS": str(self.home / "ollama")}
         if not rig:
             self.env["CUDA_VISIBLE_DEVICES"] = ""
         for name, folder in (("XDG_RUNTIME_DIR", "run"), ("TMPDIR", "tmp")):

@@ -36,8 +36,8 @@ class StandInHub(ThreadingHTTPServer):
     "ignore range"; "corrupt"; "too long"; "fine".
     """
 
-    def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, handler: type["Handler"]) -> None:
+        super().__init__(("127.0.0.1", 0), handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repositories: dict[str, dict[str, bytes]] = {}
         self.faults: list[int | str] = []
@@ -49,8 +49,8 @@ class StandInHub(ThreadingHTTPServer):
 
 
 @contextlib.contextmanager
-def stand_in_hub() -> Iterator[StandInHub]:
-    with StandInHub() as hub:
+def stand_in_hub(handler: type["Handler"] | None = None) -> Iterator[StandInHub]:
+    with StandInHub(handler or Handler) as hub:
         threading.Thread(target=hub.serve_forever, args=(0.01,)).start()
         try:
             yield hub
@@ -59,7 +59,7 @@ def stand_in_hub() -> Iterator[StandInHub]:
             hub.shutdown()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     server: StandInHub
 
     def log_message(self, *_: Any) -> None:

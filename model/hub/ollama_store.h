@@ -1,0 +1,55 @@
+// Models in Ollama's form: those in its own store, which is only ever read, and
+// those that motley has pulled from its registry.
+
+#ifndef MOTLEY_MODEL_HUB_OLLAMA_STORE_H_
+#define MOTLEY_MODEL_HUB_OLLAMA_STORE_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "model/hub/ollama_name.h"
+
+namespace motley::hub {
+
+// Where a model is, or would be.
+struct OllamaPlace {
+  OllamaName name;
+  std::string manifest;
+  std::string blobs;  // A folder.
+  bool in_own_store = false;
+};
+
+// The paths of a model's files. The last three may be empty.
+struct OllamaModel {
+  bool HasSettingsOf(const OllamaModel& other) const {
+    return params == other.params && system == other.system &&
+           messages == other.messages;
+  }
+
+  int64_t bytes = 0;     // Of all its blobs.
+  std::string weights;   // GGUF.
+  std::string params;    // A JSON object.
+  std::string system;    // Text.
+  std::string messages;  // A JSON list, with which conversations begin.
+};
+
+// For a name in Ollama's registry. Creates nothing.
+absl::StatusOr<OllamaPlace> OwnPlaceFor(const OllamaName& name);
+
+// All that have a manifest: motley's own, and then Ollama's.
+std::vector<OllamaPlace> OllamaPlaces();
+
+// Goes by the files' sizes, so it is quick. DataLoss if one is wrong.
+absl::StatusOr<OllamaModel> OpenOllamaModel(const OllamaPlace& place);
+
+// The first sound one of that name. NotFound says where it has looked.
+absl::StatusOr<OllamaModel> FindOllamaModel(const OllamaName& name);
+
+// A line for each of Ollama's stores that is there but closed to this user.
+std::vector<std::string> UnreadableOllamaStores();
+
+}  // namespace motley::hub
+
+#endif  // MOTLEY_MODEL_HUB_OLLAMA_STORE_H_
