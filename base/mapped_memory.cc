@@ -10,6 +10,24 @@
 #include "base/units.h"
 
 namespace motley {
+namespace {
+
+constexpr int64_t kHugePageBytes = 2 * kMiB;
+constexpr int kAdviseCollapse = 25;  // MADV_COLLAPSE, which older headers lack.
+
+// An address at a huge page's edge where `bytes` were free a moment ago.
+void* AlignedHint(int64_t bytes) {
+  if (bytes < kHugePageBytes) return nullptr;
+  bytes += kHugePageBytes;
+  void* room = mmap(nullptr, bytes, PROT_NONE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (room == MAP_FAILED) return nullptr;
+  munmap(room, bytes);
+  return static_cast<std::byte*>(room) +
+         -reinterpret_cast<uintptr_t>(room) % kHugePageBytes;
+}
+
+}  // namespace
 
 void MappedMemory::Unmap::operator()(std::byte* address) const {
   munmap(address, bytes);
@@ -19,7 +37,8 @@ absl::StatusOr<MappedMemory> MappedMemory::Map(int64_t bytes, int protection,
                                                int flags, int fd) {
   MappedMemory mapped;
   if (bytes == 0) return mapped;
-  void* address = mmap(nullptr, bytes, protection, flags, fd, 0);
+  void* address = mmap(flags == MAP_SHARED ? AlignedHint(bytes) : nullptr,
+                       bytes, protection, flags, fd, 0);
   if (address == MAP_FAILED) {
     const int error = errno;
     return SystemError(absl::StrCat("cannot map ", FormatBytes(bytes)), error);
@@ -55,6 +74,19 @@ absl::StatusOr<MappedMemory> MappedMemory::Shared(int fd) {
   struct stat info = {};
   if (fstat(fd, &info) != 0) return SystemError("cannot open shared memory");
   return Map(info.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd);
+}
+
+void MappedMemory::UseHugePages() const {
+  // All that an older kernel offers, and only if shmem_enabled says "advise".
+  madvise(data(), size(), MADV_HUGEPAGE);
+  for (int64_t at = 0; at + kHugePageBytes <= size(); at += kHugePageBytes) {
+    // A range with no page at all is refused.
+    madvise(data() + at, 1, MADV_POPULATE_WRITE);
+    if (madvise(data() + at, kHugePageBytes, kAdviseCollapse) != 0 &&
+        errno != EAGAIN) {
+      return;
+    }
+  }
 }
 
 absl::StatusOr<FileDescriptor> CreateSharedMemory(const char* label,

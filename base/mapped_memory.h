@@ -30,6 +30,10 @@ class MappedMemory {
   // Maps all of `fd` for writing, shared with every process that maps it.
   static absl::StatusOr<MappedMemory> Shared(int fd);
 
+  // Backs shared memory with huge pages now, where Linux can (6.1 and later).
+  // It seldom would by itself.
+  void UseHugePages() const;
+
   std::byte* data() const { return memory_.get(); }
   int64_t size() const { return memory_.get_deleter().bytes; }
   absl::string_view text() const {

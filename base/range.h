@@ -7,6 +7,7 @@ namespace motley {
 struct Range {
   bool operator==(const Range&) const = default;
   constexpr int size() const { return end - begin; }
+  constexpr bool Contains(int i) const { return i >= begin && i < end; }
 
   int begin = 0;
   int end = 0;

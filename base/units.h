@@ -4,7 +4,9 @@
 #define MOTLEY_BASE_UNITS_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <type_traits>
 
 namespace motley {
@@ -31,6 +33,9 @@ constexpr int64_t SizeInBytes(const Container& elements) {
 
 // "512 bytes", "3.0 KiB", "19.7 GiB".
 std::string FormatBytes(int64_t bytes);
+
+// Reads "512M", "1.5 GiB" or "2gb", in powers of 1024. A bare number is MiB.
+std::optional<int64_t> ParseBytes(std::string_view text);
 
 }  // namespace motley
 

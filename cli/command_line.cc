@@ -15,6 +15,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
+#include "base/units.h"
 #include "cli/llama_flags.h"
 #include "kernels/sampling.h"
 
@@ -103,6 +104,13 @@ class PlanFlags {
         AddFlag(app, "--n-cpu-moe", "N", plan_.hosted_layers,
                 "(-ncmoe) Keep the first N layers' experts off the cards"),
         app.add_flag("--cpu-moe", cpu_moe_, "(-cmoe) Keep all of them off"),
+        AddFlag(
+            app, "--expert-cache", "SIZE", expert_cache_,
+            "A card's memory for the most used of those, such as 2G (auto)"),
+        AddFlag(app, "--stream-on", "CARD", plan_.stream_on,
+                "The card that computes them for long prompts, or none (auto)"),
+        AddFlag(app, "--stream-from", "N", plan_.stream_rows,
+                "The fewest tokens in a step for that (by the card's link)"),
         AddFlag(app, "--transport", "NAME", plan_.transport,
                 "Between cards: auto, shm or nccl"),
         AddFlag(app, "--kernels", "NAME", plan_.kernels,
@@ -125,6 +133,14 @@ class PlanFlags {
     plan.expert_hosts = SplitDevices(expert_hosts_);
     RETURN_IF_ERROR(FinishRotary(plan.rotary));
     if (cpu_moe_) plan.hosted_layers = PlanOptions::kAllLayers;
+    if (expert_cache_ != "auto") {
+      plan.expert_cache_bytes = ParseBytes(expert_cache_);
+      if (!plan.expert_cache_bytes) {
+        return absl::InvalidArgumentError(absl::StrCat(
+            "--expert-cache is \"", expert_cache_,
+            "\". Pass a size such as 512M or 2G, 0 for no cache, or auto."));
+      }
+    }
     ASSIGN_OR_RETURN(plan.gpu_layers, ParseGpuLayers(gpu_layers_));
     if (!shares_.empty()) {
       ASSIGN_OR_RETURN(plan.layer_shares, ParseShares(shares_));
@@ -188,6 +204,7 @@ class PlanFlags {
   std::string shares_;
   std::string expert_hosts_;
   bool cpu_moe_ = false;
+  std::string expert_cache_ = "auto";
   std::string gpu_layers_ = "auto";
   std::vector<CLI::Option*> options_;
 };

@@ -35,6 +35,28 @@ const char* NameOf(v1::ModelStatus::State state) {
   }
 }
 
+// What a card does with the hosts' experts.
+std::string LoansText(const v1::Worker& worker) {
+  std::vector<std::string> facts;
+  if (worker.cached_experts() > 0) {
+    facts.push_back(
+        absl::StrCat("caches ", worker.cached_experts(), " experts"));
+  }
+  if (worker.expert_lookups() > 0) {
+    absl::StrAppendFormat(&facts.emplace_back(), "%.0f%% of %d lookups hit",
+                          100.0 * static_cast<double>(worker.expert_hits()) /
+                              static_cast<double>(worker.expert_lookups()),
+                          worker.expert_lookups());
+  }
+  if (worker.streamed_bytes() > 0) {
+    facts.push_back(absl::StrCat("has streamed ",
+                                 FormatBytes(worker.streamed_bytes()),
+                                 " of experts for prompts"));
+  }
+  if (facts.empty()) return "";
+  return absl::StrCat(worker.device(), " ", absl::StrJoin(facts, "; "), "\n");
+}
+
 std::string WorkersText(const v1::ModelStatus& model) {
   if (model.workers().empty()) return "";
   constexpr char kRow[] = "%-*s %-11s %7s %7s %13s %10s %10s %10s %5s%s\n";
@@ -62,6 +84,7 @@ std::string WorkersText(const v1::ModelStatus& model) {
         absl::StrFormat("%.0f%%", 100 * worker.busy_fraction()),
         on_card ? "  " + worker.card() : "");
   }
+  for (const v1::Worker& worker : model.workers()) text += LoansText(worker);
   return text;
 }
 
@@ -151,6 +174,11 @@ Json ModelJson(const v1::ModelStatus& model) {
                                {"steps", worker.steps()},
                                {"rows", worker.rows()},
                                {"busy_fraction", worker.busy_fraction()},
+                               {"cached_experts", worker.cached_experts()},
+                               {"expert_lookups", worker.expert_lookups()},
+                               {"expert_hits", worker.expert_hits()},
+                               {"expert_uploads", worker.expert_uploads()},
+                               {"streamed_bytes", worker.streamed_bytes()},
                                {"card", worker.card()},
                                {"card_uuid", worker.card_uuid()},
                                {"part", worker.part()}});

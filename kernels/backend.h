@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "kernels/ferry.h"
 #include "kernels/group.h"
 #include "kernels/half_layer.h"
 #include "kernels/operands.h"
@@ -61,6 +62,20 @@ class Backend {
 
   // Copies `source` to the device, which need not stay valid afterwards.
   virtual absl::StatusOr<Weights> LoadWeights(const WeightSource& source) = 0;
+
+  // As LoadWeights(), into the caller's memory, from which a Ferry can take
+  // them. Only the CPU's own kernels can.
+  virtual absl::StatusOr<Weights> LoadToLend(const WeightSource& /*source*/,
+                                             std::byte* /*zeroed*/) {
+    return absl::UnimplementedError("these kernels cannot lend experts");
+  }
+
+  // Takes memory for the docks. The result must not outlive the backend. Only a
+  // card has one.
+  virtual absl::StatusOr<std::unique_ptr<Ferry>> MakeFerry(
+      int64_t /*dock_bytes*/) {
+    return absl::UnimplementedError("these kernels cannot borrow experts");
+  }
 
   // Takes what the primitives need for themselves. Call it once, before
   // anything else.
@@ -145,8 +160,16 @@ class Backend {
   // Keeps each row's likeliest experts, with weights that add up to 1.
   virtual void ChooseRoutes(ConstMatrix logits, Routes routes) = 0;
 
+  // Copies routes to `out`, which may be `in`, with expert e replaced by
+  // places[e]. Unless `uses` is null, each route adds 1 to uses[e].
+  virtual void PlaceRoutes(Routes in, const int32_t* places, int32_t* uses,
+                           Routes out) = 0;
+
   // As MatMul(), with each route taking its own expert's matrix. An output has
   // a row for each route; `in` has that too, or one for each row of `routes`.
+  // This and AddRouted() pass over routes that go kElsewhere. Their rows of
+  // input may be garbage; their rows of output stay as they are, or become 0
+  // in a step of up to kDecodeRows.
   virtual void ExpertMatMul(ConstMatrix in, Routes routes,
                             std::initializer_list<Product> products) = 0;
 

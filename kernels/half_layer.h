@@ -5,9 +5,11 @@
 #ifndef MOTLEY_KERNELS_HALF_LAYER_H_
 #define MOTLEY_KERNELS_HALF_LAYER_H_
 
+#include <cstdint>
 #include <variant>
 
 #include "kernels/operands.h"
+#include "kernels/scratch.h"
 
 namespace motley {
 
@@ -47,11 +49,31 @@ struct SwiGluLayer {
   Weights gate, up, down;
 };
 
+// Brings experts to the device as they are needed. Only in steps of more than
+// kDecodeRows.
+class ExpertFeed {
+ public:
+  virtual ~ExpertFeed() = default;
+
+  // As Backend::ExpertMatMul(), for weights that have only a shape.
+  virtual void Multiply(ConstMatrix in, Routes routes, const Product& product,
+                        Scratch scratch) = 0;
+};
+
+// What changes where a host lends routed experts to a card.
+struct ExpertLoan {
+  // For Backend::PlaceRoutes(), if the two divide the routes between them.
+  const int32_t* places = nullptr;
+  int32_t* uses = nullptr;
+  ExpertFeed* feed = nullptr;  // If the card takes them all.
+};
+
 struct MoeLayer {
   // Either the shared expert or the routed ones may be missing.
   int experts_per_row = 0;
   Weights router, shared_gate;
   SwiGluLayer shared, routed;
+  ExpertLoan loan;
 };
 
 // out += body(RmsNorm(in))

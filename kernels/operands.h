@@ -177,6 +177,9 @@ struct DeltaInputs {
   HeadOrder order = HeadOrder::kTiled;
 };
 
+// In place of an expert: another device computes this route.
+inline constexpr int32_t kElsewhere = -1;
+
 struct Route {
   int32_t expert = 0;
   float weight = 0;

@@ -1,5 +1,7 @@
 motley_library(worker
-  SOURCES layers/attention.cc layers/delta_net.cc layers/feed_forward.cc
+  SOURCES experts/cache.cc experts/cache_policy.cc experts/loans.cc
+          experts/store.cc experts/stream.cc
+          layers/attention.cc layers/delta_net.cc layers/feed_forward.cc
           layers/layers.cc loader.cc sequence_cache.cc stage.cc step_loop.cc
   DEPS motley_architectures motley_transport)
 

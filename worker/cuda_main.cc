@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <iostream>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -40,6 +41,7 @@ int PrintCards() {
     out.set_sm(card.sm);
     out.set_total_bytes(card.total_bytes);
     out.set_free_bytes(card.free_bytes);
+    out.set_link_bytes_per_second(card.link_bytes_per_second);
     out.set_problem(card.problem);
   }
   std::string text;
@@ -66,7 +68,17 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(
           budget.weight_bytes() + budget.cache_bytes() + budget.scratch_bytes(),
       .plain = plan.cuda().plain()};
   ASSIGN_OR_RETURN(options.card, cuda::FindCard(plan.cuda().card().uuid()));
+  if (plan.part() == internal::WorkerPlan::PROMPTS) {
+    RETURN_IF_ERROR(cuda::SleepWhileWaiting(options.card));
+  }
+  // Once is enough, and a later seat may not leave room for the check.
+  static std::optional<bool> plain;
+  if (plain) {
+    options.plain = *plain;
+    return MakeCudaBackend(options);
+  }
   ASSIGN_OR_RETURN(CheckedBackend checked, MakeCheckedCudaBackend(options));
+  plain = options.plain || !checked.warning.empty();
   // A worker writes to the server's log.
   LOG_IF(ERROR, !checked.warning.empty())
       << plan.name() << ": " << checked.warning;

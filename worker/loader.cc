@@ -1,5 +1,7 @@
 #include "worker/loader.h"
 
+#include <utility>
+
 namespace motley {
 namespace {
 
@@ -24,10 +26,28 @@ WeightSource CopyColumns(const WeightSource& source,
 }  // namespace
 
 Weights Loader::LoadWeights(const WeightSource& source) {
+  return Load(source, nullptr);
+}
+
+Weights Loader::LoadToLend(const WeightSource& source, std::byte* zeroed) {
+  return Load(source, zeroed);
+}
+
+std::unique_ptr<Ferry> Loader::MakeFerry(int64_t dock_bytes) {
+  if (!status_.ok()) return nullptr;
+  absl::StatusOr<std::unique_ptr<Ferry>> ferry = backend_.MakeFerry(dock_bytes);
+  status_ = ferry.status();
+  return std::move(ferry).value_or(nullptr);
+}
+
+Weights Loader::Load(const WeightSource& source, std::byte* lent) {
   if (source.empty() || !status_.ok()) return {};
   std::vector<std::byte> storage;
-  const absl::StatusOr<Weights> weights = backend_.LoadWeights(
-      source.columns ? CopyColumns(source, storage) : source);
+  const WeightSource whole_rows =
+      source.columns ? CopyColumns(source, storage) : source;
+  const absl::StatusOr<Weights> weights =
+      lent == nullptr ? backend_.LoadWeights(whole_rows)
+                      : backend_.LoadToLend(whole_rows, lent);
   status_ = weights.status();
   on_loaded_(source);
   return weights.value_or(Weights{});

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -28,6 +29,10 @@ class Loader {
   // An empty source gives weights of no rows.
   Weights LoadWeights(const WeightSource& source);
 
+  // See Backend.
+  Weights LoadToLend(const WeightSource& source, std::byte* zeroed);
+  std::unique_ptr<Ferry> MakeFerry(int64_t dock_bytes);
+
   // Loads a source as floats, whatever its type. An empty one gives null.
   const float* LoadVector(const WeightSource& source);
   ConstMatrix LoadTransposed(const WeightSource& source);
@@ -45,6 +50,8 @@ class Loader {
   }
 
  private:
+  // Into the backend's own memory if `lent` is null.
+  Weights Load(const WeightSource& source, std::byte* lent);
   std::byte* AllocateBytes(int64_t bytes);
   const std::byte* UploadBytes(const void* host, int64_t bytes);
 

@@ -18,11 +18,13 @@ Range RangeOf(const internal::Range& range) {
 std::vector<Share> SharesOf(const internal::Stage& stage) {
   std::vector<Share> shares;
   for (const internal::StageMember& member : stage.members()) {
-    Share& share =
-        shares.emplace_back(Share{.tokens = RangeOf(member.tokens())});
+    Share& share = shares.emplace_back(
+        Share{.tokens = RangeOf(member.tokens()),
+              .ferrying = {member.experts_at_once(), member.dock_bytes()}});
     for (const internal::LayerShare& layer : member.layers()) {
       share.layers.push_back({RangeOf(layer.heads()), RangeOf(layer.hidden()),
-                              RangeOf(layer.routed_hidden())});
+                              RangeOf(layer.routed_hidden()),
+                              layer.cached_experts(), layer.streamed()});
     }
   }
   return shares;
@@ -91,6 +93,14 @@ absl::StatusOr<std::unique_ptr<Seat>> Seat::Load(
                         plan.workers(request.worker()).cpu().spins()));
   }
 
+  for (const internal::Store& store : seat.stores()) {
+    ASSIGN_OR_RETURN(
+        ExpertStore opened,
+        ExpertStore::Open(store.fd(), model, RangeOf(stage.layers()),
+                          shares[store.member()]));
+    own->stores_.push_back(std::move(opened));
+  }
+
   const internal::Capacity& c = plan.capacity();
   const Stage::Setup setup = {
       .layers = RangeOf(stage.layers()),
@@ -101,7 +111,9 @@ absl::StatusOr<std::unique_ptr<Seat>> Seat::Load(
       .role = role,
       .group = own->group_.get(),
       .peers = peers != nullptr ? TakePeerLinks(*peers, seat, links)
-                                : Stage::PeerLinks()};
+                                : Stage::PeerLinks(),
+      .loans = {shares[seat.member()], stage.stream_rows(),
+                absl::MakeSpan(own->stores_)}};
   ASSIGN_OR_RETURN(
       std::unique_ptr<Stage> loaded,
       Stage::Load(*own->backend_,

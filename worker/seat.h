@@ -2,6 +2,7 @@
 #define MOTLEY_WORKER_SEAT_H_
 
 #include <memory>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -32,6 +33,7 @@ class Seat {
 
   // Each needs those above it.
   MappedMemory checkpoints_;
+  std::vector<ExpertStore> stores_;
   std::unique_ptr<Group> group_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<StepLoop> loop_;

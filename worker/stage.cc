@@ -47,6 +47,7 @@ absl::StatusOr<std::unique_ptr<Stage>> Stage::Load(
   Loader loader(backend, on_loaded);
   std::unique_ptr<Stage> stage(new Stage(backend, model, setup, loader));
   RETURN_IF_ERROR(loader.status());
+  stage->loans_.FinishLoading();
   const int most_rows =
       std::min({kDecodeRows, setup.capacity.slots, setup.capacity.step_rows});
   for (int rows = 1; rows <= most_rows; ++rows) {
@@ -72,15 +73,19 @@ Stage::Stage(Backend& backend, const ModelSpec& model, const Setup& setup,
       rotary_pairs_(static_cast<int>(model.rotary.size())),
       cache_(capacity_, setup.checkpoints, loader),
       rotary_(loader.Upload(model.rotary)),
-      positions_(loader.Allocate<Position>(capacity_.step_rows)) {
+      positions_(loader.Allocate<Position>(capacity_.step_rows)),
+      loans_(backend, setup.loans, model.experts(), loader) {
   const int64_t scratch_floats =
       ScratchFloats(FootprintOf(model, setup.layers), capacity_.step_rows);
   scratch_ =
       absl::MakeSpan(loader.Allocate<float>(scratch_floats), scratch_floats);
 
-  for (int layer = setup.layers.begin; layer < setup.layers.end; ++layer) {
-    std::ranges::copy(LoadBlock(model.blocks[layer], loader, cache_),
-                      std::back_inserter(layers_));
+  for (int layer = 0; layer < setup.layers.size(); ++layer) {
+    const BlockSpec& block = model.blocks[setup.layers.begin + layer];
+    const auto [mixer, feed_forward] =
+        LoadBlock(loans_.WithoutLoan(layer, block), loader, cache_);
+    layers_.push_back({mixer, mixer});
+    layers_.push_back(loans_.Complete(layer, block, feed_forward, loader));
   }
 
   const int64_t stream_floats = int64_t{capacity_.step_rows} * model.width();
@@ -103,6 +108,7 @@ absl::StatusOr<Stage::Output> Stage::Run(const Step& step) {
   RETURN_IF_ERROR(Check(step));
   cache_.BeginStep(backend_, step);
   const Shape shape = UploadInputs(step);
+  loans_.BeginStep(shape.rows);
   if (shape == DecodeShape(shape.rows) &&
       shape.rows <= std::ssize(decode_steps_)) {
     decode_steps_[shape.rows - 1]->Replay();
@@ -119,7 +125,9 @@ absl::StatusOr<Stage::Output> Stage::Run(const Step& step) {
   } else if (role_.leads) {
     output.stream = PassOn({scratch_.data(), shape.rows, embedding_.cols});
   }
+  loans_.EndStep(shape.rows);
   RETURN_IF_ERROR(backend_.Finish());
+  loans_.Learn(shape.rows);
   return output;
 }
 
@@ -205,13 +213,20 @@ void Stage::Compute(Shape shape) const {
   backend_.ComputeTurns(positions_, rotary_, turns);
   const Pass pass = {cache_.batch(shape.sequences), turns, norm_epsilon_};
   const Matrix own_sum = {own_sum_, stream.rows, stream.cols};
-  for (int half = 0; const std::optional<HalfLayer>& layer : layers_) {
+  const auto form = loans_.Streams(shape.rows) ? &Loans::Forms::streamed
+                                               : &Loans::Forms::usual;
+  // A member that has nothing to do in this step need not follow the stream.
+  const bool follows =
+      role_.leads || head_.rows > 0 || peers_.sums != nullptr ||
+      std::ranges::any_of(layers_, &std::optional<HalfLayer>::has_value, form);
+  for (int half = 0; const Loans::Forms& forms : layers_) {
+    const std::optional<HalfLayer>& layer = forms.*form;
     const bool shared = half++ < 2 * role_.shared_layers;
     if (layer) {
       RunHalfLayer(backend_, pass, *layer, stream, shared ? own_sum : stream,
                    scratch);
     }
-    if (shared) AddUp(own_sum, layer.has_value(), stream);
+    if (shared) AddUp(own_sum, layer.has_value(), follows ? stream : Matrix{});
   }
   if (shape.outputs > 0) ComputeLogits(stream, shape.outputs, scratch);
 }

@@ -17,6 +17,7 @@
 #include "model/architectures/share.h"
 #include "transport/step.h"
 #include "worker/capacity.h"
+#include "worker/experts/loans.h"
 #include "worker/loader.h"
 #include "worker/sequence_cache.h"
 
@@ -43,6 +44,7 @@ class Stage {
     Role role;
     Group* group = nullptr;
     PeerLinks peers;
+    Loans::Terms loans;
   };
 
   // Takes all the memory that any step will need. The backend, the checkpoints,
@@ -53,6 +55,7 @@ class Stage {
       absl::FunctionRef<void(const WeightSource&)> on_loaded);
 
   bool is_last() const { return is_last_; }
+  Loans::Totals loan_totals() const { return loans_.totals(); }
 
   // In host memory, and valid until the next step. Only a leader has any.
   struct Output {
@@ -103,7 +106,8 @@ class Stage {
   const RotaryPair* rotary_;
   Position* positions_;
   absl::Span<float> scratch_;  // Starts with the residual stream.
-  std::vector<std::optional<HalfLayer>> layers_;
+  Loans loans_;
+  std::vector<Loans::Forms> layers_;  // Two a block.
   float* own_sum_ = nullptr;  // In a group. It is 0 between half layers.
   const float* head_norm_ = nullptr;
   Weights head_;

@@ -67,6 +67,7 @@ absl::Status StepLoop::RunStep(Step step) {
     totals_.busy += absl::Now() - start;
     totals_.rows += std::ssize(step.rows);
     ++totals_.steps;
+    totals_.loans = stage_->loan_totals();
   }
   // Sending may wait for the next stage, which may be waiting for its turn.
   turn = {};

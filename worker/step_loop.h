@@ -36,6 +36,7 @@ class StepLoop {
     int64_t steps = 0;
     int64_t rows = 0;
     absl::Duration busy;  // With the step that is running.
+    Loans::Totals loans;
   };
 
   StepLoop(std::unique_ptr<Stage> stage, Links links);

@@ -86,7 +86,16 @@ class WorkerService final : public internal::Worker::Service {
     response->set_steps(last.steps);
     response->set_rows(last.rows);
     absl::Duration busy;
-    for (const auto& seat : seats_) busy += seat->loop().totals().busy;
+    internal::LoanTotals& loans = *response->mutable_loans();
+    for (const auto& seat : seats_) {
+      const StepLoop::Totals totals = seat->loop().totals();
+      busy += totals.busy;
+      const auto& [cache, streamed_bytes] = totals.loans;
+      loans.set_lookups(loans.lookups() + cache.lookups);
+      loans.set_hits(loans.hits() + cache.hits);
+      loans.set_uploads(loans.uploads() + cache.uploads);
+      loans.set_streamed_bytes(loans.streamed_bytes() + streamed_bytes);
+    }
     response->set_busy_nanoseconds(absl::ToInt64Nanoseconds(busy));
     return grpc::Status::OK;
   }
@@ -143,7 +152,10 @@ class WorkerService final : public internal::Worker::Service {
     cpus_ = worker.cpu().cpus();
     RETURN_IF_ERROR(HoldThreadTo(cpus_));
     for (const internal::Seat& seat : request.seats()) {
-      ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend, make_backend_(worker));
+      internal::WorkerPlan seated = worker;
+      *seated.mutable_budget() =
+          plan.stages(seat.stage()).members(seat.member()).budget();
+      ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend, make_backend_(seated));
       ASSIGN_OR_RETURN(
           seats_.emplace_back(),
           Seat::Load(request, seat, model, std::move(backend), peers_));

@@ -11,6 +11,7 @@ namespace motley {
 
 class Peers;
 
+// Called for each seat, with that seat's budget in place of the worker's.
 using BackendFactory = absl::StatusOr<std::unique_ptr<Backend>> (*)(
     const internal::WorkerPlan& plan);
 

@@ -92,6 +92,11 @@ void WriteWorker(const WorkerStatus& worker, v1::Worker& out) {
   out.set_steps(worker.steps);
   out.set_rows(worker.rows);
   out.set_busy_fraction(worker.busy_fraction);
+  out.set_cached_experts(worker.cached_experts);
+  out.set_expert_lookups(worker.expert_lookups);
+  out.set_expert_hits(worker.expert_hits);
+  out.set_expert_uploads(worker.expert_uploads);
+  out.set_streamed_bytes(worker.streamed_bytes);
   out.set_card(worker.card);
   out.set_card_uuid(worker.card_uuid);
   out.set_part(worker.part);

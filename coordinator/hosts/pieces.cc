@@ -73,6 +73,7 @@ Range RangeOf(const internal::Range& range) {
   return {range.begin(), range.end()};
 }
 
+// Without what it borrows, which its machine has for the expert hosts.
 Share ShareOf(const internal::StageMember& member) {
   Share share = {.tokens = RangeOf(member.tokens())};
   for (const internal::LayerShare& layer : member.layers()) {

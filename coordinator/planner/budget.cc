@@ -5,6 +5,7 @@
 
 #include "base/units.h"
 #include "kernels/card_memory.h"
+#include "kernels/ferry.h"
 #include "model/architectures/footprint.h"
 
 namespace motley {
@@ -95,6 +96,14 @@ internal::Budget CardBudget(const ModelSpec& model, Range layers,
   budget.set_checkpoint_bytes(footprint.state_bytes * capacity.checkpoints());
   budget.set_staging_bytes(StagingBytes(model, rows));
   return budget;
+}
+
+int64_t LoanScratchBytes(const Share& share, int experts) {
+  const int64_t dock = CardBlockBytes(share.ferrying.dock_bytes);
+  const int64_t table =
+      Block<int32_t>(int64_t{share.cached_layers()} * experts);
+  const int64_t stream = dock + Block<int32_t>(int64_t{2} * experts);
+  return Ferry::kDocks * dock + 2 * table + (share.streams() ? stream : 0);
 }
 
 int64_t DeviceBytes(const internal::Budget& budget) {

@@ -22,6 +22,9 @@ internal::Budget CardBudget(const ModelSpec& model, Range layers,
                             const internal::Capacity& capacity,
                             const Role& role = {});
 
+// What borrowing experts adds to CardBudget(), which has the cached ones.
+int64_t LoanScratchBytes(const Share& share, int experts);
+
 // What a budget takes on the worker's own device.
 int64_t DeviceBytes(const internal::Budget& budget);
 

@@ -66,19 +66,25 @@ bool IsHosted(const internal::Plan& plan) {
   return plan.workers().rbegin()->part() == internal::WorkerPlan::EXPERTS;
 }
 
+// Whether it has work in a short step.
+bool Decodes(const internal::WorkerPlan& worker) {
+  return worker.part() != internal::WorkerPlan::PROMPTS;
+}
+
 void SetThreads(int machine, const Offer& offer, const Layout& layout,
                 const ExpertHosts& hosts, internal::Plan& plan) {
   const int cores = offer.machine.cores;
-  const auto is_own_card = [&](const Device* device) {
-    return device->is_card() && device->machine == machine;
+  const auto is_own_card = [&](const internal::StageMember& member) {
+    const internal::WorkerPlan& worker = plan.workers(member.worker());
+    return worker.has_cuda() && worker.machine() == machine && Decodes(worker);
   };
   // A card's worker spins while it waits for the card, and those of one stage
-  // do so at once.
+  // do so at once. One that only reads prompts sleeps.
   int cards = 0;
   for (int s = 0; s < plan.stages_size(); ++s) {
     const StageLayout& stage = layout.stages[s];
-    const auto own =
-        static_cast<int>(std::ranges::count_if(stage.devices, is_own_card));
+    const auto own = static_cast<int>(
+        std::ranges::count_if(plan.stages(s).members(), is_own_card));
     DivideCores(machine, cores - own, stage, plan.stages(s), plan);
     cards = std::max(cards, own);
   }
@@ -106,7 +112,7 @@ int SetWaiting(int machine, int cores, internal::Plan& plan) {
     bool relayed = false;
     for (const internal::StageMember& member : stage.members()) {
       const internal::WorkerPlan& worker = workers[member.worker()];
-      threads += std::max(worker.cpu().threads(), 1);
+      if (Decodes(worker)) threads += std::max(worker.cpu().threads(), 1);
       relayed |= worker.machine() != machine;
     }
     for (const internal::StageMember& member : stage.members()) {

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "absl/strings/str_format.h"
 #include "base/units.h"
 #include "coordinator/planner/planner.h"
@@ -20,7 +22,32 @@ std::string DescribeDevice(const internal::WorkerPlan& worker) {
 
 absl::string_view DescribePart(internal::WorkerPlan::Part part) {
   if (part == internal::WorkerPlan::TENSORS) return "a part of ";
+  if (part == internal::WorkerPlan::PROMPTS) return "long prompts' experts of ";
   return part == internal::WorkerPlan::EXPERTS ? "experts of " : "";
+}
+
+void DescribeLoans(const internal::Plan& plan,
+                   std::vector<std::string>& lines) {
+  for (const internal::WorkerPlan& worker : plan.workers()) {
+    if (worker.cached_experts() == 0) continue;
+    lines.push_back(absl::StrFormat("Expert cache: %d experts on %s",
+                                    worker.cached_experts(), worker.name()));
+  }
+  for (const internal::Stage& stage : plan.stages()) {
+    for (const internal::StageMember& member : stage.members()) {
+      const auto layers = std::ranges::count_if(
+          member.layers(), &internal::LayerShare::streamed);
+      if (layers == 0) continue;
+      const internal::WorkerPlan& worker = plan.workers(member.worker());
+      lines.push_back(absl::StrFormat(
+          "Steps of %d to %d tokens stream the experts of layers %d-%d through "
+          "%s (%s/s)",
+          stage.stream_rows(), plan.capacity().step_rows(),
+          stage.layers().begin(), stage.layers().begin() + layers - 1,
+          worker.name(),
+          FormatBytes(worker.cuda().card().link_bytes_per_second())));
+    }
+  }
 }
 
 }  // namespace
@@ -46,6 +73,7 @@ std::vector<std::string> DescribePlan(const internal::Plan& plan) {
         worker.layers().end() - 1, FormatBytes(budget.weight_bytes()),
         FormatBytes(other_bytes)));
   }
+  DescribeLoans(plan, lines);
   return lines;
 }
 

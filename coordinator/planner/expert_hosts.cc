@@ -9,11 +9,10 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
+#include "kernels/ferry.h"
 
 namespace motley {
 namespace {
-
-constexpr int kMaxHosts = 64;
 
 int NodesOf(const Offer& offer) {
   return std::max<int>(offer.machine.nodes.size(), 1);
@@ -96,11 +95,11 @@ absl::StatusOr<ExpertHosts> ChooseExpertHosts(
     const ModelSpec& model, Offers offers, const PlanOptions& options,
     absl::Span<const Device> devices, std::vector<std::string>& notices) {
   const bool named = !options.expert_hosts.empty();
-  if (std::ssize(options.expert_hosts) > kMaxHosts) {
+  if (std::ssize(options.expert_hosts) > kMaxExpertHosts) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "--experts-on lists more than %d hosts. One for each NUMA node is "
         "enough.",
-        kMaxHosts));
+        kMaxExpertHosts));
   }
   ExpertHosts hosts = {
       .layers =

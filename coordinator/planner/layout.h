@@ -13,11 +13,25 @@
 
 namespace motley {
 
+// What a card borrows from a stage's expert hosts.
+struct Loan {
+  const Device* card = nullptr;  // To stream, it need not be the stage's own.
+  bool streams = false;
+  int experts_at_once = 1;
+  Range cached_layers;
+  int cached_experts = 0;  // In each of those.
+};
+
 struct StageLayout {
+  // Whether that card is among the devices.
+  bool Has(const Device& card) const;
+
   Range layers;
   // Several divide each layer by tensor, in proportion to their weights.
   std::vector<const Device*> devices;
   std::vector<double> weights;
+  std::vector<Loan> loans;  // One a card. Only the first may stream.
+  int stream_rows = 0;
 };
 
 struct Layout {
@@ -27,12 +41,16 @@ struct Layout {
 };
 
 struct Member {
+  const Device* device = nullptr;
   Share share;
   internal::Budget budget;
 };
 
-// One for each of the stage's devices, and then, if any of its experts are
-// hosted, one for each expert host.
+// Those of the stage's layers whose experts the hosts have.
+Range HostedLayers(const StageLayout& stage, const ExpertHosts& hosts);
+
+// One for each of the stage's devices; then, if any of its experts are hosted,
+// one for each expert host; and last any other card that streams them.
 std::vector<Member> MembersOf(const ModelSpec& model, const StageLayout& stage,
                               const ExpertHosts& hosts,
                               const internal::Capacity& capacity);

@@ -1,6 +1,7 @@
 #ifndef MOTLEY_COORDINATOR_PLANNER_PLAN_OPTIONS_H_
 #define MOTLEY_COORDINATOR_PLANNER_PLAN_OPTIONS_H_
 
+#include <cstdint>
 #include <limits>
 #include <optional>
 #include <string>
@@ -51,6 +52,13 @@ struct PlanOptions {
   // --n-cpu-moe, --cpu-moe: so many of the first layers have their routed
   // experts on hosts. Unset, that is all if hosts are named, and else none.
   std::optional<int> hosted_layers;
+  // --expert-cache: the most that a card takes for it. Unset, all that is
+  // spare.
+  std::optional<int64_t> expert_cache_bytes;
+  // --stream-on: "auto", "none", or the card that streams the hosted experts.
+  std::string stream_on = "auto";
+  // --stream-from: the shortest step that streams them.
+  std::optional<int> stream_rows;
 };
 
 }  // namespace motley

@@ -12,6 +12,8 @@
 #include "coordinator/planner/choice.h"
 #include "coordinator/planner/cores.h"
 #include "coordinator/planner/devices.h"
+#include "coordinator/planner/loans.h"
+#include "coordinator/planner/write_plan.h"
 
 namespace motley {
 namespace {
@@ -54,7 +56,9 @@ void NoteShortfalls(const ModelSpec& model, absl::Span<const Device> devices,
   for (const Device& device : devices) {
     if (device.is_card()) room_bytes += CardRoom(*device.card);
     const auto has_it = [&](const StageLayout& stage) {
-      return absl::c_linear_search(stage.devices, &device);
+      return absl::c_linear_search(stage.devices, &device) ||
+             (!stage.loans.empty() &&
+              stage.loans.front().card->card == device.card);
     };
     if (device.number == 0 || absl::c_any_of(layout.stages, has_it)) continue;
     notices.push_back(absl::StrFormat(
@@ -112,22 +116,34 @@ void NoteIdleKernels(const internal::Plan& plan, const std::string& kernels,
                 : "CPU workers, and there is none; --devices cpu gives one"));
 }
 
-absl::Status CheckFitsHost(const internal::Plan& plan, const Offer& offer,
-                           std::vector<std::string>& notices) {
-  const Machine& machine = offer.machine;
-  int64_t weight_bytes = 0;
-  int64_t other_bytes = 0;
+struct HostBytes {
+  int64_t weights = 0;
+  int64_t others = 0;
+};
+
+HostBytes HostBytesOf(const internal::Plan& plan, const Offer& offer) {
+  HostBytes bytes;
   for (const internal::WorkerPlan& worker : plan.workers()) {
     if (worker.host() != offer.host) continue;
     const internal::Budget& budget = worker.budget();
-    other_bytes += budget.checkpoint_bytes() + budget.staging_bytes();
+    bytes.others += budget.checkpoint_bytes() + budget.staging_bytes();
     if (worker.has_cuda()) continue;
-    weight_bytes += budget.weight_bytes();
-    other_bytes += budget.cache_bytes() + budget.scratch_bytes();
+    bytes.weights += budget.weight_bytes();
+    bytes.others += budget.cache_bytes() + budget.scratch_bytes();
   }
-  if (weight_bytes + other_bytes <= machine.memory_bytes) {
-    return absl::OkStatus();
-  }
+  return bytes;
+}
+
+bool Swaps(const internal::Plan& plan, const Offer& offer) {
+  const auto [weights, others] = HostBytesOf(plan, offer);
+  return weights + others > offer.machine.memory_bytes;
+}
+
+absl::Status CheckFitsHost(const internal::Plan& plan, const Offer& offer,
+                           std::vector<std::string>& notices) {
+  if (!Swaps(plan, offer)) return absl::OkStatus();
+  const Machine& machine = offer.machine;
+  const auto [weight_bytes, other_bytes] = HostBytesOf(plan, offer);
   const char* remedy = "Use a smaller model or a smaller quantisation.";
   if (weight_bytes < machine.memory_bytes) {
     remedy = "Pass a smaller -c, -np or -ub.";
@@ -154,6 +170,42 @@ absl::Status CheckFitsHost(const internal::Plan& plan, const Offer& offer,
   return absl::OkStatus();
 }
 
+absl::StatusOr<Planned> PlanOn(Offers offers, const ModelSpec& model,
+                               const PlanOptions& options) {
+  Planned planned;
+  auto& [plan, notices] = planned;
+  ASSIGN_OR_RETURN(std::vector<Device> devices,
+                   ChooseDevices(offers, options, notices));
+  ASSIGN_OR_RETURN(ExpertHosts hosts,
+                   ChooseExpertHosts(model, offers, options, devices, notices));
+  ASSIGN_OR_RETURN(Choice choice, Choose(model, offers, absl::MakeSpan(devices),
+                                         hosts, options, notices));
+  ASSIGN_OR_RETURN(const std::optional<Device> streamer,
+                   NamedStreamer(offers, options, notices));
+  const internal::Capacity& capacity = choice.plan.capacity();
+  const bool swap = absl::c_any_of(hosts.devices, [&](const Device& host) {
+    return Swaps(choice.plan, *host.offer);
+  });
+  PlanLoans(
+      model,
+      streamer ? absl::MakeSpan(&*streamer, 1) : absl::MakeConstSpan(devices),
+      hosts, swap, capacity, options, choice.layout, notices);
+  NoteShortfalls(model, devices, hosts, choice, options, notices);
+
+  plan = WritePlan(model, choice.layout, hosts, capacity, options);
+  ShareCores(offers, choice.layout, hosts, options, plan);
+  NoteIdleKernels(plan, options.kernels, notices);
+  for (const Offer& offer : offers) {
+    RETURN_IF_ERROR(CheckFitsHost(plan, offer, notices));
+  }
+  return planned;
+}
+
+int StreamingStages(const internal::Plan& plan) {
+  return static_cast<int>(
+      std::ranges::count_if(plan.stages(), &internal::Stage::stream_rows));
+}
+
 }  // namespace
 
 absl::Status CheckOptions(const PlanOptions& options) {
@@ -164,6 +216,8 @@ absl::Status CheckOptions(const PlanOptions& options) {
   RETURN_IF_ERROR(CheckRange("-ub", options.step_tokens, 1, kMaxContext));
   RETURN_IF_ERROR(CheckRange("--n-cpu-moe", options.hosted_layers, 0,
                              PlanOptions::kAllLayers));
+  RETURN_IF_ERROR(
+      CheckRange("--stream-from", options.stream_rows, 1, kMaxContext));
   for (const double share : options.layer_shares) {
     if (share >= 0 && share < 1e15) continue;
     return absl::InvalidArgumentError(absl::StrFormat(
@@ -190,22 +244,29 @@ absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
       {.machine = machine, .cards = cards, .threads = options.threads}};
   offers.insert(offers.end(), others.begin(), others.end());
   if (options.transport == "nccl") LeaveRoomForNccl(offers);
-  Planned planned;
-  auto& [plan, notices] = planned;
-  ASSIGN_OR_RETURN(std::vector<Device> devices,
-                   ChooseDevices(offers, options, notices));
-  ASSIGN_OR_RETURN(ExpertHosts hosts,
-                   ChooseExpertHosts(model, offers, options, devices, notices));
-  ASSIGN_OR_RETURN(
-      const Choice choice,
-      Choose(model, offers, absl::MakeSpan(devices), hosts, options, notices));
-  NoteShortfalls(model, devices, hosts, choice, options, notices);
+  ASSIGN_OR_RETURN(Planned planned, PlanOn(offers, model, options));
+  if (options.step_tokens) return planned;
 
-  plan = choice.plan;
-  ShareCores(offers, choice.layout, hosts, options, plan);
-  NoteIdleKernels(plan, options.kernels, notices);
-  for (const Offer& offer : offers) {
-    RETURN_IF_ERROR(CheckFitsHost(plan, offer, notices));
+  // Streaming costs the same for a step of any length. So steps grow for it, as
+  // long as only the expert cache has to give.
+  for (const int rows : {4 * kDefaultStepRows, 2 * kDefaultStepRows}) {
+    if (planned.plan.workers().rbegin()->part() !=
+        internal::WorkerPlan::EXPERTS) {
+      break;
+    }
+    PlanOptions longer = options;
+    longer.step_tokens = rows;
+    absl::StatusOr<Planned> tried = PlanOn(offers, model, longer);
+    const auto was_said = [&](const std::string& notice) {
+      return absl::c_linear_search(planned.notices, notice);
+    };
+    if (tried.ok() &&
+        StreamingStages(tried->plan) >=
+            std::max(StreamingStages(planned.plan), 1) &&
+        tried->plan.capacity().pages() == planned.plan.capacity().pages() &&
+        absl::c_all_of(tried->notices, was_said)) {
+      return tried;
+    }
   }
   return planned;
 }

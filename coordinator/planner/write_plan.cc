@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "absl/algorithm/container.h"
+
 namespace motley {
 namespace {
 
@@ -13,11 +15,15 @@ void Write(Range range, internal::Range& out) {
 
 void Write(const Share& share, internal::StageMember& out) {
   Write(share.tokens, *out.mutable_tokens());
+  out.set_experts_at_once(share.ferrying.experts_at_once);
+  out.set_dock_bytes(share.ferrying.dock_bytes);
   for (const LayerShare& layer : share.layers) {
     internal::LayerShare& to = *out.add_layers();
     Write(layer.heads, *to.mutable_heads());
     Write(layer.hidden, *to.mutable_hidden());
     Write(layer.routed_hidden, *to.mutable_routed_hidden());
+    to.set_cached_experts(layer.cached_experts);
+    to.set_streamed(layer.streamed);
   }
 }
 
@@ -40,10 +46,19 @@ internal::WorkerPlan WorkerFor(const Device& device,
 }
 
 // Adds what a worker has in one stage to what it has in those before.
-void AddSeat(Range layers, const internal::Budget& budget,
+void AddSeat(const StageLayout& stage, Range hosted, const Member& member,
              internal::WorkerPlan& worker) {
-  if (worker.has_layers()) layers.begin = worker.layers().begin();
-  Write(layers, *worker.mutable_layers());
+  if (worker.part() == internal::WorkerPlan::EXPERTS ||
+      worker.part() == internal::WorkerPlan::PROMPTS) {
+    if (worker.has_layers()) hosted.begin = worker.layers().begin();
+    Write(hosted, *worker.mutable_layers());
+  } else if (absl::c_linear_search(stage.devices, member.device)) {
+    Write(stage.layers, *worker.mutable_layers());
+  }
+  for (const LayerShare& layer : member.share.layers) {
+    worker.set_cached_experts(worker.cached_experts() + layer.cached_experts);
+  }
+  const internal::Budget& budget = member.budget;
   internal::Budget& sum = *worker.mutable_budget();
   sum.set_weight_bytes(sum.weight_bytes() + budget.weight_bytes());
   sum.set_cache_bytes(sum.cache_bytes() + budget.cache_bytes());
@@ -79,38 +94,44 @@ internal::Plan WritePlan(const ModelSpec& model, const Layout& layout,
     out.set_axis(pair.axis);
     out.set_length(pair.length);
   }
+  std::vector<const Device*> devices;  // One for each worker.
+  const auto worker_on = [&](const Device* device, Worker::Part part_if_new) {
+    const auto found = std::ranges::find_if(devices, [&](const Device* other) {
+      return device->is_card() ? other->card == device->card : other == device;
+    });
+    const auto index = static_cast<int>(found - devices.begin());
+    if (found == devices.end()) {
+      devices.push_back(device);
+      *plan.add_workers() = WorkerFor(*device, part_if_new, options);
+    }
+    return index;
+  };
   for (const StageLayout& stage : layout.stages) {
     for (const Device* device : stage.devices) {
-      *plan.add_workers() = WorkerFor(
-          *device, stage.devices.size() > 1 ? Worker::TENSORS : Worker::LAYERS,
-          options);
+      worker_on(device,
+                stage.devices.size() > 1 ? Worker::TENSORS : Worker::LAYERS);
     }
   }
+  for (const StageLayout& stage : layout.stages) {
+    for (const Loan& loan : stage.loans) worker_on(loan.card, Worker::PROMPTS);
+  }
 
-  const int first_host = plan.workers_size();
-  int first_device = 0;
   for (const StageLayout& stage : layout.stages) {
     const std::vector<Member> members =
         MembersOf(model, stage, hosts, capacity);
-    const int devices = static_cast<int>(stage.devices.size());
     internal::Stage& out = *plan.add_stages();
     Write(stage.layers, *out.mutable_layers());
     out.set_board_floats(BoardFloats(model, members, capacity));
-    for (int m = 0; m < std::ssize(members); ++m) {
-      const int host = m - devices;
-      const int worker = host < 0 ? first_device + m : first_host + host;
-      if (worker == plan.workers_size()) {
-        *plan.add_workers() =
-            WorkerFor(hosts.devices[host], Worker::EXPERTS, options);
-      }
-      Range layers = stage.layers;
-      if (host >= 0) layers.end = std::min(layers.end, hosts.layers);
-      AddSeat(layers, members[m].budget, *plan.mutable_workers(worker));
-      internal::StageMember& member = *out.add_members();
-      member.set_worker(worker);
-      Write(members[m].share, member);
+    out.set_stream_rows(stage.stream_rows);
+    for (const Member& member : members) {
+      const int worker = worker_on(member.device, Worker::EXPERTS);
+      AddSeat(stage, HostedLayers(stage, hosts), member,
+              *plan.mutable_workers(worker));
+      internal::StageMember& seat = *out.add_members();
+      seat.set_worker(worker);
+      *seat.mutable_budget() = member.budget;
+      Write(member.share, seat);
     }
-    first_device += devices;
   }
   return plan;
 }

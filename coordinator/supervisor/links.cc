@@ -1,5 +1,8 @@
 #include "coordinator/supervisor/links.h"
 
+#include <algorithm>
+
+#include "base/mapped_memory.h"
 #include "base/status.h"
 #include "base/units.h"
 #include "coordinator/supervisor/child_process.h"
@@ -9,6 +12,27 @@
 #include "transport/turn.h"
 
 namespace motley {
+namespace {
+
+bool Borrows(const internal::StageMember& member) {
+  return member.dock_bytes() > 0;
+}
+
+// They start out empty. The workers know their size.
+absl::StatusOr<std::vector<FileDescriptor>> CreateStores(
+    const internal::Plan& plan, const internal::Stage& stage) {
+  std::vector<FileDescriptor> stores(stage.members_size());
+  if (std::ranges::none_of(stage.members(), Borrows)) return stores;
+  for (int m = 0; m < stage.members_size(); ++m) {
+    if (plan.workers(stage.members(m).worker()).part() ==
+        internal::WorkerPlan::EXPERTS) {
+      ASSIGN_OR_RETURN(stores[m], CreateSharedMemory("motley-experts", 0));
+    }
+  }
+  return stores;
+}
+
+}  // namespace
 
 absl::StatusOr<Links> Links::Create(const internal::Plan& plan) {
   const internal::Capacity& capacity = plan.capacity();
@@ -25,6 +49,7 @@ absl::StatusOr<Links> Links::Create(const internal::Plan& plan) {
       ASSIGN_OR_RETURN(rings.emplace_back(),
                        CreateSharedRing(messages, step_bytes));
     }
+    ASSIGN_OR_RETURN(links.stores_.emplace_back(), CreateStores(plan, stage));
     FileDescriptor& group = links.groups_.emplace_back();
     if (stage.members_size() > 1) {
       ASSIGN_OR_RETURN(
@@ -56,6 +81,14 @@ void Links::HandTo(internal::LoadRequest& request, int checkpoints_fd,
       seat.set_member(m);
       seat.set_input_fd(hand(inputs_[s][m].get()));
       if (groups_[s].valid()) seat.set_group_fd(hand(groups_[s].get()));
+      for (int host = 0; host < stage.members_size(); ++host) {
+        const FileDescriptor& memory = stores_[s][host];
+        if (memory.valid() && (host == m || Borrows(stage.members(m)))) {
+          internal::Store& store = *seat.add_stores();
+          store.set_member(host);
+          store.set_fd(hand(memory.get()));
+        }
+      }
       if (m > 0) continue;
       for (const FileDescriptor& next : inputs_[s + 1]) {
         seat.add_output_fds(hand(next.get()));

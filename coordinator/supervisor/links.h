@@ -38,6 +38,8 @@ class Links {
   // For each stage, a ring into each member; then the coordinator's.
   std::vector<std::vector<FileDescriptor>> inputs_;
   std::vector<FileDescriptor> groups_;  // Invalid for a stage of one member.
+  // For each stage and member; valid for an expert host that lends.
+  std::vector<std::vector<FileDescriptor>> stores_;
   FileDescriptor turn_;
 };
 

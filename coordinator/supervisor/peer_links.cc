@@ -108,6 +108,13 @@ absl::StatusOr<PeerLinks> PeerLinks::For(const internal::Plan& plan,
       added.uses_nccl = false;
       added.problem = "NCCL has no TLS. --transport nccl uses it all the same.";
     }
+    const auto caches = [&](int worker) {
+      return plan.workers(worker).cached_experts() > 0;
+    };
+    if (transport == "auto" &&
+        std::ranges::any_of(added.link.workers(), caches)) {
+      added.uses_nccl = false;
+    }
   }
   if (peers.demanded_ && peers.links_.empty()) {
     return absl::InvalidArgumentError(

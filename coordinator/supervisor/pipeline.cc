@@ -116,7 +116,8 @@ absl::Status Pipeline::StartWorker(int index) {
       // Checkpoints are never on a card.
       .cache_bytes = budget.cache_bytes() +
                      (own.has_cpu() ? budget.checkpoint_bytes() : 0),
-      .scratch_bytes = budget.scratch_bytes()};
+      .scratch_bytes = budget.scratch_bytes(),
+      .cached_experts = own.cached_experts()};
   worker->pulse = std::jthread(&Pipeline::TakePulse, this, std::ref(*worker));
   workers_.push_back(std::move(worker));
   return absl::OkStatus();
@@ -204,6 +205,10 @@ void Pipeline::TakePulse(Worker& worker) {
     }
     worker.status.steps = totals.steps();
     worker.status.rows = totals.rows();
+    worker.status.expert_lookups = totals.loans().lookups();
+    worker.status.expert_hits = totals.loans().hits();
+    worker.status.expert_uploads = totals.loans().uploads();
+    worker.status.streamed_bytes = totals.loans().streamed_bytes();
     worker.status.busy_fraction =
         std::clamp(absl::FDivDuration(total - busy, now - reported), 0.0, 1.0);
     busy = total;

@@ -16,16 +16,21 @@ struct WorkerStatus {
   std::string card_uuid;
   int pid = 0;
   int threads = 0;
-  std::string part;  // "layers", "tensors" or "experts"
+  std::string part;  // "layers", "tensors", "experts" or "prompts"
   int first_layer = 0;
   int layer_count = 0;
   int64_t weight_bytes = 0;
   int64_t cache_bytes = 0;
   int64_t scratch_bytes = 0;
+  int cached_experts = 0;
 
   int64_t steps = 0;
   int64_t rows = 0;
   double busy_fraction = 0;  // Of the time between its last two reports.
+  int64_t expert_lookups = 0;
+  int64_t expert_hits = 0;
+  int64_t expert_uploads = 0;
+  int64_t streamed_bytes = 0;
 };
 
 }  // namespace motley

@@ -30,8 +30,13 @@ class CpuBackend final : public ReferenceBackend {
         cpu::PackedMatrixBytes(source.type, source.rows(), source.cols);
     ASSIGN_OR_RETURN(std::byte * data,
                      Allocate(source.matrices * matrix_bytes));
-    cpu::Pack(source, pool_, data);
-    return Weights{source.type, data, source.matrices, source.rows(),
+    return LoadToLend(source, data);
+  }
+
+  absl::StatusOr<Weights> LoadToLend(const WeightSource& source,
+                                     std::byte* zeroed) override {
+    cpu::Pack(source, pool_, zeroed);
+    return Weights{source.type, zeroed, source.matrices, source.rows(),
                    source.cols};
   }
 
@@ -153,6 +158,7 @@ class CpuBackend final : public ReferenceBackend {
   void AddRouted(ConstMatrix results, Routes routes, Matrix out) override {
     ForEachRow(out.rows, out.cols * routes.per_row, [&](int t) {
       for (int i = t * routes.per_row; i < (t + 1) * routes.per_row; ++i) {
+        if (routes.data[i].expert == kElsewhere) continue;
         kernels_.blend(results.row(i), routes.data[i].weight, out.cols, 1,
                        out.row(t));
       }

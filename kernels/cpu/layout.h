@@ -7,7 +7,8 @@
 // whatever else is computed beside it.
 //
 // A panel of floats is [cols][16]. A quantised one is a run of PackedBlocks,
-// and takes the same number of bytes as in the file.
+// and takes the same number of bytes as in the file. Cards read this layout
+// too, when they borrow experts (kernels/cuda/repack.cu).
 
 #ifndef MOTLEY_KERNELS_CPU_LAYOUT_H_
 #define MOTLEY_KERNELS_CPU_LAYOUT_H_
@@ -15,11 +16,21 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "base/units.h"
 #include "kernels/quant/formats.h"
 
 namespace motley::cpu {
 
 inline constexpr int kPanelRows = 16;
+
+inline int64_t PanelBytes(TensorType type, int cols) {
+  return kPanelRows * BytesOf(type, cols);
+}
+
+// Each matrix is padded to whole panels.
+inline int64_t PackedMatrixBytes(TensorType type, int rows, int cols) {
+  return DivideRoundingUp(rows, kPanelRows) * PanelBytes(type, cols);
+}
 
 // For each row of a panel, `kQuads` runs of four small integers. A quad fills
 // the four bytes of a lane, and the quads share those bytes like this:
@@ -32,10 +43,10 @@ inline constexpr int kPanelRows = 16;
 template <int kBits, int kQuads>
 struct Quads {
   static_assert(kBits == 4 || kBits == 5 || kBits == 6 || kBits == 8);
+  static constexpr uint32_t kBytes = 0x01010101;
 
   // `quad` has a value in the low kBits of each byte. The words start as zero.
   void Put(int index, int row, uint32_t quad) {
-    constexpr uint32_t kBytes = 0x01010101;
     if constexpr (kBits == 8) {
       words[index][row] = quad;
     } else if constexpr (kBits == 4) {
@@ -55,6 +66,25 @@ struct Quads {
     }
   }
 
+  constexpr uint32_t Get(int index, int row) const {
+    if constexpr (kBits == 8) {
+      return words[index][row];
+    } else if constexpr (kBits == 4) {
+      return words[index / 2][row] >> (index % 2 * 4) & 15 * kBytes;
+    } else if constexpr (kBits == 5) {
+      const int first = index / 8 * 5;
+      return (words[first + index % 8 / 2][row] >> (index % 2 * 4) &
+              15 * kBytes) |
+             (words[first + 4][row] >> (index % 8) & kBytes) << 4;
+    } else {
+      const int first = index / 4 * 3;
+      if (index % 4 < 3) return words[first + index % 4][row] & 63 * kBytes;
+      return (words[first][row] >> 6 & 3 * kBytes) |
+             (words[first + 1][row] >> 4 & 12 * kBytes) |
+             (words[first + 2][row] >> 2 & 48 * kBytes);
+    }
+  }
+
   uint32_t words[kQuads * kBits / 8][kPanelRows];
 };
 
@@ -67,6 +97,7 @@ template <Quantised Format>
 struct PackedBlock {
   // Codes come in runs of 32 weights. Those of 8 bits are stored signed.
   static constexpr int kRuns = Format::kWeights / 32;
+  static constexpr uint32_t kSignFlips = Format::kBits == 8 ? 0x80808080 : 0;
   // Six-bit group scales and then as many minimums, or else signed scales.
   using GroupScales =
       std::conditional_t<Format::kHasMins, Quads<6, Format::kGroups / 2>,

@@ -5,7 +5,6 @@
 #include "base/units.h"
 #include "glog/logging.h"
 #include "kernels/cpu/layout.h"
-#include "kernels/cpu/pack.h"
 
 namespace motley::cpu {
 namespace {
@@ -45,6 +44,7 @@ void MatMuls::Routed(ConstMatrix in, Routes routes,
   const int routes_per_input = routes.size() / in.rows;
   uses_.clear();
   for (int i = 0; i < routes.size(); ++i) {
+    if (routes.data[i].expert == kElsewhere) continue;
     uses_.push_back({routes.data[i].expert, i / routes_per_input, i});
   }
   std::ranges::sort(uses_);

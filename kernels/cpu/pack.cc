@@ -32,12 +32,11 @@ void PackBlock(const typename Format::Block& block, int row,
       }
     }
   }
-  constexpr uint32_t kToSigned = Format::kBits == 8 ? 0x80808080 : 0;
   for (int run = 0; run < out.kRuns; ++run) {
 #pragma GCC unroll 8
     for (int i = 0; i < 8; ++i) {
       out.codes[run].Put(i, row,
-                         QuadAt(unpacked.codes, run * 8 + i) ^ kToSigned);
+                         QuadAt(unpacked.codes, run * 8 + i) ^ out.kSignFlips);
     }
   }
 }
@@ -64,14 +63,6 @@ void PackPanel(const WeightSource& source, int matrix, Range rows,
 }
 
 }  // namespace
-
-int64_t PanelBytes(TensorType type, int cols) {
-  return kPanelRows * BytesOf(type, cols);
-}
-
-int64_t PackedMatrixBytes(TensorType type, int rows, int cols) {
-  return DivideRoundingUp(rows, kPanelRows) * PanelBytes(type, cols);
-}
 
 void Pack(const WeightSource& source, ThreadPool& pool, std::byte* out) {
   const int rows = source.rows();

@@ -4,17 +4,12 @@
 #define MOTLEY_KERNELS_CPU_PACK_H_
 
 #include <cstddef>
-#include <cstdint>
 
+#include "kernels/cpu/layout.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/weight_source.h"
 
 namespace motley::cpu {
-
-int64_t PanelBytes(TensorType type, int cols);
-
-// Each matrix is padded to whole panels.
-int64_t PackedMatrixBytes(TensorType type, int rows, int cols);
 
 // `out` must be zeroed, and have room for all of the source's matrices.
 void Pack(const WeightSource& source, ThreadPool& pool, std::byte* out);

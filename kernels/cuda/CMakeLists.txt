@@ -5,6 +5,7 @@ set(sources
   attention_rows.cu
   attention_tensor.cu
   attention_tiles.cu
+  card_ferry.cc
   card_sampler.cc
   cards.cc
   combine.cu
@@ -22,6 +23,7 @@ set(sources
   nccl_link.cc
   pack.cu
   plain_product.cu
+  repack.cu
   route_sort.cu
   rows.cu
   sample.cu

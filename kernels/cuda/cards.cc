@@ -3,6 +3,7 @@
 #include <cublas_v2.h>
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <utility>
 
@@ -12,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/status.h"
+#include "base/units.h"
 #include "kernels/cuda/compatibility.h"
 
 namespace motley::cuda {
@@ -53,6 +55,42 @@ absl::StatusOr<std::vector<Card>> VisibleCards() {
   return cards;
 }
 
+// Slots and risers mislead, and an idle link slows down. So it takes the best
+// of a few copies, which last some tens of milliseconds on a mining card.
+int64_t MeasureLink() {
+  constexpr int64_t kBytes = 8 * kMiB;
+  void* host = nullptr;
+  void* device = nullptr;
+  cudaEvent_t start = nullptr;
+  cudaEvent_t end = nullptr;
+  const absl::Cleanup release = [&] {
+    if (end != nullptr) cudaEventDestroy(end);
+    if (start != nullptr) cudaEventDestroy(start);
+    if (device != nullptr) cudaFree(device);
+    if (host != nullptr) cudaFreeHost(host);
+    cudaGetLastError();  // Forgets it.
+  };
+  if (cudaMallocHost(&host, kBytes) != cudaSuccess ||
+      cudaMalloc(&device, kBytes) != cudaSuccess ||
+      cudaEventCreate(&start) != cudaSuccess ||
+      cudaEventCreate(&end) != cudaSuccess) {
+    return 0;
+  }
+  double best = 0;
+  for (int attempt = 0; attempt < 5; ++attempt) {
+    cudaEventRecord(start, nullptr);
+    const cudaError_t error =
+        cudaMemcpyAsync(device, host, kBytes, cudaMemcpyHostToDevice, nullptr);
+    cudaEventRecord(end, nullptr);
+    cudaEventSynchronize(end);
+    float milliseconds = 0;
+    cudaEventElapsedTime(&milliseconds, start, end);
+    if (error != cudaSuccess || milliseconds <= 0) return 0;
+    best = std::max(best, 1e3 * kBytes / milliseconds);
+  }
+  return static_cast<int64_t>(best);
+}
+
 // Brings the card up as a worker would, and reads what memory that leaves.
 void Measure(Card& card) {
   const auto fail = [&](const char* library, const char* reason) {
@@ -75,6 +113,7 @@ void Measure(Card& card) {
     return fail("CUDA", cudaGetErrorString(error));
   }
   card.free_bytes = static_cast<int64_t>(free_bytes);
+  card.link_bytes_per_second = MeasureLink();
 }
 
 }  // namespace
@@ -113,6 +152,11 @@ absl::StatusOr<int64_t> FreeBytes(int index) {
   Measure(card);
   if (!card.problem.empty()) return absl::UnavailableError(card.problem);
   return card.free_bytes;
+}
+
+absl::Status SleepWhileWaiting(int index) {
+  RETURN_IF_ERROR(CheckDriver(cudaSetDevice(index)));
+  return CheckDriver(cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync));
 }
 
 absl::StatusOr<std::string> CardName(int index) {

@@ -21,6 +21,8 @@ struct Card {
   int sm = 0;  // The compute capability, such as 61.
   int64_t total_bytes = 0;
   int64_t free_bytes = 0;  // With CUDA and cuBLAS up.
+  // From pinned host memory, as measured. 0 if that failed.
+  int64_t link_bytes_per_second = 0;
   // Why it cannot be used, and the remedy. Empty if it can.
   std::string problem;
 };
@@ -34,6 +36,9 @@ absl::StatusOr<int> FindCard(absl::string_view uuid);
 
 // As in Card, but beside all that this process holds now.
 absl::StatusOr<int64_t> FreeBytes(int index);
+
+// From now on, threads that wait for the card sleep instead of spinning.
+absl::Status SleepWhileWaiting(int index);
 
 absl::StatusOr<std::string> CardName(int index);
 

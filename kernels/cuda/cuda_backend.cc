@@ -11,6 +11,7 @@
 #include "base/status.h"
 #include "base/units.h"
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/card_ferry.h"
 #include "kernels/cuda/card_sampler.h"
 #include "kernels/cuda/combine.h"
 #include "kernels/cuda/delta_net.h"
@@ -134,6 +135,15 @@ class CudaBackend final : public Backend {
     return weights;
   }
 
+  absl::StatusOr<std::unique_ptr<Ferry>> MakeFerry(
+      int64_t dock_bytes) override {
+    const size_t bytes = Ferry::kDocks * CardBlockBytes(dock_bytes);
+    ASSIGN_OR_RETURN(std::byte * docks, Take(bytes));
+    auto ferry = cuda::MakeCardFerry(device_, transfers_, {docks, bytes});
+    RETURN_IF_ERROR(status());
+    return ferry;
+  }
+
   absl::Status ReserveWorkspace(const WorkBounds& bounds) override {
     MakeCurrent();
     transfers_.Reserve(PinnedBytes(bounds));
@@ -240,6 +250,11 @@ class CudaBackend final : public Backend {
 
   void ChooseRoutes(ConstMatrix logits, Routes routes) override {
     cuda::ChooseRoutes(device_, logits, routes);
+  }
+
+  void PlaceRoutes(Routes in, const int32_t* places, int32_t* uses,
+                   Routes out) override {
+    cuda::PlaceRoutes(device_, in, places, uses, out);
   }
 
   void ExpertMatMul(ConstMatrix in, Routes routes,

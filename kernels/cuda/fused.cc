@@ -60,7 +60,7 @@ struct Fusion {
   }
 
   void operator()(const MoeLayer& layer) {
-    const auto& [per_row, router, shared_gate, shared, routed] = layer;
+    const auto& [per_row, router, shared_gate, shared, routed, loan] = layer;
     const Matrix logits = Take(router.rows);
     const Matrix share = Take(shared_gate.rows);
     const Matrix gate = Take(shared.gate.rows);
@@ -78,6 +78,9 @@ struct Fusion {
 
     const Routes routes = scratch.TakeRoutes(out.rows, per_row);
     ChooseRoutes(device, logits, routes);
+    if (loan.places != nullptr) {
+      PlaceRoutes(device, routes, loan.places, loan.uses, routes);
+    }
 
     // The experts may still read `out`, so the shared one's sum goes aside.
     if (shared.down.rows > 0) shared_down.out = Take(out.cols);

@@ -178,11 +178,13 @@ __device__ __forceinline__ void SumSquares(const Job& job, int output,
   if (Lane() == 0) squares[Warp()] = sum;
 }
 
+// Null for a route that goes kElsewhere.
 __device__ __forceinline__ const uint4* FindPanel(const Job& job, int output,
                                                   int term, int row) {
   const int matrix = job.routes.data == nullptr
                          ? 0
                          : job.routes.data[output * job.terms + term].expert;
+  if (matrix == kElsewhere) return nullptr;
   return PanelOf(job.weights, job.panel_bytes, matrix, row);
 }
 
@@ -198,8 +200,13 @@ __device__ __forceinline__ void AddTiles(const Job& job, int output, int row,
   while (tile < tiles.end) {
     const int term = job.TermOf(tile);
     const int end = min(tiles.end, (term + 1) * job.term_tiles);
-    TileAddress<Format> address(FindPanel(job, output, term, row),
-                                job.term_tiles, row,
+    const uint4* panel = FindPanel(job, output, term, row);
+    if (panel == nullptr) {
+      tile += slices;
+      staged += step_bytes;
+      continue;
+    }
+    TileAddress<Format> address(panel, job.term_tiles, row,
                                 tile - term * job.term_tiles);
 #pragma unroll 1
     for (; tile < end; tile += slices) {
@@ -216,8 +223,9 @@ __device__ __forceinline__ void PrefetchTile(const Job& job, int output,
   if (tile >= job.terms * job.term_tiles) return;
   const int term = job.TermOf(tile);
   const int piece = (tile - term * job.term_tiles) * job.tile_pieces;
-  const uint4* pieces = FindPanel(job, output, term, row) +
-                        (piece * kPanelRows + row % kPanelRows);
+  const uint4* panel = FindPanel(job, output, term, row);
+  if (panel == nullptr) return;
+  const uint4* pieces = panel + (piece * kPanelRows + row % kPanelRows);
   // More would not fit in a Pascal's second-level cache.
 #pragma unroll
   for (int p = 0; p < 4; ++p) Prefetch(pieces + p * kPanelRows);

@@ -3,81 +3,34 @@
 #include <algorithm>
 
 #include "kernels/cuda/launch.h"
-#include "kernels/cuda/packed.h"
+#include "kernels/cuda/tile_builder.h"
 
 namespace motley::cuda {
 namespace {
 
-// A tile under construction.
-template <typename Format>
-struct TileBits {
-  // `value` must not straddle two words.
-  __device__ void Put(int piece, int bit, uint32_t value) {
-    words[piece * 4 + bit / 32] |= value << bit % 32;
-  }
-  __device__ void Put(int piece, int bit, Half value) {
-    Put(piece, bit, static_cast<uint32_t>(value));
-  }
-
-  // Spreads the `bits` low bits of weight i over the bytes of words.
-  __device__ void PutInterleaved(int piece, int bits, int i, uint32_t value) {
-    const int before = i / 4 * bits;  // Bits in this byte of all words.
-    Put(piece, before / 8 * 32 + i % 4 * 8 + before % 8,
-        value & ((1 << bits) - 1));
-  }
-
-  __device__ void PutSixBits(int index, uint32_t value) {
-    if (index < 12) return Put(0, 32 + index * 8, value);
-    for (int word = 0; word < 3; ++word) {
-      Put(0, 32 + word * 32 + (index - 12) * 8 + 6, value >> 2 * word & 3);
-    }
-  }
-
-  uint32_t words[CardTile<Format>::kPieces * 4] = {};
-  Half tail = {};
-};
-
-// Adds the `index`th block of a tile.
+// A block of a file, as TileBuilder reads it.
 template <Quantised Format>
-__device__ void PutBlock(const typename Format::Block& block, int index,
-                         TileBits<Format>& tile) {
-  const auto unpacked = Format::Unpack(block);
-  if constexpr (Format::kHasMins) {
-    tile.Put(0, 0, unpacked.scale);
-    tile.Put(0, 16, unpacked.min_scale);
-    for (int g = 0; g < Format::kGroups; ++g) {
-      tile.PutSixBits(g, unpacked.group_scales[g]);
-      tile.PutSixBits(Format::kGroups + g, unpacked.group_mins[g]);
+struct StoredBlock {
+  template <typename Byte>
+  __device__ static uint32_t Quad(const Byte* bytes, int index) {
+    uint32_t quad = 0;
+    for (int i = 0; i < 4; ++i) {
+      quad |= uint32_t{static_cast<uint8_t>(bytes[4 * index + i])} << 8 * i;
     }
-  } else if constexpr (Format::kGroups > 1) {
-    tile.tail = unpacked.scale;
-    for (int g = 0; g < Format::kGroups; ++g) {
-      tile.Put(0, g * 8, static_cast<uint8_t>(unpacked.group_scales[g]));
-    }
-  } else {
-    tile.Put(0, index * 16, unpacked.scale);
+    return quad;
   }
 
-  constexpr int kLowBits = Format::kBits == 8 ? 8 : 4;
-  for (int i = 0; i < Format::kWeights; ++i) {
-    const int weight = index * Format::kWeights + i;
-    tile.PutInterleaved(1, kLowBits, weight, unpacked.codes[i]);
-    if constexpr (Format::kBits > kLowBits) {
-      tile.PutInterleaved(kHighPiece, Format::kBits - kLowBits, weight,
-                          unpacked.codes[i] >> kLowBits);
-    }
+  __device__ Half scale() const { return block.scale; }
+  __device__ Half min_scale() const { return block.min_scale; }
+  __device__ uint32_t Groups(int i) const {
+    constexpr int kQuads = Format::kGroups / 4;
+    return i < kQuads ? Quad(block.group_scales, i)
+                      : Quad(block.group_mins, i - kQuads);
   }
-}
+  __device__ uint32_t Codes(int i) const { return Quad(block.codes, i); }
 
-template <typename Format>
-__device__ void PutBlock(const typename Format::Block& weight, int index,
-                         TileBits<Format>& tile) {
-  if constexpr (Format::kType == TensorType::kF32) {
-    tile.Put(0, index * 32, __float_as_uint(weight));
-  } else {
-    tile.Put(0, index * 16, static_cast<uint32_t>(weight));
-  }
-}
+  typename Format::Unpacked block;
+};
 
 // Rows are counted through all matrices, with the padding of each. `stored` has
 // `count` of them from `first` on, both whole panels. A thread takes a tile.
@@ -93,21 +46,19 @@ __global__ void PackKernel(const typename Format::Block* stored, int64_t first,
   const int row = (first + index) % padded_rows;
   if (index >= count || row >= weights.rows) return;
 
-  constexpr int kBlocks = Tile::kCols / Format::kWeights;
+  constexpr int kBlocks = TileBuilder<Format>::kBlocks;
   const int row_blocks = weights.cols / Format::kWeights;
-  TileBits<Format> bits;
+  TileBuilder<Format> builder;
   for (int b = 0; b < min(kBlocks, row_blocks - tile * kBlocks); ++b) {
-    PutBlock(stored[index * row_blocks + tile * kBlocks + b], b, bits);
+    const auto& block = stored[index * row_blocks + tile * kBlocks + b];
+    if constexpr (Quantised<Format>) {
+      builder.PutBlock(b, StoredBlock<Format>{Format::Unpack(block)});
+    } else {
+      builder.PutFloat(b, block);
+    }
   }
-
-  const TileAddress<Format> to(weights, (first + index) / padded_rows, row,
-                               tile);
-  for (int piece = 0; piece < Tile::kPieces; ++piece) {
-    const uint32_t* words = &bits.words[piece * 4];
-    const_cast<uint4*>(to.pieces)[piece * kPanelRows] = {words[0], words[1],
-                                                         words[2], words[3]};
-  }
-  if constexpr (Tile::kTailBytes > 0) *const_cast<Half*>(to.tail) = bits.tail;
+  builder.Store(
+      TileAddress<Format>(weights, (first + index) / padded_rows, row, tile));
 }
 
 void PackRows(Device& device, int64_t first, int count, Weights weights) {

@@ -12,10 +12,10 @@ __global__ void PlainProductKernel(ConstMatrix in, const Route* routes,
   const auto& [weights, out, accumulate] = product;
   if (Item() >= out.size()) return;
   const int output = Item() / out.cols;
+  const int matrix = routes == nullptr ? 0 : routes[output].expert;
+  if (matrix == kElsewhere) return;
   const float* x = in.row(output / (out.rows / in.rows));
-  TileAddress<Format> tile(weights,
-                           routes == nullptr ? 0 : routes[output].expert,
-                           Item() % out.cols, 0);
+  TileAddress<Format> tile(weights, matrix, Item() % out.cols, 0);
   float sum = 0;
   for (int col = 0; col < in.cols; col += 4) {
     const int quad = col % CardTile<Format>::kCols / 4;

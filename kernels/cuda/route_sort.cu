@@ -44,9 +44,9 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         const int route = at + i * kThreads;
-        batch[i] = route < routes.size()
-                       ? routes.data[route].expert - first_expert
-                       : kBlockExperts;
+        const int expert =
+            route < routes.size() ? routes.data[route].expert : kElsewhere;
+        batch[i] = expert == kElsewhere ? kBlockExperts : expert - first_expert;
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) visit(at + i * kThreads, batch[i]);

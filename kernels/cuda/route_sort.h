@@ -19,8 +19,8 @@ struct RouteRun {
 
 struct SortedRoutes {
   int32_t* order = nullptr;  // Indices of routes, by expert.
-  // Each route is in one run. The number of runs follows from shapes alone, so
-  // some are empty.
+  // Each route is in one run, unless it goes kElsewhere. The number of runs
+  // follows from shapes alone, so some are empty.
   RouteRun* runs = nullptr;
   int run_count = 0;
 };

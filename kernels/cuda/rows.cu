@@ -89,6 +89,14 @@ __global__ void ChooseRoutesKernel(ConstMatrix logits, Routes routes) {
   }
 }
 
+__global__ void PlaceRoutesKernel(Routes in, const int32_t* places,
+                                  int32_t* uses, Routes out) {
+  if (Item() >= in.size()) return;
+  const Route route = in.data[Item()];
+  if (uses != nullptr) atomicAdd(&uses[route.expert], 1);
+  out.data[Item()] = {places[route.expert], route.weight};
+}
+
 __global__ void AddRoutedKernel(ConstMatrix results, Routes routes,
                                 Matrix out) {
   if (Item() >= out.size()) return;
@@ -96,6 +104,7 @@ __global__ void AddRoutedKernel(ConstMatrix results, Routes routes,
   const int col = Item() % out.cols;
   float sum = out.data[Item()];
   for (int i = first; i < first + routes.per_row; ++i) {
+    if (routes.data[i].expert == kElsewhere) continue;
     sum = fmaf(routes.data[i].weight, results.row(i)[col], sum);
   }
   out.data[Item()] = sum;
@@ -129,6 +138,11 @@ void ChooseRoutes(Device& device, ConstMatrix logits, Routes routes) {
       (routes.per_row + RoundUp(logits.cols, kWarpSize)) * sizeof(uint32_t);
   Launch(device, ChooseRoutesKernel,
          {dim3(logits.rows), kWarpSize, shared_bytes}, logits, routes);
+}
+
+void PlaceRoutes(Device& device, Routes in, const int32_t* places,
+                 int32_t* uses, Routes out) {
+  Launch(device, PlaceRoutesKernel, GridFor(in.size()), in, places, uses, out);
 }
 
 void AddRouted(Device& device, ConstMatrix results, Routes routes, Matrix out) {

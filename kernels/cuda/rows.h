@@ -17,6 +17,8 @@ void RmsNorm(Device& device, ConstMatrix in, const float* weight, float epsilon,
 void AddBias(Device& device, const float* bias, Matrix x);
 void Gate(Device& device, Activation activation, ConstMatrix gate, Matrix x);
 void ChooseRoutes(Device& device, ConstMatrix logits, Routes routes);
+void PlaceRoutes(Device& device, Routes in, const int32_t* places,
+                 int32_t* uses, Routes out);
 void AddRouted(Device& device, ConstMatrix results, Routes routes, Matrix out);
 
 }  // namespace motley::cuda

@@ -29,14 +29,15 @@ void Transfers::Reserve(int64_t buffer_bytes) {
   }
 }
 
-void Transfers::Pin(std::span<std::byte> host) {
-  if (host.empty()) return;
-  if (cudaHostRegister(host.data(), host.size(), cudaHostRegisterDefault) ==
+bool Transfers::Pin(std::span<std::byte> host) {
+  if (host.empty()) return true;
+  if (cudaHostRegister(host.data(), host.size(), cudaHostRegisterDefault) !=
       cudaSuccess) {
-    pinned_.push_back(host);
-  } else {
     cudaGetLastError();  // Forgets it.
+    return false;
   }
+  pinned_.push_back(host);
+  return true;
 }
 
 void* Transfers::Map(std::span<std::byte> host) {

@@ -24,7 +24,7 @@ class Transfers {
   void Reserve(int64_t buffer_bytes);
 
   // Lets copies to and from `host` pass the buffer by, if CUDA can pin it.
-  void Pin(std::span<std::byte> host);
+  bool Pin(std::span<std::byte> host);
 
   // Pins `host` for kernels to use, and returns their address for it.
   void* Map(std::span<std::byte> host);

@@ -298,11 +298,21 @@ void ReferenceBackend::ChooseRoutes(ConstMatrix logits, Routes routes) {
   }
 }
 
+void ReferenceBackend::PlaceRoutes(Routes in, const int32_t* places,
+                                   int32_t* uses, Routes out) {
+  for (int i = 0; i < in.size(); ++i) {
+    const auto [expert, weight] = in.data[i];
+    if (uses != nullptr) ++uses[expert];
+    out.data[i] = {places[expert], weight};
+  }
+}
+
 void ReferenceBackend::ExpertMatMul(ConstMatrix in, Routes routes,
                                     std::initializer_list<Product> products) {
   const int routes_per_input = routes.size() / in.rows;
   for (const Product& product : products) {
     for (int i = 0; i < routes.size(); ++i) {
+      if (routes.data[i].expert == kElsewhere) continue;
       const int input = i / routes_per_input;
       Multiply(in.Rows({input, input + 1}), product, routes.data[i].expert,
                product.out.Rows({i, i + 1}));
@@ -313,6 +323,7 @@ void ReferenceBackend::ExpertMatMul(ConstMatrix in, Routes routes,
 void ReferenceBackend::AddRouted(ConstMatrix results, Routes routes,
                                  Matrix out) {
   for (int i = 0; i < routes.size(); ++i) {
+    if (routes.data[i].expert == kElsewhere) continue;
     float* sum = out.row(i / routes.per_row);
     for (int c = 0; c < out.cols; ++c) {
       sum[c] += routes.data[i].weight * results.row(i)[c];

@@ -48,6 +48,8 @@ class ReferenceBackend : public Backend {
                  Matrix out) override;
 
   void ChooseRoutes(ConstMatrix logits, Routes routes) override;
+  void PlaceRoutes(Routes in, const int32_t* places, int32_t* uses,
+                   Routes out) override;
   void ExpertMatMul(ConstMatrix in, Routes routes,
                     std::initializer_list<Product> products) override;
   void AddRouted(ConstMatrix results, Routes routes, Matrix out) override;

@@ -76,7 +76,8 @@ Footprint Measure(const SwiGluSpec& s) {
 Footprint Measure(const MoeSpec& m) {
   const Footprint routed = Measure(m.routed);
   const Footprint shared = m.shared ? Measure(*m.shared) : Footprint{};
-  const int64_t floats_per_route = sizeof(Route) / sizeof(float) +
+  // Streaming takes a second copy of the routes.
+  const int64_t floats_per_route = 2 * sizeof(Route) / sizeof(float) +
                                    routed.scratch_floats_per_row +
                                    m.routed.down.rows();
   return Matrices(m.router, m.shared_gate) + routed + shared +

@@ -91,6 +91,14 @@ absl::StatusOr<ModelSpec> Read(const GgufFile& file,
 
 }  // namespace
 
+int ModelSpec::experts() const {
+  for (const BlockSpec& block : blocks) {
+    const auto* moe = std::get_if<MoeSpec>(&block.feed_forward);
+    if (moe != nullptr && !moe->router.empty()) return moe->router.rows();
+  }
+  return 0;
+}
+
 absl::StatusOr<ModelSpec> ReadModelSpec(const GgufFile& file,
                                         const RotaryOptions& rotary) {
   absl::StatusOr<ModelSpec> model = Read(file, rotary);

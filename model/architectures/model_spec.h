@@ -66,6 +66,8 @@ struct ModelSpec {
   int width() const { return embedding.cols; }
   int vocabulary() const { return embedding.rows(); }
   int layers() const { return static_cast<int>(blocks.size()); }
+  // Routed ones in a layer, or 0 if no layer has a router.
+  int experts() const;
 
   std::string architecture;
   int trained_context = 0;  // With what RoPE scaling adds to it.

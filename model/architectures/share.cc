@@ -118,6 +118,11 @@ void Keep(const LayerShare& share, MoeSpec& spec) {
     spec.shared.reset();
     spec.shared_gate = {};
   }
+  if (share.borrows()) {
+    auto& [gate, up, down] = spec.routed;
+    gate.matrices = up.matrices = down.matrices = share.cached_experts;
+    return;
+  }
   KeepHidden(share.routed_hidden, spec.routed);
   if (share.routed_hidden.size() == 0) {
     spec.router = {};
@@ -126,6 +131,15 @@ void Keep(const LayerShare& share, MoeSpec& spec) {
 }
 
 }  // namespace
+
+int Share::cached_layers() const {
+  return static_cast<int>(std::ranges::count_if(
+      layers, [](const LayerShare& own) { return own.cached_experts > 0; }));
+}
+
+bool Share::streams() const {
+  return std::ranges::any_of(layers, &LayerShare::streamed);
+}
 
 Role RoleOf(absl::Span<const Share> shares, int member) {
   const auto has_tokens = [](const Share& s) { return s.tokens.size() > 0; };
@@ -136,8 +150,8 @@ Role RoleOf(absl::Span<const Share> shares, int member) {
                .splits_head = std::ranges::any_of(followers, has_tokens),
                .first_token = shares[member].tokens.begin};
   const auto has_nothing = [&](const Share& share) {
-    const auto& [heads, hidden, routed] = share.layers[role.shared_layers - 1];
-    return heads.size() + hidden.size() + routed.size() == 0;
+    const LayerShare& own = share.layers[role.shared_layers - 1];
+    return own.heads.size() + own.hidden.size() + own.routed_hidden.size() == 0;
   };
   while (!role.splits_head && role.shared_layers > 0 &&
          std::ranges::all_of(followers, has_nothing)) {
@@ -157,7 +171,8 @@ ModelSpec TakeShare(ModelSpec model, Range layers, const Share& share) {
       block.mixer_norm = {};
       block.mixer = std::monostate();
     }
-    if (own.hidden.size() > 0 || own.routed_hidden.size() > 0) {
+    if (own.hidden.size() > 0 || own.routed_hidden.size() > 0 ||
+        own.borrows()) {
       std::visit(keep, block.feed_forward);
     } else {
       block.feed_forward_norm = {};

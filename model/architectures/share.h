@@ -6,6 +6,7 @@
 #ifndef MOTLEY_MODEL_ARCHITECTURES_SHARE_H_
 #define MOTLEY_MODEL_ARCHITECTURES_SHARE_H_
 
+#include <cstdint>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -17,6 +18,7 @@ namespace motley {
 // Any range may be empty.
 struct LayerShare {
   bool operator==(const LayerShare&) const = default;
+  bool borrows() const { return cached_experts > 0 || streamed; }
 
   // Attention's query heads: whole groups, or part of one. A delta net's key
   // heads, with the value heads that read them.
@@ -25,13 +27,30 @@ struct LayerShare {
   // Of every routed expert. Unlike whole experts, that divides each token's
   // work in the same proportion.
   Range routed_hidden;
+
+  // A card can borrow experts that hosts have: it keeps copies of so many, or
+  // computes all of them in long steps. Only one card a layer does each.
+  int cached_experts = 0;
+  bool streamed = false;
+};
+
+// The room in which borrowed experts arrive on a card. See kernels/ferry.h.
+struct Ferrying {
+  bool operator==(const Ferrying&) const = default;
+
+  int experts_at_once = 0;
+  int64_t dock_bytes = 0;  // Enough for one matrix of each, in either layout.
 };
 
 struct Share {
   bool operator==(const Share&) const = default;
+  int cached_layers() const;
+  bool streams() const;
+  bool borrows() const { return cached_layers() > 0 || streams(); }
 
   std::vector<LayerShare> layers;  // One for each of the stage's.
   Range tokens;                    // The head's rows.
+  Ferrying ferrying;
 };
 
 // What a member of a stage does beside computing its share. The default is that
@@ -66,7 +85,8 @@ std::vector<Share> Divide(const ModelSpec& model, Range layers,
 Role RoleOf(absl::Span<const Share> shares, int member);
 
 // The model as one worker sees it: in `layers`, and in the head if they end the
-// model, the weights that are not in its share are gone.
+// model, the weights that are not in its share are gone. Borrowed experts keep
+// their shape, and are as many as it caches.
 ModelSpec TakeShare(ModelSpec model, Range layers, const Share& share);
 
 }  // namespace motley

@@ -23,6 +23,17 @@ TEST(FormatBytesTest, PicksTheUnitThatKeepsTheNumberShort) {
   for (const auto& c : cases) EXPECT_EQ(FormatBytes(c.bytes), c.want);
 }
 
+TEST(ParseBytesTest, ReadsSizesAsPeopleWriteThem) {
+  for (const char* text : {"1536", "1536M", " 1.5 GiB", "1.5gb", "1572864k"}) {
+    EXPECT_EQ(ParseBytes(text), 1536 * kMiB) << text;
+  }
+  EXPECT_EQ(ParseBytes("0"), 0);
+  EXPECT_EQ(ParseBytes("100B"), 100);
+  for (const char* text : {"", "G", "-1G", "nan", "inf", "2X", "1e30", "1MG"}) {
+    EXPECT_EQ(ParseBytes(text), std::nullopt) << text;
+  }
+}
+
 TEST(MappedMemoryTest, SaysWhyAPathIsNoFile) {
   const std::string pipe = absl::StrCat(testing::TempDir(), "pipe", getpid());
   ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);

@@ -52,6 +52,19 @@ inline ModelSpec DenseModel(int layers) {
           .head = ShapeOnly(32768, kWidth)};
 }
 
+// A layer has 432 MiB of experts.
+inline ModelSpec MoeModel(int layers) {
+  ModelSpec model = DenseModel(layers);
+  for (BlockSpec& block : model.blocks) {
+    const WeightSource up = ShapeOnly(512, model.width(), 128);
+    block.feed_forward =
+        MoeSpec{.experts_per_row = 8,
+                .router = ShapeOnly(128, model.width()),
+                .routed = {up, up, ShapeOnly(model.width(), 512, 128)}};
+  }
+  return model;
+}
+
 }  // namespace motley
 
 #endif  // MOTLEY_TESTS_COORDINATOR_PLANNER_CASES_H_

@@ -24,19 +24,6 @@ Machine TwoSockets() {
           .nodes = {{{0, 1, 2, 3}, 4}, {{4, 5, 6, 7}, 4}}};
 }
 
-// A layer has 432 MiB of experts.
-ModelSpec MoeModel(int layers) {
-  ModelSpec model = DenseModel(layers);
-  for (BlockSpec& block : model.blocks) {
-    const WeightSource up = ShapeOnly(512, model.width(), 128);
-    block.feed_forward =
-        MoeSpec{.experts_per_row = 8,
-                .router = ShapeOnly(128, model.width()),
-                .routed = {up, up, ShapeOnly(model.width(), 512, 128)}};
-  }
-  return model;
-}
-
 // Such as "cpu:0 EXPERTS 0-4 t3s@0": its layers, threads, whether it spins, and
 // the first CPU that it is held to.
 std::string Summary(const internal::Plan& plan) {

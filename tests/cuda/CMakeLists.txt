@@ -4,6 +4,7 @@ add_library(motley_kernel_tests OBJECT
   card_test.cc
   combine_test.cc
   delta_net_test.cc
+  ferry_test.cc
   fused_test.cc
   gemm_test.cc
   matvec_test.cc
@@ -12,7 +13,7 @@ add_library(motley_kernel_tests OBJECT
 )
 target_compile_options(motley_kernel_tests PRIVATE -O0)
 target_link_libraries(motley_kernel_tests
-  PUBLIC motley_reference motley_tiny_model motley_worker GTest::gmock)
+  PUBLIC motley_cpu motley_tiny_model motley_worker GTest::gmock)
 
 if(TARGET motley_cuda_sanitized)
   motley_test(cuda

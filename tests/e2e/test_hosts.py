@@ -21,6 +21,8 @@ from support.tiny_models import ARCHITECTURES
 PROMPT = random_prompt(70)
 CALLS = ("/motley.internal.Coordinator/Join", "/motley.internal.Switchboard/Connect")
 
+NO_LOANS = ("--expert-cache", "0", "--stream-on", "none")
+
 
 @pytest.fixture
 def make_cluster():
@@ -155,7 +157,10 @@ def test_cards(make_cluster, tiny_model, flags, want):
     [
         ([], {"Send", "Recv"}),
         (["-sm", "tensor"], {"AllReduce", "AllGather"}),
-        (["--devices", "a,b/cuda:0", "-ts", "1,1", "--experts-on", "b"], {"Send", "Recv"}),
+        (
+            ["--devices", "a,b/cuda:0", "-ts", "1,1", "--experts-on", "b", *NO_LOANS],
+            {"Send", "Recv"},
+        ),
     ],
 )
 def test_nccl_joins_cards_on_two_hosts(make_cluster, tiny_model, flags, calls):

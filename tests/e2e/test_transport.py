@@ -81,7 +81,8 @@ def test_a_layer_split_sends_its_activations_through_nccl(rig, tiny_model):
 
 def test_expert_hosts_keep_to_shared_memory(rig, tiny_model):
     motley, model = rig("p100,p104"), tiny_model("qwen35moe")
-    server = motley.serve(model.path, "-ts", "1,1", "--cpu-moe", "-c", 256, env=TRACED)
+    flags = ("-ts", "1,1", "--cpu-moe", "--expert-cache", 0, "--stream-on", "none", "-c", 256)
+    server = motley.serve(model.path, *flags, env=TRACED)
     assert calls_while_answering(server, model) == {"Send": 6, "Recv": 6}
     assert transports(motley) == [("activations", [0, 1], "nccl")]
 

@@ -26,6 +26,7 @@ struct Card {
   int l2_kib = 0;
   int multiprocessor_shared_kib = 0;
   int block_shared_kib = 0;  // For a kernel that asks.
+  int link_megabytes_per_second = 0;
 
   int slot = 0;      // Its place in the list.
   std::string uuid;  // "GPU-" and five groups of hex digits.

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include <chrono>
 #include <vector>
 
 #include "tests/virtual_gpu/fault.h"
@@ -31,6 +32,7 @@ struct Copy {
   }
 
   void operator()() const {
+    const auto start = std::chrono::steady_clock::now();
     if (to_device()) OpenAllocation(to, bytes);
     if (from_device()) OpenAllocation(from, bytes);
     if (!pageable() && (PlaceOf(to, bytes) != to_place ||
@@ -41,6 +43,12 @@ struct Copy {
     Counts& counts = TheRig().counts;
     if (kind() == cudaMemcpyHostToDevice) counts.bytes_to_device += bytes;
     if (kind() == cudaMemcpyDeviceToHost) counts.bytes_to_host += bytes;
+    if (to_device() == from_device()) return;
+    const Card& card = TheRig().cards[device];
+    TheRig().clock_lead +=
+        std::chrono::duration<double, std::micro>(
+            static_cast<double>(bytes) / card.link_megabytes_per_second) -
+        (std::chrono::steady_clock::now() - start);
   }
 
   void* to;
@@ -48,6 +56,7 @@ struct Copy {
   size_t bytes;
   Place to_place;
   Place from_place;
+  int device = CurrentDevice();
   std::vector<std::byte> staged;  // A pageable source is read at the call.
 };
 

@@ -5,6 +5,7 @@
 
 #include <cuda_runtime.h>
 
+#include <chrono>
 #include <map>
 #include <mutex>
 #include <string>
@@ -23,6 +24,9 @@ struct Rig {
   std::map<std::pair<int, const void*>, int> shared_limits;
   bool backwards = false;
   std::string broken_instruction;
+  // Events read a clock on which a copy between host and card takes as long as
+  // the card's link would. This is how far it is ahead of the real one.
+  std::chrono::duration<double> clock_lead = {};
   Counts counts;
 };
 

@@ -38,6 +38,7 @@ struct CUstream_st {
   Kind kind = kDefault;
   std::deque<motley::virtual_gpu::Work> pending;
   int64_t done = 0;
+  int64_t polled = 0;  // The host has asked about this much.
   std::optional<Capture> capture;
 };
 
@@ -45,7 +46,8 @@ namespace motley::virtual_gpu {
 namespace {
 
 using Stream = CUstream_st;
-using Time = std::chrono::steady_clock::time_point;
+using Time = std::chrono::time_point<std::chrono::steady_clock,
+                                     std::chrono::duration<double>>;
 
 // The end of the work that a stream had been given at some moment.
 struct Mark {
@@ -101,16 +103,20 @@ cudaError_t Wait(const std::vector<Mark>& marks) {
   return cudaSuccess;
 }
 
-// Says "not yet" at least once, but lets a polling loop end.
+// Says "not yet" the first time, but lets a polling loop end.
 cudaError_t Poll(const Mark& mark) {
   if (const cudaError_t error =
           CheckNotCapturing("the host cannot poll during a capture")) {
     return error;
   }
   if (mark.reached()) return cudaSuccess;
-  mark.RunNext();
+  if (mark.stream->polled < mark.count) {
+    mark.stream->polled = mark.count;
+    return cudaErrorNotReady;
+  }
+  mark.Reach();
   CloseAll();
-  return cudaErrorNotReady;
+  return cudaSuccess;
 }
 
 }  // namespace
@@ -273,8 +279,9 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
                        "an event is recorded only on its own card");
   }
   const auto time = std::make_shared<gpu::Time>();
-  if (const cudaError_t error =
-          gpu::Enqueue(stream, [time] { *time = gpu::Time::clock::now(); })) {
+  if (const cudaError_t error = gpu::Enqueue(stream, [time] {
+        *time = gpu::Time::clock::now() + gpu::TheRig().clock_lead;
+      })) {
     return error;
   }
   event->mark = gpu::EndOf(gpu::Find(stream));

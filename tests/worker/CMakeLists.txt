@@ -1,5 +1,5 @@
 motley_test(worker
-  SOURCES group_test.cc stage_test.cc
+  SOURCES cache_policy_test.cc group_test.cc stage_test.cc
   DEPS motley_cpu motley_tiny_model motley_worker)
 
 motley_test(proof

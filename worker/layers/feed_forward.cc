@@ -5,15 +5,19 @@ namespace {
 
 // Needs only the rows and their routes, so it could run anywhere.
 void AddRoutedExperts(Backend& backend, const SwiGluLayer& experts,
-                      ConstMatrix in, Routes routes, Matrix out,
-                      Scratch scratch) {
+                      ExpertFeed* feed, ConstMatrix in, Routes routes,
+                      Matrix out, Scratch scratch) {
   const Matrix gate = scratch.TakeMatrix(routes.size(), experts.gate.rows);
   const Matrix hidden = scratch.TakeMatrix(routes.size(), experts.up.rows);
   const Matrix results = scratch.TakeMatrix(routes.size(), out.cols);
-  backend.ExpertMatMul(in, routes,
-                       {{experts.gate, gate}, {experts.up, hidden}});
+  const auto multiply = [&](ConstMatrix x,
+                            std::initializer_list<Product> products) {
+    if (feed == nullptr) return backend.ExpertMatMul(x, routes, products);
+    for (const Product& p : products) feed->Multiply(x, routes, p, scratch);
+  };
+  multiply(in, {{experts.gate, gate}, {experts.up, hidden}});
   backend.Gate(Activation::kSilu, gate, hidden);
-  backend.ExpertMatMul(hidden, routes, {{experts.down, results}});
+  multiply(hidden, {{experts.down, results}});
   backend.AddRouted(results, routes, out);
 }
 
@@ -64,7 +68,9 @@ void Forward(Backend& backend, const Pass& /*pass*/, const MoeLayer& layer,
 
   const Routes routes = scratch.TakeRoutes(in.rows, layer.experts_per_row);
   backend.ChooseRoutes(logits, routes);
-  AddRoutedExperts(backend, layer.routed, in, routes, out, scratch);
+  const auto [places, uses, feed] = layer.loan;
+  if (places != nullptr) backend.PlaceRoutes(routes, places, uses, routes);
+  AddRoutedExperts(backend, layer.routed, feed, in, routes, out, scratch);
 }
 
 }  // namespace motley

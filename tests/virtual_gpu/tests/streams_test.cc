@@ -120,7 +120,7 @@ TEST_F(StreamsTest, EventsAreNotReadyUntilWaitedOrPolledFor) {
             cudaErrorNotReady);
   int polls = 0;
   while (cudaEventQuery(end) == cudaErrorNotReady) ++polls;
-  EXPECT_EQ(polls, 3);
+  EXPECT_EQ(polls, 1);
   EXPECT_EQ(cudaEventElapsedTime(&milliseconds, event_, end), cudaSuccess);
   EXPECT_GE(milliseconds, 0);
   cudaEventDestroy(end);
