@@ -57,6 +57,7 @@ class WorkerService final : public internal::Worker::Service {
   void RunSteps() {
     loaded_.WaitForNotification();
     std::vector<std::jthread> threads;
+    threads.reserve(seats_.size());
     for (const std::unique_ptr<Seat>& seat : seats_) {
       threads.emplace_back([&] {
         absl::Status failure = HoldThreadTo(cpus_);

@@ -43,15 +43,17 @@ TEST(LlamaFlagsTest, RenamesOrDropsEachFlag) {
       {"--jinja a", "a", 0},
       {"-ngl 9 --n-gpu-layers=all -sm none -mg 1",
        "--gpu-layers 9 --gpu-layers=all --split-mode none --main-gpu 1", 0},
-      {"-ncmoe 9 a --fit=off b -tb -1 c", "a b c", 3},
-      {"-ot exps=CPU --cpu-moe --mlock --no-mmap a", "a", 4},
+      {"-ncmoe 9 a --fit=off b -tb -1 c", "--n-cpu-moe 9 a b c", 2},
+      {"-ot exps=CPU --cpu-moe --mlock --no-mmap a", "--cpu-moe a", 3},
+      {"--no-op-offload a --op-offload", "--stream-on=none a --stream-on=auto",
+       0},
       {"-fa on a -fa b -fa", "a b", 3},
       {"--numa -c 8", "-c 8", 1},
       {"-p -ngl -sys --mlock -a --api-key",
        "-p -ngl --system --mlock -a --api-key", 0},
       {"--ctx_size 8 --n_predict=a_b --n_cpu_moe 9 a_b --system_prompt "
        "--a_b",
-       "--ctx-size 8 --max-tokens=a_b a_b --system --a_b", 1},
+       "--ctx-size 8 --max-tokens=a_b --n-cpu-moe 9 a_b --system --a_b", 0},
       {"-v a --log-disable --log-file f --log-colors b -lv 3", "a b", 5},
       {"--no-context-shift --cache-reuse 256 -kvu a --slots --no-slots "
        "--metrics b",
@@ -70,7 +72,7 @@ TEST(LlamaFlagsTest, RenamesOrDropsEachFlag) {
 
 TEST(LlamaFlagsTest, DroppedFlagsChangeNothingWhereverTheyStand) {
   const char* kept[] = {"model.gguf", "-c 64", "--temp -1", "-a -fa"};
-  const char* dropped[] = {"-ncmoe 9",  "-fa",     "-fa off",
+  const char* dropped[] = {"-ot a=CPU", "-fa",     "-fa off",
                            "-fit=on",   "--mlock", "--numa isolate",
                            "-ctk q8_0", "-tb -1"};
   std::mt19937 random(3);
