@@ -110,7 +110,8 @@ class PipelineEngine final : public Engine {
     while (failure_.ok()) {
       auto pipeline = StartPipeline();
       if (!pipeline.ok()) {
-        FailToStart(pipeline.status(), /*connecting=*/true);
+        FailToStart(pipeline.status(),
+                    /*by_network=*/absl::IsUnavailable(pipeline.status()));
         continue;
       }
       pipeline_ = pipeline->get();
@@ -150,19 +151,28 @@ class PipelineEngine final : public Engine {
 
   // That is for good, unless a host has left since, or the network has failed
   // between hosts that it joined before.
-  void FailToStart(const absl::Status& reason, bool connecting = false)
+  void FailToStart(const absl::Status& reason, bool by_network)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (roster_ == nullptr || !failure_.ok()) return FailForGood(reason);
-    const bool host_left = CountDepartures() != departures_;
-    if (!host_left &&
-        !(has_served_ && connecting && absl::IsUnavailable(reason))) {
-      return FailForGood(reason);
-    }
+    const bool host_left = HasAHostLeft();
+    if (!host_left && !(has_served_ && by_network)) return FailForGood(reason);
     LOG(ERROR) << reason.message() << " The workers are starting again.";
     if (host_left) return;
     waiting_ = std::string(reason.message());
     scheduler_.FailWaiting(absl::UnavailableError(waiting_));
     Pause(absl::Seconds(2));
+  }
+
+  // In this epoch. It releases the mutex meanwhile.
+  bool HasAHostLeft() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return roster_ != nullptr && failure_.ok() &&
+           CountDepartures() != departures_;
+  }
+
+  bool MayNcclBeToBlame(const Pipeline::Culprit& culprit)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return culprit.worker && peer_links_.Suspects(*culprit.worker) &&
+           !HasAHostLeft();
   }
 
   int64_t CountDepartures() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
@@ -189,10 +199,16 @@ class PipelineEngine final : public Engine {
     }
     const absl::MutexLock lock(&mutex_);
     pipeline_ = nullptr;
-    if (roster_ != nullptr && failure_.ok() &&
-        CountDepartures() != departures_) {
+    if (!failure_.ok()) return false;
+    if (HasAHostLeft()) {
       peer_links_ = std::move(untried);  // The link is not to blame.
-    } else if (!absl::IsAborted(status)) {
+    } else if (pipeline.culprit().network) {
+      peer_links_ = std::move(untried);
+      FailToStart(status, /*by_network=*/true);
+    } else if (absl::IsAborted(status)) {
+      LOG(WARNING) << status.message()
+                   << " The workers are starting again without that link.";
+    } else {
       FailForGood(status);
     }
     return false;
@@ -215,8 +231,8 @@ class PipelineEngine final : public Engine {
 
     const absl::MutexLock lock(&mutex_);
     pipeline_ = nullptr;
-    if (!loaded.ok()) return FailToStart(loaded);
     if (!failure_.ok()) return;
+    if (!loaded.ok()) return FailToLoad(loaded, pipeline.culprit());
     has_served_ = true;
     const std::string message =
         absl::StrCat(status.message(), " The workers are starting again");
@@ -225,6 +241,15 @@ class PipelineEngine final : public Engine {
     if (absl::IsDeadlineExceeded(status)) peer_links_.NoteStall();
     scheduler_.Restart(
         absl::UnavailableError(absl::StrCat(message, "; repeat the request.")));
+    if (MayNcclBeToBlame(pipeline.culprit())) peer_links_.NoteDeath(status);
+  }
+
+  void FailToLoad(const absl::Status& reason, const Pipeline::Culprit& culprit)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (!MayNcclBeToBlame(culprit)) return FailToStart(reason, culprit.network);
+    LOG(WARNING) << reason.message()
+                 << " The workers are starting again without NCCL.";
+    peer_links_.NoteFailureToLoad(reason);
   }
 
   void SendDueSteps() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {

@@ -8,8 +8,11 @@ motley_library(hosts
 # Between releases the version stays the same while the protocol changes, so
 # machines also compare a digest of the files that define it.
 file(GLOB protocol_files "${PROJECT_SOURCE_DIR}/proto/motley/internal/*.proto")
-foreach(file IN ITEMS kernels/sampling.h model/architectures/share.cc
-                      transport/step.cc transport/step.h)
+foreach(file IN ITEMS coordinator/hosts/relay.cc
+                      coordinator/hosts/share_transfer.cc
+                      coordinator/hosts/wires.cc kernels/sampling.h
+                      model/architectures/share.cc transport/step.cc
+                      transport/step.h worker/proof/link_check.cc)
   list(APPEND protocol_files "${PROJECT_SOURCE_DIR}/${file}")
 endforeach()
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${protocol_files})

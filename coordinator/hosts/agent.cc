@@ -20,6 +20,7 @@
 #include "coordinator/hosts/share_store.h"
 #include "coordinator/planner/devices.h"
 #include "coordinator/supervisor/card_probe.h"
+#include "coordinator/supervisor/worker_programs.h"
 #include "glog/logging.h"
 #include "grpcpp/channel.h"
 #include "motley/internal/hosts.grpc.pb.h"
@@ -42,6 +43,7 @@ struct Settings {
   std::optional<std::string> authority;
   std::optional<Endpoint> listen;
   std::string store;
+  std::vector<FileStamp> programs;
 };
 
 std::string OwnName() {
@@ -91,6 +93,8 @@ absl::StatusOr<Settings> ReadSettings(const AgentOptions& options) {
     RETURN_IF_ERROR(Listen(*settings.listen, "--listen", "--listen").status());
   }
   ASSIGN_OR_RETURN(settings.store, MakeShareStore(options.store));
+  settings.programs = {FileStamp(WorkerInvocation({}).path),
+                       FileStamp(CudaWorkerPath())};
   return settings;
 }
 
@@ -171,6 +175,7 @@ absl::Status JoinOnce(const AgentOptions& options, const Settings& settings,
 
   Shift({.offer = std::move(offer),
          .store = settings.store,
+         .programs = settings.programs,
          .token = settings.token,
          .coordinator = route,
          .listen = settings.listen.value_or(Endpoint{route.own_host, 0}),

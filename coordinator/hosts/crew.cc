@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "coordinator/hosts/share_transfer.h"
 #include "coordinator/supervisor/launch.h"
+#include "coordinator/supervisor/worker_programs.h"
 #include "glog/logging.h"
 
 namespace motley {
@@ -41,6 +42,20 @@ absl::Status CheckPlan(const internal::Plan& plan, int machine,
         "The plan needs %s, which the --devices of its `motley worker` leave "
         "out. Start the server again.",
         worker.name()));
+  }
+  return absl::OkStatus();
+}
+
+// A new program need not speak the protocol that the agent has vouched for.
+absl::Status CheckProgram(const internal::WorkerPlan& worker,
+                          absl::Span<const FileStamp> programs) {
+  const std::string path = WorkerInvocation(worker).path;
+  for (const FileStamp& program : programs) {
+    if (program.path() != path || program.IsCurrent()) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat(path,
+                     " has changed since `motley worker` started. Start both "
+                     "that and the server again."));
   }
   return absl::OkStatus();
 }
@@ -145,6 +160,7 @@ absl::StatusOr<internal::Process> Crew::Launch(internal::LoadRequest request) {
       plan.workers(index).machine() != order_.machine()) {
     return absl::InvalidArgumentError("The worker is not of this machine.");
   }
+  RETURN_IF_ERROR(CheckProgram(plan.workers(index), home_.programs));
   *request.mutable_plan() = plan;  // The one that was checked.
   const auto on_exit = [this, index](pid_t pid, const std::string& how) {
     internal::Report report;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/file_stamp.h"
 #include "coordinator/hosts/line.h"
 #include "coordinator/hosts/relay.h"
 #include "coordinator/hosts/tunnel.h"
@@ -29,6 +30,7 @@ class Crew {
   struct Home {
     Offer offer;
     std::string store;
+    std::vector<FileStamp> programs;  // As they were when the agent started.
     Token token;
     NetworkRoute coordinator;
     Endpoint listen;  // Where other agents are to call, if any has to.

@@ -34,7 +34,8 @@ absl::StatusOr<internal::Report> Session::Ask(internal::Order order) {
   if (!reply && ended_) return Lost();
   if (!reply) {
     return absl::DeadlineExceededError(absl::StrFormat(
-        "Host %s has not answered for %s. Start its `motley worker` again.",
+        "Host %s has not answered for %s. Check that machine, and start "
+        "both its `motley worker` and the server again.",
         host_, absl::FormatDuration(kPatience)));
   }
   RETURN_IF_ERROR(WithContext(FromError(reply->error()), "Host " + host_));

@@ -52,6 +52,46 @@ absl::Status MakeFolder(const fs::path& folder) {
                    ". Pass --store a folder that you can write."));
 }
 
+// Columns are short runs, and a call for each would take minutes.
+bool IsWrittenAsSpan(const internal::Piece& piece) {
+  return piece.runs() > 1 && piece.stride() - piece.run_bytes() < kBlockBytes;
+}
+
+// The size of the blocks that writing `list` touches in one file, and that are
+// holes as yet.
+int64_t MissingBytes(const internal::PieceList& list, int file, int fd,
+                     int64_t file_bytes, int64_t allocated_bytes) {
+  std::vector<bool> blocks(file_bytes / kBlockBytes + 1);
+  const auto mark = [&](int64_t begin, int64_t end, bool value) {
+    std::fill(blocks.begin() + begin / kBlockBytes,
+              blocks.begin() + (end - 1) / kBlockBytes + 1, value);
+  };
+  const auto marked_bytes = [&] {
+    return std::ranges::count(blocks, true) * kBlockBytes;
+  };
+  for (const internal::Piece& piece : list.pieces()) {
+    if (piece.file() != file) continue;
+    const int64_t last = piece.offset() + (piece.runs() - 1) * piece.stride();
+    if (IsWrittenAsSpan(piece)) {
+      mark(piece.offset(), last + piece.run_bytes(), true);
+      continue;
+    }
+    for (int64_t at = piece.offset(); at <= last; at += piece.stride()) {
+      mark(at, at + piece.run_bytes(), true);
+    }
+  }
+  // For a file system that does not show its holes.
+  const int64_t at_least = marked_bytes() - allocated_bytes;
+  for (int64_t end = 0;;) {
+    const int64_t begin = lseek(fd, end, SEEK_DATA);
+    if (begin < 0) break;
+    end = std::min<int64_t>(lseek(fd, begin, SEEK_HOLE), file_bytes);
+    if (end <= begin) break;
+    mark(begin, end, false);
+  }
+  return std::max(marked_bytes(), at_least);
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> MakeShareStore(const std::string& chosen) {
@@ -102,21 +142,20 @@ absl::StatusOr<ShareCopy> ShareCopy::Open(const std::string& store,
   RETURN_IF_ERROR(MakeFolder(copy.folder_));
   RETURN_IF_ERROR(copy.Lock(stop));
 
-  int64_t missing_bytes = BytesIn(list);
   for (int file = 0; const std::string& path : paths) {
     const FileDescriptor& fd = copy.descriptors_.emplace_back(
         open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
-    const int64_t bytes = model.file_bytes(file++);
+    const int64_t bytes = model.file_bytes(file);
     struct stat info = {};
     if (!fd.valid() || fstat(fd.get(), &info) != 0 ||
         (info.st_size != bytes && ftruncate(fd.get(), bytes) != 0)) {
       return SystemError(path);
     }
-    missing_bytes -= info.st_blocks * S_BLKSIZE;
     ASSIGN_OR_RETURN(copy.mapped_.emplace_back(), MappedMemory::OfFile(path));
+    copy.missing_bytes_ +=
+        MissingBytes(list, file++, fd.get(), bytes, info.st_blocks * S_BLKSIZE);
   }
-  RETURN_IF_ERROR(
-      CheckFreeSpace(paths.front(), std::max<int64_t>(missing_bytes, 0)));
+  RETURN_IF_ERROR(CheckFreeSpace(paths.front(), copy.missing_bytes_));
   return copy;
 }
 
@@ -136,14 +175,13 @@ absl::Status ShareCopy::Write(const internal::Piece& piece,
   const auto run_at = [&](int64_t run) {
     return runs.substr(run * piece.run_bytes(), piece.run_bytes());
   };
-  if (piece.runs() == 1 || piece.stride() - piece.run_bytes() >= kBlockBytes) {
+  if (!IsWrittenAsSpan(piece)) {
     for (int64_t run = 0; run < piece.runs(); ++run) {
       RETURN_IF_ERROR(WriteAt(
           piece.file(), piece.offset() + run * piece.stride(), run_at(run)));
     }
     return absl::OkStatus();
   }
-  // Columns are short runs, and a call for each would take minutes.
   std::string span(SpanOf(piece, mapped_));
   for (int64_t run = 0; run < piece.runs(); ++run) {
     std::ranges::copy(run_at(run), span.begin() + run * piece.stride());

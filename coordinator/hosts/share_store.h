@@ -39,6 +39,9 @@ class ShareCopy {
   const std::string& folder() const { return folder_; }
   ModelFiles files() const { return mapped_; }
 
+  // The disk space that the pieces still lacked at Open().
+  int64_t missing_bytes() const { return missing_bytes_; }
+
   // The reverse of Gather(), for one of the list's pieces.
   absl::Status Write(const internal::Piece& piece, absl::string_view runs);
 
@@ -49,6 +52,7 @@ class ShareCopy {
   absl::Status WriteAt(int file, int64_t offset, absl::string_view bytes);
 
   std::string folder_;
+  int64_t missing_bytes_ = 0;
   FileDescriptor lock_;
   std::vector<FileDescriptor> descriptors_;
   std::vector<MappedMemory> mapped_;

@@ -33,15 +33,22 @@ absl::StatusOr<absl::Duration> SecondsIn(const char* variable, int otherwise) {
       variable, text));
 }
 
-// A worker with several seats runs them on several threads, and NCCL can
-// deadlock if calls on two of its links race.
-bool MayBeAnEnd(const internal::Plan& plan, int worker) {
+int64_t SeatsOf(const internal::Plan& plan, int worker) {
   int64_t seats = 0;
   for (const internal::Stage& stage : plan.stages()) {
     seats += std::ranges::count(stage.members(), worker,
                                 &internal::StageMember::worker);
   }
-  return plan.workers(worker).has_cuda() && seats == 1;
+  return seats;
+}
+
+const char* HintsOnHanging(bool across_hosts) {
+  return across_hosts
+             ? "A firewall can hang a link, and so can a wrong interface, "
+               "which "
+               "NCCL_SOCKET_IFNAME corrects."
+             : "An IOMMU, PCIe ACS or a virtual machine can hang a link; "
+               "NCCL_P2P_DISABLE=1 may help.";
 }
 
 // In the order of a step's way through the stages.
@@ -49,8 +56,12 @@ std::vector<PeerLink> LinksBetweenCards(const internal::Plan& plan) {
   std::vector<PeerLink> links;
   const auto consider = [&](PeerLink::Cargo cargo, int stage, int member,
                             const std::vector<int>& workers) {
-    const auto may = [&](int worker) { return MayBeAnEnd(plan, worker); };
-    if (workers.size() < 2 || !std::ranges::all_of(workers, may)) return;
+    const auto is_card = [&](int worker) {
+      return plan.workers(worker).has_cuda();
+    };
+    if (workers.front() == workers.back() ||
+        !std::ranges::all_of(workers, is_card))
+      return;
     PeerLink& link = links.emplace_back();
     link.set_cargo(cargo);
     link.set_stage(stage);
@@ -78,8 +89,10 @@ absl::Status CheckRoom(const internal::WorkerPlan& worker, int64_t free_bytes) {
   if (needed_bytes <= CardRoom(card)) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrFormat(
       "NCCL leaves %s room for %s, and its part of the model needs %s. A "
-      "smaller -c or -ngl makes room.",
-      worker.name(), FormatBytes(CardRoom(card)), FormatBytes(needed_bytes)));
+      "smaller %s makes room.",
+      worker.name(), FormatBytes(CardRoom(card)), FormatBytes(needed_bytes),
+      // The cache would take whatever the others free.
+      worker.cached_experts() > 0 ? "--expert-cache" : "-c or -ngl"));
 }
 
 std::string CargoOf(const PeerLink& link) {
@@ -108,13 +121,7 @@ absl::StatusOr<PeerLinks> PeerLinks::For(const internal::Plan& plan,
       added.uses_nccl = false;
       added.problem = "NCCL has no TLS. --transport nccl uses it all the same.";
     }
-    const auto caches = [&](int worker) {
-      return plan.workers(worker).cached_experts() > 0;
-    };
-    if (transport == "auto" &&
-        std::ranges::any_of(added.link.workers(), caches)) {
-      added.uses_nccl = false;
-    }
+    if (added.uses_nccl) peers.RuleOutForLoans(added);
   }
   if (peers.demanded_ && peers.links_.empty()) {
     return absl::InvalidArgumentError(
@@ -122,7 +129,36 @@ absl::StatusOr<PeerLinks> PeerLinks::For(const internal::Plan& plan,
         "in this plan, or share layers without a CPU. Name two cards in "
         "--devices, or pass --transport auto.");
   }
+  if (peers.demanded_ && std::ranges::none_of(peers.links_, &Link::uses_nccl)) {
+    const Link& link = peers.links_.front();
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--transport nccl cannot carry the %s. %s",
+                        peers.NameOf(link), link.problem));
+  }
   return peers;
+}
+
+void PeerLinks::RuleOutForLoans(Link& link) const {
+  std::vector<std::string> reasons;
+  bool caches = false;
+  for (const int worker : link.link.workers()) {
+    caches |= plan_.workers(worker).cached_experts() > 0;
+    // Seats run on threads of their own, and NCCL can deadlock if calls race.
+    if (SeatsOf(plan_, worker) == 1) continue;
+    reasons.push_back(absl::StrCat(
+        plan_.workers(worker).name(),
+        " streams experts for another stage, which rules NCCL out; "
+        "--stream-on none ends that."));
+  }
+  if (caches && !demanded_) {
+    reasons.emplace_back(
+        "The expert cache takes the memory that NCCL needs; --expert-cache 0 "
+        "or --transport nccl leaves room.");
+  }
+  if (reasons.empty()) return;
+  link.uses_nccl = false;
+  link.problem = absl::StrJoin(reasons, " ");
+  link.by_design = !demanded_;
 }
 
 absl::Status PeerLinks::Join(LinkCalls& calls) {
@@ -131,24 +167,34 @@ absl::Status PeerLinks::Join(LinkCalls& calls) {
     const absl::Time deadline = absl::Now() + patience_;
     const absl::StatusOr<internal::PeerLinkName> name =
         calls.Name(RequestFor(link, 0), deadline);
+    if (name.ok() && link.across_hosts &&
+        !std::exchange(told_of_ports_, true)) {
+      LOG(WARNING) << "NCCL listens on the network between hosts, on ports of "
+                      "its own that know neither the token nor TLS. "
+                      "--transport shm opens none.";
+    }
     const absl::Status status =
         name.ok() ? JoinEnds(calls, *name, deadline, link) : name.status();
     if (status.ok()) continue;
     RETURN_IF_ERROR(Avoid(link, status));
     // A worker that lacks the library has begun nothing.
     if (!absl::IsNotFound(name.status())) {
-      return absl::AbortedError(link.problem);
+      return absl::AbortedError(absl::StrFormat("NCCL cannot carry the %s. %s",
+                                                NameOf(link), link.problem));
     }
   }
   return absl::OkStatus();
 }
 
-absl::Duration PeerLinks::StepLimit(int worker) const {
+bool PeerLinks::IsAnEnd(int worker) const {
   const auto is_its_own = [&](const Link& link) {
     return link.uses_nccl && absl::c_linear_search(link.link.workers(), worker);
   };
-  return std::ranges::any_of(links_, is_its_own) ? step_limit_
-                                                 : absl::InfiniteDuration();
+  return std::ranges::any_of(links_, is_its_own);
+}
+
+absl::Duration PeerLinks::StepLimit(int worker) const {
+  return IsAnEnd(worker) ? step_limit_ : absl::InfiniteDuration();
 }
 
 void PeerLinks::NoteStall() {
@@ -158,8 +204,30 @@ void PeerLinks::NoteStall() {
     if (!std::exchange(link.uses_nccl, false)) continue;
     link.problem = absl::StrFormat(
         "A step did not finish within %s. If steps are that slow, raise "
-        "MOTLEY_STEP_SECONDS.",
-        absl::FormatDuration(step_limit_));
+        "MOTLEY_STEP_SECONDS. %s",
+        absl::FormatDuration(step_limit_), HintsOnHanging(link.across_hosts));
+  }
+}
+
+bool PeerLinks::Suspects(int worker) const {
+  return !demanded_ && IsAnEnd(worker);
+}
+
+void PeerLinks::NoteFailureToLoad(const absl::Status& failure) {
+  AvoidAll(
+      absl::StrCat("The model did not load with NCCL. ", failure.message()));
+}
+
+void PeerLinks::NoteDeath(const absl::Status& failure) {
+  if (++deaths_ < 2) return;
+  AvoidAll(absl::StrCat("Workers that use NCCL were lost twice. ",
+                        failure.message()));
+}
+
+void PeerLinks::AvoidAll(absl::string_view problem) {
+  for (Link& link : links_) {
+    if (std::exchange(link.uses_nccl, false))
+      link.problem = std::string(problem);
   }
 }
 
@@ -201,14 +269,9 @@ absl::Status PeerLinks::Avoid(Link& link, const absl::Status& failure) const {
   link.uses_nccl = false;
   link.problem = std::string(failure.message());
   if (absl::IsDeadlineExceeded(failure)) {
-    link.problem = absl::StrFormat(
-        "The check did not finish within %s. %s",
-        absl::FormatDuration(patience_),
-        link.across_hosts
-            ? "A firewall can hang a link, and so can a wrong interface, which "
-              "NCCL_SOCKET_IFNAME corrects."
-            : "An IOMMU, PCIe ACS or a virtual machine can hang a link; "
-              "NCCL_P2P_DISABLE=1 may help.");
+    link.problem = absl::StrFormat("The check did not finish within %s. %s",
+                                   absl::FormatDuration(patience_),
+                                   HintsOnHanging(link.across_hosts));
   }
   if (!demanded_) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrFormat(
@@ -229,13 +292,14 @@ std::string PeerLinks::NameOf(const Link& link) const {
 std::vector<LinkStatus> PeerLinks::statuses() const {
   std::vector<LinkStatus> statuses;
   statuses.reserve(links_.size());
-  for (const auto& [link, across_hosts, uses_nccl, version, problem] : links_) {
-    const char* otherwise = across_hosts ? "grpc" : "shm";
+  for (const Link& each : links_) {
+    const PeerLink& link = each.link;
+    const char* otherwise = each.across_hosts ? "grpc" : "shm";
     statuses.push_back(
         {.cargo = CargoOf(link),
          .workers = {link.workers().begin(), link.workers().end()},
-         .transport = uses_nccl ? "nccl" : otherwise,
-         .problem = problem});
+         .transport = each.uses_nccl ? "nccl" : otherwise,
+         .problem = each.problem});
   }
   return statuses;
 }
@@ -248,6 +312,8 @@ void PeerLinks::Log() const {
                      link.uses_nccl ? "NCCL " + link.version : otherwise);
     if (link.problem.empty()) {
       LOG(INFO) << line << ".";
+    } else if (link.by_design) {
+      LOG(INFO) << line << ", and not NCCL. " << link.problem;
     } else {
       LOG(WARNING) << line << ", and not NCCL. " << link.problem;
     }

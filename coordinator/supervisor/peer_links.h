@@ -50,6 +50,13 @@ class PeerLinks {
   absl::Duration StepLimit(int worker) const;
   void NoteStall();
 
+  // Whether NCCL may be what ails `worker`, and could be done without.
+  bool Suspects(int worker) const;
+  // For such a worker. A failure to load makes the next workers avoid NCCL, and
+  // so does the second death: one may be anybody's doing.
+  void NoteFailureToLoad(const absl::Status& failure);
+  void NoteDeath(const absl::Status& failure);
+
   std::vector<LinkStatus> statuses() const;
 
   // Says what carries each link, once Join() has succeeded.
@@ -62,15 +69,19 @@ class PeerLinks {
     bool uses_nccl = false;
     std::string version;
     std::string problem;
+    bool by_design = false;  // The problem is no fault, and merits no warning.
   };
 
   PeerLinks() = default;
 
+  void RuleOutForLoans(Link& link) const;
+  bool IsAnEnd(int worker) const;
   internal::PeerLinkRequest RequestFor(const Link& link, int rank) const;
   absl::Status JoinEnds(LinkCalls& calls, const internal::PeerLinkName& name,
                         absl::Time deadline, Link& link) const;
   // Fails if NCCL was demanded.
   absl::Status Avoid(Link& link, const absl::Status& failure) const;
+  void AvoidAll(absl::string_view problem);
   std::string NameOf(const Link& link) const;
 
   internal::Plan plan_;
@@ -78,6 +89,8 @@ class PeerLinks {
   absl::Duration patience_;  // For one link's check.
   absl::Duration step_limit_;
   std::vector<Link> links_;
+  int deaths_ = 0;
+  bool told_of_ports_ = false;
 };
 
 }  // namespace motley

@@ -1,6 +1,7 @@
 #include "coordinator/supervisor/pipeline.h"
 
 #include <algorithm>
+#include <atomic>
 #include <functional>
 #include <string>
 #include <thread>
@@ -37,6 +38,8 @@ struct Pipeline::Worker {
   std::string name;
   WorkerStatus status;
   absl::Duration step_limit = absl::InfiniteDuration();
+  // Meanwhile its pulses queue behind the share, for long on a slow network.
+  std::atomic<bool> awaits_share = false;
   std::unique_ptr<internal::Worker::Stub> stub;
   LaunchedWorker launched;
   std::jthread pulse;
@@ -68,9 +71,10 @@ absl::Status Pipeline::StartWorkers(OtherMachines* machines) {
   }
   ASSIGN_OR_RETURN(results_, OpenSharedRing(links_.results()));
   if (std::ranges::any_of(plan_.workers(), &internal::WorkerPlan::machine)) {
-    ASSIGN_OR_RETURN(
-        remote_,
-        machines->Open(plan_, links_, std::bind_front(&Pipeline::Fail, this)));
+    const auto on_failure = [this](const absl::Status& reason) {
+      FailThrough({.network = true}, reason);
+    };
+    ASSIGN_OR_RETURN(remote_, machines->Open(plan_, links_, on_failure));
   }
   for (int index = 0; index < plan_.workers_size(); ++index) {
     RETURN_IF_ERROR(StartWorker(index));
@@ -85,15 +89,16 @@ absl::Status Pipeline::StartWorker(int index) {
   const internal::Range& layers = own.layers();
   worker->name = absl::StrFormat("Worker %d (%s, layers %d-%d)", index,
                                  own.name(), layers.begin(), layers.end() - 1);
+  worker->awaits_share = own.machine() != 0;
 
   internal::LoadRequest& request = worker->request;
   request.set_version(MOTLEY_VERSION);
   *request.mutable_plan() = plan_;
   request.set_worker(index);
   request.set_epoch(epoch_);
-  const auto on_exit = [this, name = worker->name](pid_t pid,
-                                                   const std::string& how) {
-    Fail(WorkerLost(name, pid, how));
+  const auto on_exit = [this, index, name = worker->name](
+                           pid_t pid, const std::string& how) {
+    FailThrough({.worker = index}, WorkerLost(name, pid, how));
   };
   ASSIGN_OR_RETURN(worker->launched,
                    own.machine() == 0 ? LaunchWorker(links_, request, on_exit)
@@ -131,8 +136,10 @@ absl::Status Pipeline::JoinPeers(PeerLinks& links) {
     const absl::MutexLock lock(&mutex_);
     return failure_;
   };
-  RETURN_IF_ERROR(links.Join(*MakeLinkCalls(std::move(stubs), failure)));
+  const absl::Status joined =
+      links.Join(*MakeLinkCalls(std::move(stubs), failure));
   const absl::MutexLock lock(&mutex_);
+  if (!joined.ok()) return culprit_.network ? failure_ : joined;
   for (const auto& worker : workers_) {
     worker->step_limit = links.StepLimit(worker->request.worker());
   }
@@ -154,7 +161,10 @@ absl::Status Pipeline::Load() {
 void Pipeline::LoadWorker(Worker& worker) {
   if (const int machine = plan_.workers(worker.request.worker()).machine()) {
     const absl::Status supplied = remote_->Supply(machine);
-    if (!supplied.ok()) return Fail(supplied);
+    if (!supplied.ok()) {
+      return FailThrough({.network = absl::IsUnavailable(supplied)}, supplied);
+    }
+    worker.awaits_share = false;
   }
   grpc::ClientContext context;
   internal::LoadResponse response;
@@ -170,7 +180,8 @@ void Pipeline::LoadWorker(Worker& worker) {
   if (status.error_code() == grpc::UNAVAILABLE) {
     failed_.WaitForNotificationWithTimeout(kPulseInterval);
   }
-  Fail(
+  FailThrough(
+      {.worker = worker.request.worker()},
       {static_cast<absl::StatusCode>(status.error_code()),
        absl::StrCat(worker.name, " could not load: ", status.error_message())});
 }
@@ -187,8 +198,10 @@ void Pipeline::TakePulse(Worker& worker) {
     context.set_deadline(absl::ToChronoTime(due));
     internal::Statistics totals;
     if (!worker.stub->GetStatistics(&context, {}, &totals).ok()) {
-      if (++missed < kMaxMissedPulses) continue;
-      Fail(WorkerLost(worker.name, worker.launched.pid, "stopped answering"));
+      if (worker.awaits_share || ++missed < kMaxMissedPulses) continue;
+      FailThrough(
+          {.worker = worker.request.worker()},
+          WorkerLost(worker.name, worker.launched.pid, "stopped answering"));
       return;
     }
     missed = 0;
@@ -234,13 +247,21 @@ absl::StatusOr<StepResult> Pipeline::Receive() {
   return failure_;
 }
 
-void Pipeline::Fail(const absl::Status& reason) {
+void Pipeline::Fail(const absl::Status& reason) { FailThrough({}, reason); }
+
+void Pipeline::FailThrough(Culprit culprit, const absl::Status& reason) {
   const absl::MutexLock lock(&mutex_);
   if (!failure_.ok()) return;
   failure_ = reason;
+  culprit_ = culprit;
   failed_.Notify();
   links_.Abort();
   if (results_ != nullptr) results_->Cancel();
+}
+
+Pipeline::Culprit Pipeline::culprit() const {
+  const absl::MutexLock lock(&mutex_);
+  return culprit_;
 }
 
 std::vector<WorkerStatus> Pipeline::workers() const {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -23,6 +24,12 @@ namespace motley {
 // call that waits on it returns Unavailable, naming the worker.
 class Pipeline {
  public:
+  // Where a failure began, if that is known.
+  struct Culprit {
+    std::optional<int> worker;  // It has died, or could not load.
+    bool network = false;       // A connection between machines has broken.
+  };
+
   // Starts the processes. The calling thread must outlive the pipeline, and so
   // must `machines`, which only a plan with workers elsewhere needs.
   static absl::StatusOr<std::unique_ptr<Pipeline>> Start(
@@ -46,6 +53,7 @@ class Pipeline {
 
   // Makes the pipeline fail, unless it already has. Any thread may call these.
   void Fail(const absl::Status& reason);
+  Culprit culprit() const;
   std::vector<WorkerStatus> workers() const;
 
  private:
@@ -57,6 +65,7 @@ class Pipeline {
   absl::Status StartWorker(int index);
   void LoadWorker(Worker& worker);
   void TakePulse(Worker& worker);
+  void FailThrough(Culprit culprit, const absl::Status& reason);
 
   const internal::Plan plan_;
   const uint32_t epoch_;
@@ -66,6 +75,7 @@ class Pipeline {
 
   mutable absl::Mutex mutex_;  // Also guards each worker's status and limit.
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+  Culprit culprit_ ABSL_GUARDED_BY(mutex_);
   int loaded_workers_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Notification failed_;
 

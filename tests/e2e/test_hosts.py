@@ -7,12 +7,14 @@ import json
 import os
 import random
 import re
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support import programs
 from support.completions import assert_agrees, assert_identical, complete, random_prompt
 from support.hosts import TOKEN, Cluster, refusals
 from support.programs import Motley, free_ports, is_running, wait_until
@@ -56,6 +58,18 @@ def transfers(server):
 
 def health(server):
     return "" if server.is_ready() else server.http.get("/health").json()["error"]["message"]
+
+
+@contextlib.contextmanager
+def held_up(agent):
+    """Locks the agent's copy of the model, so that no load can end."""
+    [folder] = agent.store.glob("v1/*")
+    lock = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(lock)
 
 
 def make_certificate(folder, name, address):
@@ -175,6 +189,23 @@ def test_nccl_joins_cards_on_two_hosts(make_cluster, tiny_model, flags, calls):
     assert set(re.findall(r"NCCL INFO (\w+) of", steps)) == calls
     assert [link["transport"] for link in cluster.motley.links()] == ["nccl"]
     assert all("Interfaces: lan" in agent.log() for agent in agents)
+    assert len(re.findall("NCCL listens on the network.*--transport shm", server.log())) == 1
+
+
+def test_a_load_that_fails_with_nccl_is_tried_without(make_cluster, tiny_model):
+    cluster, model = make_cluster(a="p100", b="p104"), tiny_model("qwen35moe")
+    agent, _ = cluster.join("a"), cluster.join("b")
+    cluster.serve(model.path).stop()
+    with held_up(agent):
+        server = cluster.serve(model.path, wait=False)
+        wait_until(lambda: "go through NCCL" in server.log(), "the link")
+        os.kill(agent.workers()[0], signal.SIGKILL)
+        wait_until(lambda: "starting again without NCCL" in server.log(), "the next try")
+    server.wait_until_ready()
+    assert_agrees(server, model, 3, 2)
+    [link] = cluster.motley.links()
+    assert link["transport"] == "grpc"
+    assert "did not load with NCCL" in link["problem"]
 
 
 @pytest.mark.parametrize("fault", ["corrupt", "tls"])
@@ -257,12 +288,7 @@ def test_a_lost_host_is_named_and_may_join_again(cluster, tiny_model):
 def test_a_host_that_leaves_during_the_load_does_not_end_the_server(cluster, tiny_model):
     model, agent = tiny_model(), cluster.join("a")
     cluster.serve(model.path, expect=1).stop()
-    # While the copy is locked, the load cannot end.
-    [folder] = agent.store.glob("v1/*")
-    with contextlib.ExitStack() as stack:
-        lock = os.open(folder, os.O_RDONLY)
-        stack.callback(os.close, lock)
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with held_up(agent):
         wait_until(lambda: not agent.workers(), "the first worker to end")
         server = cluster.serve(model.path, expect=1, wait=False)
         wait_until(agent.workers, "the next worker")
@@ -271,6 +297,19 @@ def test_a_host_that_leaves_during_the_load_does_not_end_the_server(cluster, tin
     cluster.join("a")
     server.wait_until_ready()
     assert_agrees(server, model, 3, 2)
+
+
+def test_an_agent_refuses_a_replaced_worker_program(cluster, tiny_model, tmp_path, monkeypatch):
+    model, worker = tiny_model(), tmp_path / "motley-worker-cpu"
+    worker.write_text("old")
+    with monkeypatch.context() as patch:
+        patch.setattr(programs, "BINARY", shutil.copy(programs.BINARY, tmp_path))
+        agent = cluster.join("a")
+    wait_until(lambda: "Nothing listens" in agent.log(), "the agent to start")
+    worker.write_text("newer")
+    server = cluster.serve(model.path, expect=1, wait=False)
+    assert server.process.wait(60) == 1
+    assert f"{worker} has changed since `motley worker` started" in server.log()
 
 
 def test_every_port_demands_the_token_and_the_version(cluster, tiny_model, tmp_path):

@@ -11,6 +11,7 @@ from support.completions import assert_agrees, assert_identical, complete, rando
 from support.programs import is_running, wait_until
 
 TENSOR = ("-sm", "tensor", "-c", 256)
+STREAMS_FOR_BOTH = ("--stream-on", "cuda:1", "--stream-from", 20, "--expert-cache", 0)
 # NCCL then logs each call as it runs.
 TRACED = {"NCCL_DEBUG": "INFO"}
 
@@ -48,6 +49,7 @@ def test_a_tensor_split_adds_up_through_nccl(rig, tiny_model, transport):
     ]
     assert "Link      cuda:0 + cuda:1: sums by nccl\n" in motley.run("status").stdout
     assert "The sums of cuda:0, cuda:1 go through NCCL 2.26.5." in server.log()
+    assert "listens on the network" not in server.log()
     assert re.findall(r"Interfaces: (.*)", server.log()) == ["=lo"] * 2
 
 
@@ -111,6 +113,8 @@ def test_a_bad_link_is_avoided_or_refused(rig, tiny_model, env, problem):
     assert problem in link["problem"]
     assert f"go through shared memory, and not NCCL. {link['problem']}" in server.log()
     assert len(server.workers()) == 2
+    restarted = f"{link['problem']} The workers are starting again without that link."
+    assert (restarted in server.log()) == ("MOTLEY_NCCL" not in env)
 
 
 def test_only_the_bad_link_is_avoided_and_it_is_not_tried_again(rig, tiny_model):
@@ -130,6 +134,35 @@ def test_only_the_bad_link_is_avoided_and_it_is_not_tried_again(rig, tiny_model)
     assert server.log()[start:].count("Interfaces:") == 2
 
 
+def test_the_second_death_of_an_end_costs_the_links(rig, tiny_model):
+    motley, model = rig("p100,p100"), tiny_model("qwen35moe")
+    server = motley.serve(model.path, "-ts", "1,1", "-c", 256, "-ub", 8)
+    for transport in ("nccl", "shm"):
+        before = server.workers()
+        os.kill(before[0], signal.SIGKILL)
+        wait_until(lambda old=before: not any(map(is_running, old)), "the workers to end")
+        server.wait_until_ready()
+        assert transports(motley) == [("activations", [0, 1], transport)]
+    assert "were lost twice" in motley.links()[0]["problem"]
+    assert_agrees(server, model, 3, 2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "remedy"),
+    [
+        (["--stream-on", "none"], "--expert-cache 0 or --transport nccl"),
+        (STREAMS_FOR_BOTH, "cuda:1 streams experts for another stage"),
+    ],
+)
+def test_borrowed_experts_are_given_as_the_reason(rig, tiny_model, flags, remedy):
+    motley, model = rig("p104,gtx960"), tiny_model("qwen35moe")
+    server = motley.serve(model.path, "-ts", "1,1", "--cpu-moe", "-c", 256, *flags)
+    [link] = motley.links()
+    assert link["transport"] == "shm"
+    assert remedy in link["problem"]
+    assert f"and not NCCL. {link['problem']}" in server.log()
+
+
 def test_a_link_that_hangs_after_its_check_is_given_up(rig, tiny_model):
     motley, model = rig("p100,p100"), tiny_model("qwen35moe")
     env = {"MOTLEY_VIRTUAL_LINK": "hang-later:1", "MOTLEY_STEP_SECONDS": "1"}
@@ -143,6 +176,7 @@ def test_a_link_that_hangs_after_its_check_is_given_up(rig, tiny_model):
     [link] = motley.links()
     assert link["transport"] == "shm"
     assert "A step did not finish within 1s" in link["problem"]
+    assert "NCCL_P2P_DISABLE=1" in link["problem"]
 
 
 def test_nccl_gives_way_where_the_model_needs_the_memory(rig, tiny_model):
@@ -159,6 +193,12 @@ def test_nccl_gives_way_where_the_model_needs_the_memory(rig, tiny_model):
     [
         ("p100", ["--transport", "nccl"], {}, "--transport nccl has nothing to carry"),
         ("p100,p100", ["--transport", "nccl", *TENSOR, "--cpu-moe"], {}, "nothing to carry"),
+        (
+            "p104,gtx960",
+            ["--transport", "nccl", "-ts", "1,1", "--cpu-moe", "-c", 256, *STREAMS_FOR_BOTH],
+            {},
+            "--stream-on none",
+        ),
         ("p100", ["--transport", "mpi"], {}, "one of auto, shm, nccl"),
         ("p100,p100", [], {"MOTLEY_LINK_SECONDS": "soon"}, 'MOTLEY_LINK_SECONDS is "soon"'),
     ],

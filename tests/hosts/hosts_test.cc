@@ -181,6 +181,28 @@ TEST_F(HostsTest, TheSharesOfAnyPlanAddUpToTheModel) {
   }
 }
 
+TEST_F(HostsTest, DiskSpaceIsCountedInTheBlocksThatAreStillToBeWritten) {
+  constexpr int64_t kBlock = 4096;
+  const auto runs = [](int64_t offset, int64_t stride, int64_t count) {
+    internal::PieceList list;
+    internal::Piece& piece = *list.add_pieces();
+    piece.set_offset(offset);
+    piece.set_run_bytes(8);
+    piece.set_stride(stride);
+    piece.set_runs(count);
+    return list;
+  };
+  const auto missing = [&](const internal::PieceList& list) {
+    return ShareCopy::Open(store(), model(), list, {}).value().missing_bytes();
+  };
+  const internal::PieceList columns = runs(0, kBlock / 4, 16);
+  const internal::PieceList far_apart = runs(20 * kBlock, 3 * kBlock, 2);
+  EXPECT_EQ(missing(columns), 4 * kBlock);
+  ASSERT_OK(Transfer(columns));
+  EXPECT_EQ(missing(columns), 0);
+  EXPECT_EQ(missing(far_apart), 2 * kBlock);
+}
+
 TEST_F(HostsTest, NothingIsWrittenOutsideTheCopy) {
   constexpr int64_t kHuge = std::numeric_limits<int64_t>::max();
   const int64_t size = model().file_bytes(0);
