@@ -19,13 +19,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-# As CardTile in kernels/card_memory.h has them.
+# What a tile of the usual types takes in a file. The compiler does not load its padding.
 TYPES_BY_TILE_BYTES = {
     128: ["F32", "F16", "BF16"],
     144: ["Q4_0", "Q4_K"],
     176: ["Q5_K"],
     210: ["Q6_K"],
-    272: ["Q8_0"],
+    136: ["Q8_0"],  # A turn takes half of one.
 }
 ROWS = [1, 4]
 
@@ -109,7 +109,10 @@ def count(instances: list[list[Instruction]]) -> dict[str, float]:
     lengths = defaultdict(list)
     for code in instances:
         for loop in innermost_loops(code):
-            lengths[sum(each.loaded_bytes for each in loop)].append(len(loop))
+            loads = [each.loaded_bytes for each in loop if each.loaded_bytes > 0]
+            # A tile's tail is at most three words. More are look-ups in a grid.
+            if len(loads) - loads.count(16) <= 3:
+                lengths[sum(loads)].append(len(loop))
     return {
         name: max(lengths[tile_bytes]) / tile_bytes
         for tile_bytes, names in TYPES_BY_TILE_BYTES.items()

@@ -9,7 +9,7 @@
 
 #include "base/units.h"
 #include "kernels/operands.h"
-#include "kernels/quant/formats.h"
+#include "kernels/quant/format.h"
 
 namespace motley {
 
@@ -26,38 +26,42 @@ inline constexpr int64_t kSelfCheckBytes = 24 * kMiB;
 inline constexpr int kPanelRows = 8;
 inline constexpr int kPieceBytes = 16;
 
-template <typename Format>
-struct CardTile {
-  static constexpr int kPieces = 8;
-  static constexpr int kCols =
-      kPieces * kPieceBytes / sizeof(typename Format::Block);
-  static constexpr int kTailBytes = 0;
-};
-
-template <Quantised Format>
-struct CardTile<Format> {
-  static constexpr int kCols = 256;
-  // One piece has the scales. If 16 group scales fill it, the block's own scale
-  // is kept behind the panel's pieces.
-  static constexpr int kPieces = kCols * Format::kBits / 8 / kPieceBytes + 1;
-  static constexpr int kTailBytes = Format::kGroups == 16 ? sizeof(Half) : 0;
-};
-
-template <typename Format>
-constexpr int64_t CardPanelBytes(int cols) {
-  using Tile = CardTile<Format>;
-  // Memory is read in sectors of 32 bytes.
-  return RoundUp(int64_t{DivideRoundingUp(cols, Tile::kCols)} * kPanelRows *
-                     (Tile::kPieces * kPieceBytes + Tile::kTailBytes),
-                 32);
+// A tile has eight pieces of floats, or 256 quantised weights. What does not
+// fill a piece is its tail.
+constexpr int CardTileCols(int block_weights, int packed_bytes) {
+  return block_weights == 1 ? 8 * kPieceBytes / packed_bytes : 256;
+}
+constexpr int CardTileWords(int block_weights, int packed_bytes) {
+  return DivideRoundingUp(
+      CardTileCols(block_weights, packed_bytes) / block_weights * packed_bytes,
+      4);
+}
+constexpr int64_t CardPanelBytes(int block_weights, int packed_bytes,
+                                 int cols) {
+  return int64_t{DivideRoundingUp(cols,
+                                  CardTileCols(block_weights, packed_bytes))} *
+         kPanelRows * 4 * CardTileWords(block_weights, packed_bytes);
 }
 
-constexpr int64_t CardMatrixBytes(TensorType type, int rows, int cols) {
-  int64_t panel_bytes = 0;
-  WithFormat(type, [&]<typename Format>(Format) {
-    panel_bytes = CardPanelBytes<Format>(cols);
-  });
-  return DivideRoundingUp(rows, kPanelRows) * panel_bytes;
+template <typename Format>
+struct CardTile {
+  static constexpr int kCols =
+      CardTileCols(Format::kWeights, Format::kPackedBytes);
+  static constexpr int kBlocks = kCols / Format::kWeights;
+  static constexpr int kWords =
+      CardTileWords(Format::kWeights, Format::kPackedBytes);
+  static constexpr int kPieces = kWords / 4;
+  static constexpr int kTailWords = kWords % 4;
+
+  static constexpr int64_t PanelBytes(int cols) {
+    return CardPanelBytes(Format::kWeights, Format::kPackedBytes, cols);
+  }
+};
+
+inline int64_t CardMatrixBytes(TensorType type, int rows, int cols) {
+  const TypeInfo& info = InfoOf(type);
+  return DivideRoundingUp(rows, kPanelRows) *
+         CardPanelBytes(info.block_weights, info.packed_bytes, cols);
 }
 
 // --- The workspace, which primitives use one after the other. ---

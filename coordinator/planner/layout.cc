@@ -15,8 +15,9 @@ int64_t LargestMatrixBytes(const BlockSpec& block, int hosts) {
   const auto& [gate, up, down] = std::get<MoeSpec>(block.feed_forward).routed;
   int64_t bytes = 0;
   for (const WeightSource* w : {&gate, &up, &down}) {
-    bytes = std::max({bytes, CardMatrixBytes(w->type, w->rows(), w->cols),
-                      (w->rows() + 15 * hosts) * w->row_bytes()});
+    bytes =
+        std::max({bytes, CardMatrixBytes(w->type, w->rows(), w->cols),
+                  (w->rows() + 15 * hosts) * PackedBytesOf(w->type, w->cols)});
   }
   return bytes;
 }

@@ -15,6 +15,12 @@ int64_t Int8Bytes(int64_t values, int block_values) {
   return values / block_values * block_bytes;
 }
 
+// 1 for floats, which are not rounded.
+int InputBlockValues(TensorType type) {
+  const int weights = InfoOf(type).block_weights;
+  return weights == 1 ? 1 : Int8BlockValues(weights);
+}
+
 // Roughly in multiplications. Fetching a weight costs about three.
 int64_t CostPerRow(const Tile& tile) {
   return int64_t{tile.cols} * (tile.count + 3);
@@ -64,7 +70,7 @@ void MatMuls::Run(ConstMatrix in, std::initializer_list<Product> products) {
     Operand operand = {};
     for (const Product& product : products) {
       const Weights& w = product.weights;
-      if (w.rows == 0 || InfoOf(w.type).block_weights != block_values) continue;
+      if (w.rows == 0 || InputBlockValues(w.type) != block_values) continue;
       if (operand.data == nullptr) operand = Prepare(in, block_values);
       AddJobs(product, operand);
     }

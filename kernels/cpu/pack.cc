@@ -5,40 +5,19 @@
 
 #include "base/units.h"
 #include "kernels/cpu/layout.h"
+#include "kernels/quant/formats.h"
 
 namespace motley::cpu {
 namespace {
 
-uint32_t QuadAt(const void* bytes, int index) {
-  uint32_t quad = 0;
-  std::memcpy(&quad, static_cast<const char*>(bytes) + index * sizeof(quad),
-              sizeof(quad));
-  return quad;
-}
-
 template <Quantised Format>
 void PackBlock(const typename Format::Block& block, int row,
                PackedBlock<Format>& out) {
-  static_assert(sizeof(out) == kPanelRows * sizeof(block));
-  const auto unpacked = Format::Unpack(block);
-  out.scale[row] = unpacked.scale;
-  if constexpr (Format::kHasMins) out.min_scale[row] = unpacked.min_scale;
-  if constexpr (Format::kGroups > 1) {
-    constexpr int kQuads = Format::kGroups / 4;
-    for (int i = 0; i < kQuads; ++i) {
-      out.group_scales.Put(i, row, QuadAt(unpacked.group_scales, i));
-      if constexpr (Format::kHasMins) {
-        out.group_scales.Put(kQuads + i, row, QuadAt(unpacked.group_mins, i));
-      }
-    }
-  }
-  for (int run = 0; run < out.kRuns; ++run) {
-#pragma GCC unroll 8
-    for (int i = 0; i < 8; ++i) {
-      out.codes[run].Put(i, row,
-                         QuadAt(unpacked.codes, run * 8 + i) ^ out.kSignFlips);
-    }
-  }
+  static_assert(sizeof(out) == kPanelRows * Format::kPackedBytes);
+  const auto packed = Format::Pack(Format::Unpack(block));
+  out.scale[row] = packed.scale;
+  if constexpr (Format::kHasMins) out.min_scale[row] = packed.min_scale;
+  for (int i = 0; i < Format::kWords; ++i) out.words[i][row] = packed.words[i];
 }
 
 template <typename Format>

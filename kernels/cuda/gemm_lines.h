@@ -13,8 +13,7 @@
 
 namespace motley::cuda {
 
-// Line `part` of a tile, in registers, where it would be if it were the tile's
-// first. That makes every later index a constant.
+// Line `part` of a tile, in registers.
 template <typename Format, int kCols>
 struct PackedLine {
   static constexpr int kPieces =
@@ -43,58 +42,49 @@ struct PackedLine {
 template <Quantised Format, int kCols>
 struct PackedLine<Format, kCols> {
   static constexpr int kGroups = kCols / Format::kGroup;
-  static constexpr int kLowBits = Format::kBits == 8 ? 8 : 4;
-  static constexpr int kLowPieces = kCols * kLowBits / 8 / kPieceBytes;
-  static constexpr int kHighWords = kCols * (Format::kBits - kLowBits) / 32;
+  static constexpr int kRuns = kCols / kRunWeights;
 
-  __device__ PackedLine(const TileAddress<Format>& tile, int part) {
-    const TileScales<Format> all = {__ldg(tile.pieces), tile.LoadTail()};
+  __device__ __forceinline__ PackedLine(const TileAddress<Format>& tile,
+                                        unsigned part) {
+    const TileScales<Format, TileAddress<Format>> all(tile);
 #pragma unroll
-    for (int i = 0; i < kLowPieces; ++i) {
-      pieces[1 + i] = __ldg(Low(tile, part) + i * kPanelRows);
+    for (int run = 0; run < kRuns; ++run) {
+      const auto run_codes = CodesOf<Format>(tile, part * kRuns + run);
+#pragma unroll
+      for (int quad = 0; quad < 8; ++quad) {
+        codes[8 * run + quad] = run_codes(quad);
+      }
     }
-    if constexpr (kHighWords > 0) {
-      const unsigned word = part * kHighWords;
-      const uint4 high = __ldg(High(tile, part));
-      pieces[kHighPiece] = {WordOf(high, word % 4), WordOf(high, word % 4 + 1),
-                            high.z, high.w};
-    }
+    halves = all.halves();
 #pragma unroll
     for (int g = 0; g < kGroups; ++g) {
-      scales[g] = all.scale() * all.GroupScale(part * kGroups + g);
-      offsets[g] = -all.min_scale() * all.GroupMin(part * kGroups + g);
+      group_scales[g] = all.GroupScale(part * kGroups + g);
+      group_mins[g] = all.GroupMin(part * kGroups + g);
+      scales[g] = all.scale() * group_scales[g];
+      offsets[g] = -all.min_scale() * group_mins[g];
     }
   }
 
-  __device__ static void Announce(const TileAddress<Format>& tile, int part) {
-    Prefetch(tile.pieces);
+  // Each line has its part of the tile's first words. The others are asked for
+  // with the first line.
+  __device__ static void Announce(const TileAddress<Format>& tile,
+                                  unsigned part) {
+    constexpr int kWords =
+        kRuns * (Format::kRuns == 1 ? Format::kWords : Format::kRunWords);
 #pragma unroll
-    for (int i = 0; i < kLowPieces; ++i) {
-      Prefetch(Low(tile, part) + i * kPanelRows);
+    for (int i = 0; i < kWords; i += 4) {
+      Prefetch(tile.pieces + ((part + 1) * kWords - 1 - i) / 4 * kPanelRows);
     }
-    if constexpr (kHighWords > 0) Prefetch(High(tile, part));
-    if constexpr (CardTile<Format>::kTailBytes > 0) Prefetch(tile.tail);
-  }
-
-  __device__ static const uint4* Low(const TileAddress<Format>& tile,
-                                     unsigned part) {
-    return tile.pieces + (1 + part * kLowPieces) * kPanelRows;
-  }
-  __device__ static const uint4* High(const TileAddress<Format>& tile,
-                                      unsigned part) {
-    return tile.pieces + (kHighPiece + part * kHighWords / 4) * kPanelRows;
+    if (part == 0) tile.Announce(CardTile<Format>::kCols / kCols * kWords / 4);
   }
 
   __device__ static constexpr int GroupOf(int quad) {
     return 4 * quad / Format::kGroup;
   }
-  __device__ uint32_t Codes(int quad) const {
-    return CodesOf<Format>(pieces, quad);
-  }
   __device__ float4 Floats(int quad) const {
     const auto weight = [&](int i) {
       return fmaf(scales[GroupOf(quad)],
-                  CodeAsFloat(Codes(quad), i, Format::kZero),
+                  CodeAsFloat(codes[quad], i, Format::kZero),
                   offsets[GroupOf(quad)]);
     };
     return {weight(0), weight(1), weight(2), weight(3)};
@@ -111,10 +101,14 @@ struct PackedLine<Format, kCols> {
     return bound;
   }
 
-  uint4 pieces[kHighPiece + 1];  // Only some are loaded.
+  uint32_t codes[kCols / 4];
   // A weight is scales[g] * (code - Format::kZero) + offsets[g].
   float scales[kGroups];
   float offsets[kGroups];
+  // What those are made of. See TileScales.
+  uint32_t halves;
+  float group_scales[kGroups];
+  float group_mins[kGroups];
 };
 
 // In registers too. How many of the words are used depends on the loop.
@@ -151,7 +145,7 @@ __device__ __forceinline__ void UnpackHalves(const PackedLine<Format, 64>& in,
     const float offset = Format::kHasMins ? in.offsets[g] * factor : 0;
     const uint32_t scales = NarrowPair(scale, scale);
     const uint32_t offsets = NarrowPair(offset, offset);
-    const uint32_t codes = in.Codes(quad);
+    const uint32_t codes = in.codes[quad];
 #pragma unroll
     for (int pair = 0; pair < 2; ++pair) {
       const uint32_t biased = __byte_perm(codes, 0x64, 0x4140 + pair * 0x202);
@@ -200,11 +194,10 @@ __device__ __forceinline__ void UnpackScaledHalves(
 template <Quantised Format>
 __device__ __forceinline__ void UnpackBytes(const PackedLine<Format, 64>& in,
                                             Line& out) {
-  static_assert(Format::kGroup == 32 ||
-                (Format::kGroup == 16 && !Format::kHasMins));
+  static_assert(Format::kGroup == 32 || !Format::kHasMins);
 #pragma unroll
   for (int quad = 0; quad < 16; ++quad) {
-    out.words[quad] = in.Codes(quad);
+    out.words[quad] = in.codes[quad];
     if constexpr (Format::kZero != 0) {
       // Subtracts kZero from each byte, with no borrow from the next.
       out.words[quad] += (128 - Format::kZero) * kEachByte;
@@ -216,6 +209,24 @@ __device__ __forceinline__ void UnpackBytes(const PackedLine<Format, 64>& in,
     const int g = in.GroupOf(4 * i);
     const bool offset = Format::kGroup == 32 && i % 2 == 1;
     out.words[16 + i] = __float_as_uint(offset ? in.offsets[g] : in.scales[g]);
+  }
+}
+
+// Two groups with minimums need more numbers than that. So the bytes are codes
+// times their group scales, and the two words are the block's halves and the
+// groups' minimums as bfloat16.
+__device__ __forceinline__ void UnpackBytes(const PackedLine<Q2_K, 64>& in,
+                                            Line& out) {
+#pragma unroll
+  for (int quad = 0; quad < 16; ++quad) {
+    out.words[quad] =
+        in.codes[quad] * static_cast<uint32_t>(in.group_scales[quad / 4]);
+  }
+#pragma unroll
+  for (int i = 0; i < 4; i += 2) {
+    out.words[16 + i] = in.halves;
+    out.words[17 + i] = __float_as_uint(in.group_mins[i]) >> 16 |
+                        __float_as_uint(in.group_mins[i + 1]);
   }
 }
 

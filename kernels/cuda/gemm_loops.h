@@ -145,15 +145,18 @@ class PairLoop : public RegisterTile<9> {
 };
 
 // Sums each group of kGroup weights exactly, by dp4a, and scales it in fp32.
-template <int kGroup>
+// kPairedMins is for groups of 16 that have minimums.
+template <int kGroup, bool kPairedMins>
 class ByteLoop : public RegisterTile<5> {
  public:
   static constexpr bool kCompiled = IsTarget(Arch::kSm61);
   static constexpr InputForm kForm = InputForm::kBytes;
   static constexpr int kWeightPieces = 5;
   template <typename Format>
-  static constexpr bool kTakes =
-      requires { requires Format::kGroup == kGroup; };
+  static constexpr bool kTakes = requires {
+    requires Format::kGroup == kGroup &&
+                     (kGroup == 16 && Format::kHasMins) == kPairedMins;
+  };
 
   __device__ static void Unpack(const auto& in, Line& out) {
     UnpackBytes(in, out);
@@ -203,11 +206,25 @@ class ByteLoop : public RegisterTile<5> {
   __device__ static float Add(const Block& w, const Block& x, float sum) {
     constexpr float kBias = 0x1.8p23F;
     constexpr int kBiasBits = 0x4b400000;
-    const auto scaled = [&](int biased) {
+    [[maybe_unused]] const auto scaled = [&](int biased) {
       return fmaf(__int_as_float(biased), w.scale, -kBias * w.scale);
     };
     const int low = Dot(w.low, x.low, kBiasBits);
-    if constexpr (kGroup == 32) {
+    if constexpr (kPairedMins) {
+      constexpr uint4 kOnes = {kEachByte, kEachByte, kEachByte, kEachByte};
+      const auto value = [](int biased) {
+        return __int_as_float(biased) - kBias;
+      };
+      const float2 scales = WidenPair(__float_as_uint(w.scale));
+      const uint32_t mins = __float_as_uint(w.extra);
+      const float offset =
+          fmaf(__uint_as_float(mins << 16), value(Dot(kOnes, x.low, kBiasBits)),
+               __uint_as_float(mins & 0xffff0000) *
+                   value(Dot(kOnes, x.high, kBiasBits)));
+      return fmaf(
+          fmaf(-scales.y, offset, scales.x * value(Dot(w.high, x.high, low))),
+          x.scale, sum);
+    } else if constexpr (kGroup == 32) {
       return fmaf(scaled(Dot(w.high, x.high, low)), x.scale,
                   fmaf(w.extra, x.extra, sum));
     } else {

@@ -93,7 +93,7 @@ class WeightReader {
   TensorType type_;
   int cols_;
   const uint4* pieces_ = nullptr;
-  const Half* tail_ = nullptr;
+  const uint32_t* tail_ = nullptr;
 };
 
 // Carries a thread's share of the tokens' lines to shared memory, in two steps

@@ -27,7 +27,8 @@ void WithLoop(Arch arch, TensorType type, Visitor visit) {
     }
     if constexpr (Quantised<Format>) {
       if (arch == Arch::kSm61) {
-        return visit.template operator()<ByteLoop<Format::kGroup>>();
+        return visit.template operator()<ByteLoop<
+            Format::kGroup, Format::kGroup == 16 && Format::kHasMins>>();
       }
     }
     visit.template operator()<FloatLoop>();

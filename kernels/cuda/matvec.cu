@@ -228,7 +228,9 @@ __device__ __forceinline__ void PrefetchTile(const Job& job, int output,
   const uint4* pieces = panel + (piece * kPanelRows + row % kPanelRows);
   // More would not fit in a Pascal's second-level cache.
 #pragma unroll
-  for (int p = 0; p < 4; ++p) Prefetch(pieces + p * kPanelRows);
+  for (int p = 0; p < 4; ++p) {
+    if (p < 2 || p < job.tile_pieces) Prefetch(pieces + p * kPanelRows);
+  }
 }
 
 __device__ __forceinline__ void Write(const Job& job, int output, int row,
@@ -247,23 +249,39 @@ __device__ __forceinline__ void Write(const Job& job, int output, int row,
   job.out.data[at] = job.addend == nullptr ? sum : job.addend[at] + sum;
 }
 
-template <typename Dot, int kTokens>
-__device__ __forceinline__ void RunBlock(const Job& job, unsigned block) {
-  auto* shared = SharedMemory<Shared<kTokens>>();
-  auto* staged = reinterpret_cast<std::byte*>(shared + 1);
+// What a thread works on.
+struct Task {
+  int first_output;
+  int outputs;
+  int row;
+  bool has_row;
+};
+
+// Each call works it out anew: the inner loops need the registers.
+template <int kTokens>
+__device__ __forceinline__ Task TaskIn(const Job& job) {
+  unsigned block = blockIdx.x - job.first_block;
+  asm volatile("" : "+r"(block));
   // Neighbouring blocks read the same weights, so that the cache serves them.
   const int row_block =
       job.token_groups == 1 ? block : block / job.token_groups;
   const int first_output = (block - row_block * job.token_groups) * kTokens;
-  const int outputs = min(kTokens, job.out.rows - first_output);
   const int row =
       row_block << job.row_bits | (Thread() & (job.block_rows() - 1));
-  const bool has_row = row < job.weights.rows;
+  return {first_output, min(kTokens, job.out.rows - first_output), row,
+          row < job.weights.rows};
+}
+
+template <typename Dot, int kTokens>
+__device__ __forceinline__ void RunBlock(const Job& job) {
+  auto* shared = SharedMemory<Shared<kTokens>>();
+  auto* staged = reinterpret_cast<std::byte*>(shared + 1);
+  Task task = TaskIn<kTokens>(job);
   int tile = Thread() >> job.row_bits;
 
-  if (has_row) PrefetchTile(job, first_output, row, tile);
-  for (int t = 0; t < outputs && job.in.norm != nullptr; ++t) {
-    SumSquares(job, first_output + t, shared->squares[t]);
+  if (task.has_row) PrefetchTile(job, task.first_output, task.row, tile);
+  for (int t = 0; t < task.outputs && job.in.norm != nullptr; ++t) {
+    SumSquares(job, task.first_output + t, shared->squares[t]);
   }
 
   // The sums of tokens that the block lacks are garbage, and are dropped.
@@ -273,27 +291,29 @@ __device__ __forceinline__ void RunBlock(const Job& job, unsigned block) {
     const Range tiles = {first, min(first + job.staged_tiles, all_tiles)};
     if (first > 0) __syncthreads();
 #pragma unroll 1
-    for (int t = 0; t < outputs; ++t) {
-      Stage<Dot>(job, first_output + t, tiles,
+    for (int t = 0; t < task.outputs; ++t) {
+      Stage<Dot>(job, task.first_output + t, tiles,
                  staged + t * job.staged_tiles * job.staged_tile_bytes);
     }
     __syncthreads();
-    if (!has_row) continue;
+    if (!task.has_row) continue;
     WithFormat(job.weights.type, [&]<typename Format>(Format) {
-      AddTiles<Dot, Format>(job, first_output, row, tiles, staged, tile, sums);
+      AddTiles<Dot, Format>(job, task.first_output, task.row, tiles, staged,
+                            tile, sums);
     });
+    task = TaskIn<kTokens>(job);
   }
 
 #pragma unroll
   for (int t = 0; t < kTokens; ++t) shared->slice_sums[t][Thread()] = sums[t];
   __syncthreads();
-  if (!has_row) return;
+  if (!task.has_row) return;
   // A row's first threads each finish a token.
-  const int first_slice = row & (job.block_rows() - 1);
+  const int first_slice = task.row & (job.block_rows() - 1);
 #pragma unroll 1
-  for (int t = Thread() >> job.row_bits; t < outputs; t += job.slices()) {
-    Write(job, first_output + t, row, &shared->slice_sums[t][first_slice],
-          shared->squares[t]);
+  for (int t = Thread() >> job.row_bits; t < task.outputs; t += job.slices()) {
+    Write(job, task.first_output + t, task.row,
+          &shared->slice_sums[t][first_slice], shared->squares[t]);
   }
 }
 
@@ -304,8 +324,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     const int block = blockIdx.x;
     int j = launch.count - 1;
     while (block < launch.jobs[j].first_block) --j;
-    const Job& job = launch.jobs[j];
-    RunBlock<DotFor<kArch>, kTokens>(job, block - job.first_block);
+    RunBlock<DotFor<kArch>, kTokens>(launch.jobs[j]);
   }
 }
 
@@ -317,7 +336,7 @@ Job Describe(const MatVec& product) {
   WithFormat(product.weights.type, [&]<typename Format>(Format) {
     job.tile_cols = CardTile<Format>::kCols;
     job.tile_pieces = CardTile<Format>::kPieces;
-    job.panel_bytes = CardPanelBytes<Format>(product.weights.cols);
+    job.panel_bytes = CardTile<Format>::PanelBytes(product.weights.cols);
     if constexpr (Quantised<Format>) {
       static_assert(Format::kGroup == 16 || Format::kGroup == 32);
       job.group_cols = Format::kGroup;

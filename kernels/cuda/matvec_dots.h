@@ -124,35 +124,32 @@ struct alignas(8) StagedGroup {
 };
 
 // Adds one row's tile times each token's staged tile to that token's sum. The
-// tokens' tiles lie `token_bytes` apart.
-template <typename Dot, Quantised Format, int kTokens>
-__device__ __forceinline__ void AddTile(const TileAddress<Format>& address,
+// tokens' tiles lie `token_bytes` apart. So many runs are unrolled.
+template <typename Dot, Quantised Format, int kUnrolled, typename Source,
+          int kTokens>
+__device__ __forceinline__ void AddRuns(const Source& tile,
                                         const std::byte* staged,
                                         int token_bytes,
                                         float (&sums)[kTokens]) {
-  using Tile = CardTile<Format>;
+  constexpr int kCols = CardTile<Format>::kCols;
+  constexpr int kRunGroups = kRunWeights / Format::kGroup;
   constexpr int kShift =
       std::is_same_v<Dot, Int8Dot> && Format::kBits == 8 ? 128 : 0;
   constexpr float kZero = Format::kZero - kShift;
-
-  // All loads go out before any is needed.
-  uint4 pieces[Tile::kPieces];
-#pragma unroll
-  for (int p = 0; p < Tile::kPieces; ++p) pieces[p] = address[p];
-  const TileScales<Format> scales = {pieces[0], address.LoadTail()};
+  const TileScales<Format, Source> scales(tile);
 
   float scaled[kTokens] = {};
   float mins[kTokens] = {};
-#pragma unroll
-  for (int g = 0; g < Tile::kCols / Format::kGroup; ++g) {
+#pragma unroll kUnrolled
+  for (int run = 0; run < kCols / kRunWeights; ++run) {
+    const auto run_codes = CodesOf<Format>(tile, run);
     typename Dot::Sum dots[kTokens] = {};
 #pragma unroll
-    for (int r = 0; r < Format::kGroup / 16; ++r) {
-      const int run = g * Format::kGroup / 16 + r;
+    for (int half = 0; half < 2; ++half) {
       uint32_t codes[4];
 #pragma unroll
       for (int q = 0; q < 4; ++q) {
-        codes[q] = CodesOf<Format>(pieces, run * 4 + q) ^ kShift * kEachByte;
+        codes[q] = run_codes(4 * half + q) ^ kShift * kEachByte;
       }
 #pragma unroll
       for (int t = 0; t < kTokens; ++t) {
@@ -161,21 +158,27 @@ __device__ __forceinline__ void AddTile(const TileAddress<Format>& address,
         uint4 x[Dot::kValueBytes];
 #pragma unroll
         for (int i = 0; i < Dot::kValueBytes; ++i) {
-          x[i] = from[run * Dot::kValueBytes + i];
+          x[i] = from[(2 * run + half) * Dot::kValueBytes + i];
         }
 #pragma unroll
         for (int q = 0; q < 4; ++q) dots[t] = Dot::Add(codes[q], x, q, dots[t]);
       }
-    }
+      if (half == 0 && kRunGroups == 1) continue;
+
+      const int g = run * kRunGroups + half % kRunGroups;
+      const float group_scale = scales.GroupScale(g);
+      const float group_min = scales.GroupMin(g);
 #pragma unroll
-    for (int t = 0; t < kTokens; ++t) {
-      const StagedGroup group = reinterpret_cast<const StagedGroup*>(
-          staged + t * token_bytes + Tile::kCols * Dot::kValueBytes)[g];
-      float dot = Dot::Total(dots[t]) * group.scale;
-      if constexpr (kZero != 0) dot = fmaf(-kZero, group.sum, dot);
-      scaled[t] = fmaf(scales.GroupScale(g), dot, scaled[t]);
-      if constexpr (Format::kHasMins) {
-        mins[t] = fmaf(scales.GroupMin(g), group.sum, mins[t]);
+      for (int t = 0; t < kTokens; ++t) {
+        const StagedGroup group = reinterpret_cast<const StagedGroup*>(
+            staged + t * token_bytes + kCols * Dot::kValueBytes)[g];
+        float dot = Dot::Total(dots[t]) * group.scale;
+        dots[t] = {};
+        if constexpr (kZero != 0) dot = fmaf(-kZero, group.sum, dot);
+        scaled[t] = fmaf(group_scale, dot, scaled[t]);
+        if constexpr (Format::kHasMins) {
+          mins[t] = fmaf(group_min, group.sum, mins[t]);
+        }
       }
     }
   }
@@ -185,6 +188,33 @@ __device__ __forceinline__ void AddTile(const TileAddress<Format>& address,
     if constexpr (Format::kHasMins) {
       sums[t] = fmaf(-scales.min_scale(), mins[t], sums[t]);
     }
+  }
+}
+
+// Unrolling a whole tile hides the wait for memory best, but for all types it
+// would take minutes to compile. It is done for the usual ones, and for one
+// token with any long block. Both ways give the same bits.
+template <typename Format, int kTokens>
+inline constexpr bool kWholeTile =
+    (kTokens == 1 && Format::kWeights > kRunWeights) ||
+    std::is_same_v<Format, Q4_0> || std::is_same_v<Format, Q4_K> ||
+    std::is_same_v<Format, Q5_K> || std::is_same_v<Format, Q6_K>;
+
+template <typename Dot, Quantised Format, int kTokens>
+__device__ __forceinline__ void AddTile(const TileAddress<Format>& address,
+                                        const std::byte* staged,
+                                        int token_bytes,
+                                        float (&sums)[kTokens]) {
+  if constexpr (std::is_same_v<Format, Q8_0>) {
+    // Half of it is as many bytes as other tiles, and all would be too many for
+    // the registers.
+    AddRuns<Dot, Format, 4>(address, staged, token_bytes, sums);
+  } else if constexpr (kWholeTile<Format, kTokens>) {
+    AddRuns<Dot, Format, 8>(LoadedTile<Format>(address), staged, token_bytes,
+                            sums);
+  } else {
+    address.Announce(1);
+    AddRuns<Dot, Format, 1>(address, staged, token_bytes, sums);
   }
 }
 

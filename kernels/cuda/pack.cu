@@ -8,30 +8,6 @@
 namespace motley::cuda {
 namespace {
 
-// A block of a file, as TileBuilder reads it.
-template <Quantised Format>
-struct StoredBlock {
-  template <typename Byte>
-  __device__ static uint32_t Quad(const Byte* bytes, int index) {
-    uint32_t quad = 0;
-    for (int i = 0; i < 4; ++i) {
-      quad |= uint32_t{static_cast<uint8_t>(bytes[4 * index + i])} << 8 * i;
-    }
-    return quad;
-  }
-
-  __device__ Half scale() const { return block.scale; }
-  __device__ Half min_scale() const { return block.min_scale; }
-  __device__ uint32_t Groups(int i) const {
-    constexpr int kQuads = Format::kGroups / 4;
-    return i < kQuads ? Quad(block.group_scales, i)
-                      : Quad(block.group_mins, i - kQuads);
-  }
-  __device__ uint32_t Codes(int i) const { return Quad(block.codes, i); }
-
-  typename Format::Unpacked block;
-};
-
 // Rows are counted through all matrices, with the padding of each. `stored` has
 // `count` of them from `first` on, both whole panels. A thread takes a tile.
 template <typename Format>
@@ -46,13 +22,14 @@ __global__ void PackKernel(const typename Format::Block* stored, int64_t first,
   const int row = (first + index) % padded_rows;
   if (index >= count || row >= weights.rows) return;
 
-  constexpr int kBlocks = TileBuilder<Format>::kBlocks;
+  constexpr int kBlocks = Tile::kBlocks;
   const int row_blocks = weights.cols / Format::kWeights;
   TileBuilder<Format> builder;
+#pragma unroll 1
   for (int b = 0; b < min(kBlocks, row_blocks - tile * kBlocks); ++b) {
     const auto& block = stored[index * row_blocks + tile * kBlocks + b];
     if constexpr (Quantised<Format>) {
-      builder.PutBlock(b, StoredBlock<Format>{Format::Unpack(block)});
+      builder.PutBlock(b, Format::Pack(Format::Unpack(block)));
     } else {
       builder.PutFloat(b, block);
     }

@@ -1,23 +1,20 @@
 // The order of weights in a card's memory, and how kernels read them.
 //
 // A matrix is its panels, and a panel is [tiles][pieces][kPanelRows] pieces of
-// 16 bytes and then [tiles][kPanelRows] tails; kernels/card_memory.h has the
-// sizes. So eight neighbouring threads that each take a row read whole 128-byte
-// lines, and no sum crosses threads.
+// 16 bytes and then [tiles][tail words][kPanelRows] words;
+// kernels/card_memory.h has the sizes. So eight neighbouring threads that each
+// take a row read whole 128-byte lines, and no sum crosses threads.
 //
-// A tile of floats holds them in order. A quantised tile has these pieces:
-//
-//   scales  8 halves, one a block; or 16 signed group scales; or, if there are
-//           minimums, two halves and 16 numbers of six bits (see TileScales)
-//   low     8-bit codes in order. Of shorter codes the low four bits: byte b of
-//           word w has weight 8w + b, and above it weight 8w + 4 + b
-//   high    the n bits above those: byte b of word w has, lowest first, weights
-//           4q + b for the 8 / n quads q from 8w / n on
+// A tile of floats holds them in order. A quantised tile has its blocks' packed
+// words, and then each block's scale, with its min_scale if it has one.
 
 #ifndef MOTLEY_KERNELS_CUDA_PACKED_H_
 #define MOTLEY_KERNELS_CUDA_PACKED_H_
 
+#include <algorithm>
 #include <cstdint>
+#include <numeric>
+#include <type_traits>
 
 #include "kernels/card_memory.h"
 #include "kernels/cuda/intrinsics.h"
@@ -25,9 +22,6 @@
 #include "kernels/quant/formats.h"
 
 namespace motley::cuda {
-
-inline constexpr uint32_t kEachByte = 0x01010101;
-inline constexpr int kHighPiece = 9;  // Where the high bits start.
 
 __device__ __forceinline__ uint32_t WordOf(const uint4& piece, int index) {
   if (index < 2) return index == 0 ? piece.x : piece.y;
@@ -46,6 +40,19 @@ __device__ __forceinline__ const uint4* PanelOf(const Weights& weights,
                                         uint64_t{panel} * panel_bytes);
 }
 
+// Some words in registers. An index need not be a constant.
+template <int kCount>
+struct Bundle {
+  __device__ __forceinline__ uint32_t operator[](int index) const {
+    uint32_t word = words[0];
+#pragma unroll
+    for (int i = 1; i < kCount; ++i) word = index == i ? words[i] : word;
+    return word;
+  }
+
+  uint32_t words[kCount];
+};
+
 // Where one row's tile is.
 template <typename Format>
 struct TileAddress {
@@ -56,97 +63,212 @@ struct TileAddress {
   __device__ TileAddress(const Weights& weights, int matrix, unsigned row,
                          int tile)
       : TileAddress(
-            PanelOf(weights, CardPanelBytes<Format>(weights.cols), matrix, row),
+            PanelOf(weights, Tile::PanelBytes(weights.cols), matrix, row),
             DivideRoundingUp(weights.cols, Tile::kCols), row, tile) {}
   // `tiles` is how many a row has.
   __device__ TileAddress(const uint4* panel, int tiles, unsigned row, int tile)
       : pieces(panel + (tile * Tile::kPieces * kPanelRows + row % kPanelRows)),
-        tail(reinterpret_cast<const Half*>(panel +
-                                           tiles * Tile::kPieces * kPanelRows) +
-             (tile * kPanelRows + row % kPanelRows)) {}
+        tail(reinterpret_cast<const uint32_t*>(panel + tiles * Tile::kPieces *
+                                                           kPanelRows) +
+             (tile * Tile::kTailWords * kPanelRows + row % kPanelRows)) {}
 
   // Moves along the row.
   __device__ void Advance(int tiles) {
     pieces += tiles * Tile::kPieces * kPanelRows;
-    if constexpr (Tile::kTailBytes > 0) tail += tiles * kPanelRows;
+    tail += tiles * Tile::kTailWords * kPanelRows;
   }
 
   __device__ uint4 operator[](int piece) const {
     return pieces[piece * kPanelRows];
   }
-  __device__ Half LoadTail() const {
-    if constexpr (Tile::kTailBytes > 0) return *tail;
-    return Half{};
+
+  __device__ __forceinline__ const uint32_t* WordAt(unsigned index) const {
+    if (Tile::kTailWords > 0 && index >= 4 * Tile::kPieces) {
+      return tail + index % 4 * kPanelRows;
+    }
+    return reinterpret_cast<const uint32_t*>(pieces + index / 4 * kPanelRows) +
+           index % 4;
+  }
+
+  // `first` and kCount are multiples of kAlign.
+  template <int kCount, int kAlign>
+  __device__ __forceinline__ Bundle<kCount> Words(unsigned first) const {
+    constexpr int kStep = kAlign == 2 && Tile::kTailWords > 1 ? 1 : kAlign;
+    Bundle<kCount> out;
+#pragma unroll
+    for (int i = 0; i < kCount; i += kStep) {
+      const uint4* piece = pieces + (first + i) / 4 * kPanelRows;
+      if constexpr (kStep == 4) {
+        const uint4 four = __ldg(piece);
+#pragma unroll
+        for (int j = 0; j < 4; ++j) out.words[i + j] = WordOf(four, j);
+      } else if constexpr (kStep == 2) {
+        const uint2 two =
+            __ldg(reinterpret_cast<const uint2*>(piece) + (first + i) / 2 % 2);
+        out.words[i] = two.x;
+        out.words[i + 1] = two.y;
+      } else {
+        out.words[i] = __ldg(WordAt(first + i));
+      }
+    }
+    return out;
+  }
+
+  // Asks for the tail, and the pieces from `first` on.
+  __device__ __forceinline__ void Announce(int first) const {
+#pragma unroll
+    for (int p = first; p < Tile::kPieces; ++p)
+      Prefetch(pieces + p * kPanelRows);
+#pragma unroll
+    for (int i = 0; i < Tile::kTailWords; ++i) Prefetch(tail + i * kPanelRows);
   }
 
   const uint4* pieces;
-  const Half* tail;
+  const uint32_t* tail;
 };
+
+// A tile in registers, for code whose indices are all constants. All loads go
+// out before any is needed.
+template <Quantised Format>
+struct LoadedTile {
+  using Tile = CardTile<Format>;
+
+  __device__ __forceinline__ explicit LoadedTile(
+      const TileAddress<Format>& address) {
+#pragma unroll
+    for (int p = 0; p < Tile::kPieces; ++p) {
+      const uint4 piece = address[p];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) words[4 * p + i] = WordOf(piece, i);
+    }
+#pragma unroll
+    for (int i = 4 * Tile::kPieces; i < Tile::kWords; ++i) {
+      words[i] = *address.WordAt(i);
+    }
+  }
+
+  template <int kCount, int kAlign>
+  __device__ __forceinline__ const uint32_t* Words(unsigned first) const {
+    return words + first;
+  }
+
+  uint32_t words[Tile::kWords];
+};
+
+template <typename Grid>
+__device__ const Entries<Grid> kEntriesOnCard = MakeEntries<Grid>();
+
+// Reads one block of a tile, as kernels/quant/format.h asks.
+template <Quantised Format, typename Source>
+struct BlockReader {
+  using Word = uint32_t;
+
+  template <int kCount>
+  __device__ __forceinline__ auto Take(unsigned first) const {
+    constexpr int kBlockAlign = Format::kWeights == 256 ? 4 : Format::kWords;
+    constexpr int kAlign = std::gcd(std::gcd(kCount, 4), kBlockAlign);
+    return tile.template Words<kCount, kAlign>(block * Format::kWords + first);
+  }
+
+  template <typename Grid>
+  __device__ __forceinline__ static Word LookUp(Word index) {
+    return __ldg(&kEntriesOnCard<Grid>.words[index]);
+  }
+
+  // A permutation picks four of eight bytes by neighbouring nibbles. The
+  // compiler shares all but the last one between a word's two quads.
+  template <typename Levels>
+  __device__ __forceinline__ static Word Translate(Word nibbles, int high) {
+    const auto four = [](uint32_t picks) {
+      constexpr uint32_t kTable[] = {Levels::CodeQuad(0), Levels::CodeQuad(1),
+                                     Levels::CodeQuad(2), Levels::CodeQuad(3)};
+      return __byte_perm(__byte_perm(kTable[0], kTable[1], picks),
+                         __byte_perm(kTable[2], kTable[3], picks),
+                         0x3210 | (picks >> 1 & 0x4444));
+    };
+    return __byte_perm(four(nibbles), four(nibbles >> 16),
+                       0x6420 + 0x1111 * high);
+  }
+
+  const Source& tile;
+  unsigned block;
+};
+
+// A function from a quad's place in run `run` of a tile to its codes. `tile` is
+// a TileAddress or a LoadedTile.
+template <Quantised Format, typename Source>
+__device__ __forceinline__ auto CodesOf(const Source& tile, unsigned run) {
+  return Format::Codes(BlockReader<Format, Source>{tile, run / Format::kRuns},
+                       run % Format::kRuns);
+}
 
 // The scales of a quantised tile. Weight i, in group g = i / Format::kGroup, is
 //
-//   scale() * GroupScale(g) * (code - Format::kZero) - min_scale() *
-//   GroupMin(g)
-//
-// The six-bit numbers are 8 group scales and 8 minimums. Words 1 to 3 have the
-// first 12 in the low bits of their bytes. The top two bits of byte b of these
-// words, lowest first, make number 12 + b.
-template <Quantised Format>
-struct TileScales {
+//   scale() * GroupScale(g) * (code - Format::kZero) -
+//   min_scale() * GroupMin(g)
+template <Quantised Format, typename Source>
+class TileScales {
+ public:
+  __device__ __forceinline__ explicit TileScales(const Source& tile)
+      : tile_(tile) {
+    if constexpr (kOneBlock) halves_ = HalvesOf(0);
+    if constexpr (Format::kGroupWords > 0) {
+      const auto words =
+          BlockReader<Format, Source>{tile, 0}
+              .template Take<Format::kGroupWords>(Format::kFirstGroupWord);
+#pragma unroll
+      for (int i = 0; i < Format::kGroupWords; ++i) groups_.words[i] = words[i];
+    }
+  }
+
+  // Of a tile that is one block: its scale, and above that its min_scale.
+  __device__ uint32_t halves() const { return halves_; }
+
   __device__ float scale() const {
-    if constexpr (Format::kHasMins) return WidenPair(piece.x).x;
-    return Format::kGroups > 1 ? Widen(tail) : 1;
+    return kOneBlock ? WidenPair(halves_).x * Format::kUnit : 1;
   }
   __device__ float min_scale() const {
-    return Format::kHasMins ? WidenPair(piece.x).y : 0;
-  }
-
-  __device__ float GroupScale(int g) const {
-    if constexpr (Format::kHasMins) {
-      return Byte(g < 4 ? piece.y : piece.z, g % 4, 63);
-    } else if constexpr (Format::kGroups > 1) {
-      return static_cast<int8_t>(WordOf(piece, g / 4) >> g % 4 * 8);
-    } else {
-      return Widen(static_cast<Half>(WordOf(piece, g / 2) >> g % 2 * 16));
-    }
-  }
-  __device__ float GroupMin(int g) const {
     if constexpr (!Format::kHasMins) return 0;
-    const uint32_t tops = (piece.y >> 6 & 3 * kEachByte) |
-                          (piece.z >> 4 & 12 * kEachByte) |
-                          (piece.w >> 2 & 48 * kEachByte);
-    return Byte(g < 4 ? piece.w : tops, g % 4, 63);
+    return kOneBlock ? WidenPair(halves_).y : 1;
   }
 
-  // Masking the word first leaves one conversion from a byte for each number.
-  __device__ static float Byte(uint32_t word, int index, uint32_t mask) {
-    return static_cast<uint8_t>((word & mask * kEachByte) >> index * 8);
-  }
-
-  uint4 piece;  // Piece 0.
-  Half tail;
-};
-
-// The codes of weights 4 * quad to 4 * quad + 3 of a tile, one a byte.
-// `pieces` is a TileAddress, or an array that the pieces have been loaded into.
-template <Quantised Format, typename Pieces>
-__device__ __forceinline__ uint32_t CodesOf(const Pieces& pieces, int quad) {
-  if constexpr (Format::kBits == 8) {
-    return WordOf(pieces[1 + quad / 4], quad % 4);
-  } else {
-    constexpr int kHighBits = Format::kBits - 4;
-    const uint32_t low = WordOf(pieces[1 + quad / 8], quad / 2 % 4);
-    uint32_t codes = low >> quad % 2 * 4 & 15 * kEachByte;
-    if constexpr (kHighBits > 0) {
-      const int word = quad * kHighBits / 8;
-      const int bit = quad * kHighBits % 8;
-      const uint32_t high = WordOf(pieces[kHighPiece + word / 4], word % 4);
-      codes |= (bit < 4 ? high << (4 - bit) : high >> (bit - 4)) &
-               ((1 << Format::kBits) - 16) * kEachByte;
+  __device__ __forceinline__ float GroupScale(unsigned g) const {
+    if constexpr (kOneBlock) {
+      return Number(g);
+    } else if constexpr (std::is_same_v<typename Format::Scale, BFloat16>) {
+      return __uint_as_float(HalvesOf(g / Format::kGroups) << 16);
+    } else {
+      return WidenPair(HalvesOf(g / Format::kGroups)).x;
     }
-    return codes;
   }
-}
+  __device__ __forceinline__ float GroupMin(unsigned g) const {
+    if constexpr (!Format::kHasMins) return 0;
+    return kOneBlock ? Number(Format::kGroups + g) : WidenPair(HalvesOf(g)).y;
+  }
+
+ private:
+  static constexpr bool kOneBlock = CardTile<Format>::kBlocks == 1;
+
+  __device__ __forceinline__ uint32_t HalvesOf(unsigned block) const {
+    const unsigned half = Format::kHasMins ? 2 * block : block;
+    return tile_.template Words<1, 1>(
+               CardTile<Format>::kBlocks * Format::kWords + half / 2)[0] >>
+           half % 2 * 16;
+  }
+
+  __device__ __forceinline__ float Number(unsigned index) const {
+    if constexpr (Format::kGroupWords == 0) {
+      return 1;
+    } else {
+      return static_cast<int8_t>(Format::GroupQuad(groups_, index / 4) >>
+                                 index % 4 * 8);
+    }
+  }
+
+  const Source& tile_;
+  uint32_t halves_ = 0;
+  Bundle<std::max(Format::kGroupWords, 1)> groups_ = {};
+};
 
 // Weights 4 * quad to 4 * quad + 3 of a tile of floats.
 template <typename Format, typename Pieces>
@@ -181,11 +303,11 @@ template <typename Format>
 __device__ __forceinline__ float4 WeightsOf(const TileAddress<Format>& tile,
                                             int quad) {
   if constexpr (Quantised<Format>) {
-    const TileScales<Format> scales = {tile[0], tile.LoadTail()};
+    const TileScales<Format, TileAddress<Format>> scales(tile);
     const int g = 4 * quad / Format::kGroup;
     const float scale = scales.scale() * scales.GroupScale(g);
     const float offset = -scales.min_scale() * scales.GroupMin(g);
-    const uint32_t codes = CodesOf<Format>(tile, quad);
+    const uint32_t codes = CodesOf<Format>(tile, quad / 8)(quad % 8);
     const auto weight = [&](int i) {
       return fmaf(scale, CodeAsFloat(codes, i, Format::kZero), offset);
     };

@@ -7,38 +7,34 @@
 namespace motley::cuda {
 namespace {
 
-// One row of a CPU's block, as TileBuilder reads it.
+// One row of a CPU's block.
 template <Quantised Format>
-struct PanelRow {
+__device__ __forceinline__ auto RowOf(const std::byte* panel_block, int row) {
   static_assert(sizeof(cpu::PackedBlock<Format>) ==
-                cpu::kPanelRows * sizeof(typename Format::Block));
-
-  __device__ Half scale() const { return block->scale[row]; }
-  __device__ Half min_scale() const { return block->min_scale[row]; }
-  __device__ uint32_t Groups(int i) const {
-    return block->group_scales.Get(i, row);
-  }
-  __device__ uint32_t Codes(int i) const {
-    return block->codes[i / 8].Get(i % 8, row) ^ block->kSignFlips;
-  }
-
-  const cpu::PackedBlock<Format>* block;
-  int row;
-};
+                cpu::kPanelRows * Format::kPackedBytes);
+  const auto& block =
+      *reinterpret_cast<const cpu::PackedBlock<Format>*>(panel_block);
+  typename Format::Packed packed;
+  packed.scale = block.scale[row];
+  if constexpr (Format::kHasMins) packed.min_scale = block.min_scale[row];
+#pragma unroll
+  for (int i = 0; i < Format::kWords; ++i)
+    packed.words[i] = block.words[i][row];
+  return packed;
+}
 
 // Walks along a row, from slice to slice.
 template <typename Format>
 class RowCursor {
  public:
-  using Block = typename Format::Block;
-
   __device__ RowCursor(const Cargo& cargo, int matrix, int row)
       : cargo_(cargo), matrix_(matrix), row_(row) {}
 
   // Columns must not decrease.
-  __device__ __forceinline__ const Block* PanelBlockAt(int col) {
+  __device__ __forceinline__ const std::byte* PanelBlockAt(int col) {
     if (col >= cols_.end) Enter(col);
-    return panel_ + (col - cols_.begin) / Format::kWeights * cpu::kPanelRows;
+    return panel_ + (col - cols_.begin) / Format::kWeights * cpu::kPanelRows *
+                        Format::kPackedBytes;
   }
   __device__ int lane() const { return lane_; }
 
@@ -53,9 +49,9 @@ class RowCursor {
     const int row = row_ - slice.rows.begin;
     cols_ = slice.cols;
     lane_ = row % cpu::kPanelRows;
-    panel_ = reinterpret_cast<const Block*>(slice.data +
-                                            matrix_ * slice.matrix_bytes) +
-             int64_t{row - lane_} * (cols_.size() / Format::kWeights);
+    panel_ = slice.data + matrix_ * slice.matrix_bytes +
+             int64_t{row - lane_} * (cols_.size() / Format::kWeights) *
+                 Format::kPackedBytes;
   }
 
   const Cargo& cargo_;
@@ -63,7 +59,7 @@ class RowCursor {
   int row_;
   Range cols_;
   int lane_ = 0;
-  const Block* panel_ = nullptr;
+  const std::byte* panel_ = nullptr;
 };
 
 // A thread takes a tile, and neighbours take neighbouring rows: in both layouts
@@ -81,17 +77,15 @@ __global__ void RepackKernel(const Cargo from, Weights to) {
   Builder builder;
   RowCursor<Format> cursor(from, blockIdx.y, row);
 #pragma unroll
-  for (int b = 0; b < Builder::kBlocks; ++b) {
+  for (int b = 0; b < Builder::Tile::kBlocks; ++b) {
     const int col = first_col + b * Format::kWeights;
     if (row >= to.rows || col >= to.cols) continue;
     const auto* block = cursor.PanelBlockAt(col);
     if constexpr (Quantised<Format>) {
-      builder.PutBlock(
-          b, PanelRow<Format>{
-                 reinterpret_cast<const cpu::PackedBlock<Format>*>(block),
-                 cursor.lane()});
+      builder.PutBlock(b, RowOf<Format>(block, cursor.lane()));
     } else {
-      builder.PutFloat(b, block[cursor.lane()]);
+      builder.PutFloat(b, reinterpret_cast<const typename Format::Block*>(
+                              block)[cursor.lane()]);
     }
   }
   builder.Store(TileAddress<Format>(to, blockIdx.y, row, tile));

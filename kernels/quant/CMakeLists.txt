@@ -1,1 +1,1 @@
-motley_library(quant SOURCES quantize.cc tensor_type.cc)
+motley_library(quant SOURCES quantize.cc rescale.cc tensor_type.cc)

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <limits>
 #include <type_traits>
@@ -224,7 +225,7 @@ typename Format::Unpacked Encode(const float* weights) {
   return out;
 }
 
-// Each Pack() undoes an Unpack() of formats.h, into a block of zeros.
+// Each Pack() undoes an Unpack() of scalar_formats.h, into a block of zeros.
 
 void Pack(const Q8_0::Unpacked& in, Q8_0::Block& block) {
   block.scale = in.scale;
@@ -280,10 +281,19 @@ void Pack(const Q6_K::Unpacked& in, Q6_K::Block& block) {
   }
 }
 
+using Encodable = FormatList<F32, F16, BF16, Q8_0, Q4_0, Q4_K, Q5_K, Q6_K>;
+
 }  // namespace
 
+bool CanQuantize(TensorType type) {
+  bool found = false;
+  Encodable::With(type, [&](auto /*format*/) { found = true; });
+  return found;
+}
+
 void Quantize(TensorType type, std::span<const float> weights, std::byte* out) {
-  WithFormat(type, [&]<typename Format>(Format) {
+  if (!CanQuantize(type)) std::abort();
+  Encodable::With(type, [&]<typename Format>(Format) {
     for (size_t at = 0; at < weights.size(); at += Format::kWeights) {
       typename Format::Block block = {};
       if constexpr (Quantised<Format>) {

@@ -10,11 +10,15 @@
 
 namespace motley {
 
+// The types that `motley convert` writes. Most of the others are of use only
+// with an importance matrix, or with a model that was trained for them.
+bool CanQuantize(TensorType type);
+
 // Writes BytesOf(type, weights.size()) bytes to `out`, which need not be
-// aligned. `weights` must be a whole number of blocks, and finite if the type
-// is quantised. Scales are searched for the least squared error. Each block
-// depends on its own weights alone, so threads may split a tensor anywhere
-// between blocks.
+// aligned. CanQuantize() must hold. `weights` must be a whole number of blocks,
+// and finite if the type is quantised. Scales are searched for the least
+// squared error. Each block depends on its own weights alone, so threads may
+// split a tensor anywhere between blocks.
 void Quantize(TensorType type, std::span<const float> weights, std::byte* out);
 
 }  // namespace motley

@@ -11,9 +11,9 @@ namespace motley {
 std::span<const TypeInfo> AllTypes() {
   static const auto* const types = [] {
     auto* list = new std::vector<TypeInfo>;
-    ForEachFormat([&]<typename Format>(Format) {
+    AllFormats::ForEach([&]<typename Format>(Format) {
       list->push_back({Format::kType, Format::kName, Format::kWeights,
-                       sizeof(typename Format::Block)});
+                       sizeof(typename Format::Block), Format::kPackedBytes});
     });
     return list;
   }();
@@ -34,6 +34,11 @@ std::optional<TensorType> TypeWithId(uint32_t gguf_id) {
 int64_t BytesOf(TensorType type, int64_t weights) {
   const TypeInfo& info = InfoOf(type);
   return weights / info.block_weights * info.block_bytes;
+}
+
+int64_t PackedBytesOf(TensorType type, int64_t weights) {
+  const TypeInfo& info = InfoOf(type);
+  return weights / info.block_weights * info.packed_bytes;
 }
 
 void Dequantize(TensorType type, const std::byte* blocks,

@@ -27,7 +27,8 @@ Footprint operator+(const Footprint& a, const Footprint& b) {
 template <typename... Sources>
 Footprint Matrices(const Sources&... sources) {
   return (Footprint{
-              .weight_bytes = sources.bytes(),
+              .weight_bytes = PackedBytesOf(sources.type, sources.cols) *
+                              sources.rows() * sources.matrices,
               .card_weight_bytes = CardBlockBytes(
                   sources.matrices *
                   CardMatrixBytes(sources.type, sources.rows(), sources.cols)),

@@ -54,11 +54,8 @@ absl::Status NotGguf(absl::string_view bytes) {
 
 absl::Status UnsupportedType(absl::string_view tensor, uint32_t id) {
   constexpr std::pair<uint32_t, const char*> kKnown[] = {
-      {3, "Q4_1"},    {6, "Q5_0"},     {7, "Q5_1"},    {10, "Q2_K"},
-      {11, "Q3_K"},   {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"},
-      {19, "IQ1_S"},  {20, "IQ4_NL"},  {21, "IQ3_S"},  {22, "IQ2_S"},
-      {23, "IQ4_XS"}, {29, "IQ1_M"},   {34, "TQ1_0"},  {35, "TQ2_0"},
-      {39, "MXFP4"},  {40, "NVFP4"},   {41, "Q1_0"},   {42, "Q2_0"}};
+      {9, "Q8_1"}, {15, "Q8_K"}, {24, "I8"},    {25, "I16"},    {26, "I32"},
+      {27, "I64"}, {28, "F64"},  {40, "NVFP4"}, {143, "PTQ1_0"}};
   std::string type = absl::StrCat(id);
   for (const auto& [known_id, name] : kKnown) {
     if (known_id == id) type = absl::StrFormat("%s (%d)", name, id);
@@ -109,6 +106,7 @@ class Parser {
   struct Extent {
     uint64_t begin;
     uint64_t end;
+    int64_t weights;
   };
 
   static absl::Status CheckCount(absl::string_view what, uint64_t count,
@@ -225,8 +223,41 @@ class Parser {
     }
     ASSIGN_OR_RETURN(const uint64_t offset, Read<uint64_t>());
     if (offset > kMaxWeights) return impossible("offset");
-    return Extent{offset,
-                  offset + BytesOf(*type, static_cast<int64_t>(weights))};
+    const auto count = static_cast<int64_t>(weights);
+    return Extent{offset, offset + BytesOf(*type, count), count};
+  }
+
+  // Q2_0 and the first files of PQ2_0 have the same id. Only the room that
+  // their tensors take tells them apart.
+  static void FindPq2(uint64_t data_bytes, uint64_t alignment,
+                      std::vector<Extent>& extents,
+                      std::vector<GgufTensor>& tensors) {
+    std::vector<uint64_t> edges = {RoundUp(data_bytes, alignment)};
+    for (const Extent& extent : extents) edges.push_back(extent.begin);
+    std::ranges::sort(edges);
+    const auto all_fill_their_room = [&](TensorType type) {
+      for (size_t i = 0; i < extents.size(); ++i) {
+        if (tensors[i].type != TensorType::kQ2_0) continue;
+        const Extent& e = extents[i];
+        const auto next = std::ranges::upper_bound(edges, e.begin);
+        if (tensors[i].shape[0] % InfoOf(type).block_weights != 0 ||
+            next == edges.end() ||
+            *next != RoundUp(e.begin + BytesOf(type, e.weights), alignment)) {
+          return false;
+        }
+      }
+      return true;
+    };
+    if (all_fill_their_room(TensorType::kQ2_0) ||
+        !all_fill_their_room(TensorType::kPQ2_0)) {
+      return;
+    }
+    for (size_t i = 0; i < extents.size(); ++i) {
+      if (tensors[i].type != TensorType::kQ2_0) continue;
+      tensors[i].type = TensorType::kPQ2_0;
+      extents[i].end =
+          extents[i].begin + BytesOf(TensorType::kPQ2_0, extents[i].weights);
+    }
   }
 
   absl::Status LocateData(std::vector<Extent>& extents,
@@ -239,6 +270,8 @@ class Parser {
       return Damaged(absl::StrCat("its alignment is ", alignment));
     }
     const uint64_t start = RoundUp(file_.size() - rest_.size(), alignment);
+    FindPq2(file_.size() - std::min<uint64_t>(start, file_.size()), alignment,
+            extents, contents.tensors);
     const uint64_t needed =
         start + std::ranges::max(extents, {}, &Extent::end).end;
     if (needed > file_.size()) {

@@ -21,9 +21,15 @@ constexpr size_t kMaxWordBytes = 96;  // The hub's own limit.
 
 // The quants whose files are made of types that motley computes with.
 constexpr absl::string_view kPreferred[] = {
-    "Q4_K_M", "Q4_K",    "Q4_K_L",  "Q4_K_S", "Q4_K_XL", "Q5_K_M", "Q5_K",
-    "Q5_K_S", "Q5_K_L",  "Q5_K_XL", "Q4_0",   "Q6_K",    "Q6_K_L", "Q6_K_XL",
-    "Q8_0",   "Q8_K_XL", "F16",     "FP16",   "BF16",    "F32",    "FP32"};
+    "Q4_K_M", "Q4_K", "Q4_K_L", "Q4_K_S", "Q4_K_XL", "Q5_K_M", "Q5_K", "Q5_K_S",
+    "Q5_K_L", "Q5_K_XL", "Q4_0", "Q6_K", "Q6_K_L", "Q6_K_XL", "Q8_0", "Q8_K_XL",
+    "F16", "FP16", "BF16", "F32", "FP32",
+    // Coarser ones, from the finest on.
+    "Q5_1", "Q5_0", "Q4_1", "IQ4_XS", "IQ4_NL", "MXFP4", "MXFP4_MOE", "Q3_K_XL",
+    "Q3_K_L", "Q3_K_M", "Q3_K", "IQ3_M", "Q3_K_S", "IQ3_S", "IQ3_XS", "IQ3_XXS",
+    "Q2_K_XL", "Q2_K_L", "Q2_K", "Q2_K_S", "IQ2_M", "IQ2_S", "IQ2_XS",
+    "IQ2_XXS", "Q2_0", "PQ2_0", "Q2_G64", "TQ2_0", "TQ1_0", "IQ1_M", "IQ1_S",
+    "Q1_0"};
 
 bool IsWordCharacter(char c) {
   return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.';
@@ -35,7 +41,7 @@ bool IsWord(absl::string_view text) {
 }
 
 bool BeginsWithQuant(absl::string_view text) {
-  for (const char* prefix : {"Q", "IQ", "TQ", "MXFP", "NVFP"}) {
+  for (const char* prefix : {"Q", "IQ", "TQ", "PQ", "MXFP", "NVFP"}) {
     absl::string_view rest = text;
     if (absl::ConsumePrefix(&rest, prefix) && !rest.empty() &&
         absl::ascii_isdigit(rest[0])) {

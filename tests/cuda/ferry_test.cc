@@ -61,7 +61,7 @@ struct Hosted {
 TEST_P(FerryTest, BringsTheBytesThatLoadingWould) {
   for (const TypeInfo& type : AllTypes()) {
     SCOPED_TRACE(type.name);
-    const int cols = type.block_weights == 256 ? 512 : 288;
+    const int cols = RoundUp(288, type.block_weights);
     const Stored stored(type.type, kExperts, kRows, cols);
     const Hosted hosted(stored.source);
     const int64_t bytes = CardMatrixBytes(type.type, kRows, cols);

@@ -144,7 +144,7 @@ TEST_P(GemmTest, ManyInputsGoThroughCublas) {
   for (const TypeInfo& type : AllTypes()) {
     SCOPED_TRACE(type.name);
     const bool quantised = type.block_weights > 1;
-    const int cols = quantised ? std::max(type.block_weights, 96) : 67;
+    const int cols = quantised ? RoundUp(96, type.block_weights) : 67;
     const Stored stored(type.type, 1, 131, cols);
     const Values in = WholeRows(kManyInputs + 1, cols);
     TakeBlasCalls();
@@ -246,7 +246,7 @@ TEST_P(GemmTest, WeightsMayFillTheirTypesRange) {
 TEST_P(GemmTest, TheLargestCodesAndInputsDoNotOverflow) {
   for (const TypeInfo& type : AllTypes()) {
     if (type.block_weights == 1) continue;
-    for (const int filler : {0xff, 0x80, 0x7f}) {
+    for (const int filler : ExtremeFillers(type.type)) {
       SCOPED_TRACE(testing::Message() << type.name << " of " << filler);
       const Stored stored(type.type, 1, 8, 256, filler);
       Values in(9 * 256, 127);

@@ -109,7 +109,7 @@ TEST_P(MatVecTest, ALargeMatrix) {
 
 TEST_P(MatVecTest, TheLargestCodesAndInputsDoNotOverflow) {
   for (const TypeInfo& type : AllTypes()) {
-    for (const int filler : {0xff, 0x80, 0x7f}) {
+    for (const int filler : ExtremeFillers(type.type)) {
       if (type.block_weights == 1) continue;
       SCOPED_TRACE(testing::Message() << type.name << " of " << filler);
       const Stored stored(type.type, 1, 8, 256, filler);

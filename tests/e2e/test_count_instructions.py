@@ -26,7 +26,8 @@ def loops(**changes):
         "q4_k": tile_loop(9, 288, "{ IADD R1, R1, R2 ;", "@!P1 LDS.U.128 R8, [R3] }"),
         "q5_k": tile_loop(11, 264, "@P2 BRA 0xffff0 ;"),
         "q6_k": tile_loop(13, 525, "@P0 LDG.E.U16.SYS R6, [R2] ;"),
-        "q8_0": tile_loop(17, 68, *[ADD] * 49, LEAVE),
+        "grid": tile_loop(4, 999, *["LDG.E R6, [R2] ;"] * 36, "LDG.E.U16 R6, [R2] ;"),
+        "q8_0": tile_loop(8, 34, "LDG.E.64 R6, [R2] ;", *[ADD] * 23, LEAVE),
     }
     code = [each for loop in (usual | changes).values() for each in [ADD, *loop]]
     # Staging, a loop around all the others, and the branch to itself that ends a kernel.
@@ -85,7 +86,7 @@ def test_counts_each_tile_loop_and_passes_at_the_budget(count):
         ({"q4_k": []}, "no innermost loop that loads 144 bytes"),
         ({"q6_k": tile_loop(13, 100)}, "no innermost loop that loads 210 bytes"),
         ({"q5_k": tile_loop(11, 100, "CALL.REL.NOINC 0x9000 ;")}, "that loads 176 bytes"),
-        ({"q8_0": tile_loop(17, 100, ADD, 1)}, "that loads 272 bytes"),
+        ({"q8_0": tile_loop(8, 100, "LDG.E.64 R6, [R2] ;", 1)}, "that loads 136 bytes"),
     ],
 )
 def test_fails_on_a_loop_that_is_too_long_or_cannot_be_counted(count, changes, message):

@@ -5,7 +5,7 @@ import pytest
 
 from support import reference
 from support.completions import assert_identical, complete, random_prompt
-from support.random_tensors import TYPES, block_weights
+from support.random_tensors import RARER_TYPES, TYPES, block_weights
 from support.tiny_models import ARCHITECTURES
 
 KERNELS = ["reference", "portable", "auto"]
@@ -63,6 +63,13 @@ def test_tensor_type(motley, tiny_model, architecture, tensor_type, kernels):
     exact = reference.logprobs(model, tokens)[-32:]
     rounded = reference.logprobs(model, tokens, int8_block=block)[-32:]
     assert np.median(distances(got, exact)) < 1.5 * np.median(distances(rounded, exact))
+
+
+# The C++ tests hold every backend to the reference kernels, and this holds those to the format.
+@pytest.mark.parametrize("tensor_type", RARER_TYPES)
+def test_rarer_tensor_type(motley, tiny_model, tensor_type):
+    model = tiny_model("qwen3", tensor_type, layers=1)
+    assert_agrees(motley.serve(model.path, "--kernels", "reference"), model, (9, 4))
 
 
 VARIANTS = {

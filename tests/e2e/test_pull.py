@@ -163,7 +163,7 @@ def test_a_split_model_arrives_whole_and_is_found_by_name(motley, hub, tiny_mode
 
 def test_the_default_passes_over_a_file_with_types_that_cannot_run(motley, hub, tmp_path):
     writer = gguf.GGUFWriter(tmp_path / FILE, "llama")
-    writer.add_tensor("t", np.zeros((1, 110), np.uint8), raw_dtype=gguf.GGMLQuantizationType.Q3_K)
+    writer.add_tensor("t", np.zeros((1, 292), np.uint8), raw_dtype=gguf.GGMLQuantizationType.Q8_K)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -173,7 +173,7 @@ def test_the_default_passes_over_a_file_with_types_that_cannot_run(motley, hub, 
 
     # Asked for by name it is pulled and kept, but does not become the default.
     named = motley.run("pull", "a/b:Q4_K_M")
-    assert "Q3_K" in named.stderr
+    assert "Q8_K" in named.stderr
     pull(motley, "a/b").unlink()
     assert pull(motley, "a/b").name == "m-Q8_0.gguf"
     assert Path(named.stdout.strip()).exists()
@@ -260,7 +260,7 @@ def test_goes_through_a_proxy(motley, hub):
     ("name", "files", "want"),
     [
         ("a/b:Q5_K_M", [FILE, "m-F16.gguf"], "It offers Q4_K_M, F16."),
-        ("a/b", ["m-IQ2_M.gguf"], "no model that motley can run. It offers IQ2_M."),
+        ("a/b", ["m-NVFP4.gguf"], "no model that motley can run. It offers NVFP4."),
         ("a/b", ["pytorch_model.bin", "config.json"], "safetensors"),
         ("a/b", ["../../m-Q8_0.gguf", "/m-F16.gguf", "\x1b[2J.gguf"], "no model"),
         ("a/other", [], "Check the name"),

@@ -50,7 +50,8 @@ TEST(QuantizeTest, LosesNoMoreThanTheReferenceQuantiser) {
       {TensorType::kQ4_0, 0.0859}, {TensorType::kQ4_K, 0.0713},
       {TensorType::kQ5_K, 0.0361}, {TensorType::kQ6_K, 0.0177},
   };
-  ASSERT_EQ(std::size(kCases), AllTypes().size());
+  ASSERT_EQ(std::ssize(kCases),
+            std::ranges::count_if(AllTypes(), CanQuantize, &TypeInfo::type));
   const std::vector<float> weights = Gaussian(1 << 16, 0, 0.05F);
   for (const auto& c : kCases) {
     EXPECT_LE(RelativeError(c.type, weights), c.limit) << InfoOf(c.type).name;
@@ -74,6 +75,7 @@ TEST(QuantizeTest, CopesWithLopsidedBlocks) {
   };
   for (const auto& c : kCases) {
     for (const TypeInfo& info : AllTypes()) {
+      if (!CanQuantize(info.type)) continue;
       EXPECT_LE(RelativeError(info.type, c.weights), c.limit)
           << c.name << ", " << info.name;
     }
@@ -85,6 +87,7 @@ TEST(QuantizeTest, VanishingWeightsBecomeZeroAndNeverNan) {
     std::vector<float> weights = Gaussian(512, 0, deviation);
     std::fill_n(weights.begin(), 256, 0);
     for (const TypeInfo& info : AllTypes()) {
+      if (!CanQuantize(info.type)) continue;
       EXPECT_TRUE(
           std::ranges::all_of(RoundTrip(info.type, weights),
                               [](float w) { return std::abs(w) < 1e-18; }))

@@ -81,7 +81,7 @@ TEST_P(CpuBackendTest, MatMul) {
 
 TEST_P(CpuBackendTest, TheLargestCodesAndInputsDoNotOverflow) {
   for (const TypeInfo& type : AllTypes()) {
-    for (const int filler : {0xff, 0x80, 0x7f}) {
+    for (const int filler : ExtremeFillers(type.type)) {
       SCOPED_TRACE(testing::Message() << type.name << " of " << filler);
       const Stored stored(type.type, 1, 8, 256, filler);
       Values in(6 * 256, 127);

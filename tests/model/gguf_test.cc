@@ -66,6 +66,26 @@ TEST(GgufTest, ReadsValuesAndFindsTensors) {
   EXPECT_EQ(late.data.size(), 32);
 }
 
+TEST(GgufTest, TellsTheTwoTypesOfId42ApartByTheirRoom) {
+  // 4,096 weights take 1,152 bytes as Q2_0, and 1,088 as PQ2_0.
+  const auto type_of = [](int second_offset, int data_bytes) {
+    std::vector<std::string> tensors = {TensorEntry("a", 4096, 42, 0)};
+    if (second_offset > 0) {
+      tensors.push_back(TensorEntry("b", 4096, 42, second_offset));
+    }
+    const std::string file = File({}, tensors, data_bytes);
+    const absl::StatusOr<GgufContents> contents = ParseGguf(file);
+    return contents.ok() ? InfoOf(contents->tensors.back().type).name
+                         : MessageOf(contents);
+  };
+  EXPECT_EQ(type_of(1152, 2 * 1152), "Q2_0");
+  EXPECT_EQ(type_of(1088, 2 * 1088), "PQ2_0");
+  EXPECT_EQ(type_of(0, 1152), "Q2_0");
+  EXPECT_EQ(type_of(0, 1088), "PQ2_0");
+  EXPECT_THAT(type_of(1152, 1152 + 1088), HasSubstr("cut off"));
+  EXPECT_THAT(type_of(1088, 2000), HasSubstr("cut off"));
+}
+
 TEST(GgufTest, NamesWhatIsWrong) {
   std::string nest = Text("deep") + U32(9);
   for (int i = 0; i < 20; ++i) nest += U32(9) + U64(1);
@@ -84,7 +104,7 @@ TEST(GgufTest, NamesWhatIsWrong) {
       {File({one, one}, {}), "key a repeats"},
       {File({Text("\x1b") + U32(13)}, {}), "\\x1b has the unknown value type"},
       {File({nest}, {}), "nests too deeply"},
-      {File({}, {TensorEntry("t", 256, 11, 0)}), "unsupported type Q3_K"},
+      {File({}, {TensorEntry("t", 256, 40, 0)}), "unsupported type NVFP4"},
       {File({}, {TensorEntry("t", 33, 8, 0)}), "row length"},
       {File({}, {TensorEntry("t", ~0ULL, 0, 0)}), "impossible shape"},
       {File({}, {TensorEntry("t", 8, 0, ~0ULL - 31)}), "impossible offset"},

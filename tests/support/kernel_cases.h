@@ -9,8 +9,8 @@
 #include <random>
 #include <vector>
 
-#include "kernels/quant/formats.h"
 #include "kernels/quant/quantize.h"
+#include "kernels/quant/rescale.h"
 #include "kernels/weight_source.h"
 #include "tests/support/random_floats.h"
 
@@ -46,28 +46,33 @@ struct Stored {
   Stored(TensorType type, int matrices, int rows, int cols, int filler = -1)
       : bytes(BytesOf(type, int64_t{matrices} * rows * cols)),
         source{type, bytes.data(), matrices, rows, cols, {{0, rows}}} {
-    WithFormat(type, [&]<typename Format>(Format) {
-      if constexpr (Quantised<Format>) {
-        std::mt19937 random(rows);
-        for (std::byte& byte : bytes) {
-          byte = static_cast<std::byte>(filler < 0 ? random() : filler);
-        }
-        auto* block = reinterpret_cast<typename Format::Block*>(bytes.data());
-        for (const float scale :
-             RandomFloats(std::ssize(bytes) / sizeof(*block), cols, 0.01F)) {
-          if constexpr (Format::kHasMins) block->min_scale = ToHalf(3 * scale);
-          block++->scale = ToHalf(scale);
-        }
-      } else {
-        Quantize(type, RandomFloats(int64_t{matrices} * rows * cols, rows),
-                 bytes.data());
-      }
-    });
+    const TypeInfo& info = InfoOf(type);
+    if (info.block_weights == 1) {
+      Quantize(type, RandomFloats(int64_t{matrices} * rows * cols, rows),
+               bytes.data());
+      return;
+    }
+    std::mt19937 random(rows);
+    for (std::byte& byte : bytes) {
+      byte = static_cast<std::byte>(filler < 0 ? random() : filler);
+    }
+    std::byte* block = bytes.data();
+    for (const float scale :
+         RandomFloats(std::ssize(bytes) / info.block_bytes, cols, 0.01F)) {
+      Rescale(type, scale, block);
+      block += info.block_bytes;
+    }
   }
 
   std::vector<std::byte> bytes;
   WeightSource source;
 };
+
+// Bytes that give a type its largest codes and scales, of either sign.
+inline std::vector<int> ExtremeFillers(TensorType type) {
+  if (CanQuantize(type)) return {0xff, 0x80, 0x7f};
+  return {0xff, 0x01};
+}
 
 void InSteps(int rows, int step_rows, auto run) {
   for (int first = 0; first < rows; first += step_rows) {

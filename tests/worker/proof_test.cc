@@ -158,7 +158,7 @@ TEST(SelfCheckTest, NamesAWrongKernelAndFallsBack) {
       {Fault::kOneValueOfQ5K,
        "Q5_K matrix-vector products on 4 rows is off by [0-9.]+%"},
       {Fault::kNanInGemm, "F32 GEMM on .* gives NaN"},
-      {Fault::kWrongExpert, "F32 grouped GEMM"},
+      {Fault::kWrongExpert, "F16 grouped GEMM"},
       {Fault::kForgetsLastPage, "decode attention"},
       {Fault::kForgetsMemory, "the delta rule on 3 rows"},
       {Fault::kFusedDoesNothing, "a layer of experts on 1 row is off by 100%"},
@@ -178,7 +178,7 @@ TEST(SelfCheckTest, NamesAWrongKernelAndFallsBack) {
 TEST(SelfCheckTest, RefusesACardWhosePlainKernelsAreWrongToo) {
   EXPECT_THAT(MessageOf(Check(Fault::kNanInGemm, Fault::kWrongExpert)),
               ContainsRegex("Tesla X .* tuned kernel for F32 GEMM .* plain "
-                            "kernel for F32 grouped GEMM .* --devices"));
+                            "kernel for F16 grouped GEMM .* --devices"));
 }
 
 TEST(SelfCheckTest, ChecksOnlyThePlainKernelsIfTheyAreAskedFor) {

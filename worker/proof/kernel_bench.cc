@@ -1,4 +1,5 @@
 #include "worker/proof/kernel_bench.h"
+#include "kernels/quant/quantize.h"
 
 #include <algorithm>
 #include <array>
@@ -203,6 +204,8 @@ class KernelBench {
     std::vector<Weights> copies(CopiesOf(source.bytes()));
     for (Weights& copy : copies) copy = bench->loader().LoadWeights(source);
     for (const int rows : all_rows) {
+      // The rarer types are many, and differ from these mostly in decoding.
+      if (rows > 1 && !CanQuantize(type.type)) break;
       const bool decode = rows <= kDecodeRows;
       const Matrix in = bench->NewMatrix(data.Floats(rows * inputs), inputs);
       const Matrix out = bench->NewMatrix(rows, outputs);

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 #include <utility>
 
 #include "base/units.h"
 #include "kernels/quant/quantize.h"
+#include "kernels/quant/rescale.h"
 
 namespace motley::proof {
 namespace {
@@ -58,6 +60,24 @@ std::vector<Route> Synthetic::RandomRoutes(int rows, int experts, int per_row) {
   return routes;
 }
 
+// Writes blocks of random bits whose weights are about as large as `values`.
+void Synthetic::Imitate(TensorType type, absl::Span<const float> values,
+                        std::byte* out) {
+  const auto length = [](absl::Span<const float> x) {
+    return std::sqrt(std::inner_product(x.begin(), x.end(), x.begin(), 1e-20F));
+  };
+  const TypeInfo& info = InfoOf(type);
+  std::vector<float> weights(info.block_weights);
+  for (; !values.empty(); values.remove_prefix(weights.size())) {
+    std::generate_n(out, info.block_bytes,
+                    [&] { return static_cast<std::byte>(random_()); });
+    Rescale(type, 1, out);
+    Dequantize(type, out, weights);
+    Rescale(type, length(values.first(weights.size())) / length(weights), out);
+    out += info.block_bytes;
+  }
+}
+
 WeightSource Synthetic::RandomWeights(TensorType type, int rows, int cols,
                                       int matrices) {
   // Quantising is slow, so only some runs are new, and the rest repeat them.
@@ -76,7 +96,11 @@ WeightSource Synthetic::RandomWeights(TensorType type, int rows, int cols,
 
   const int64_t run_bytes = BytesOf(type, kRun);
   std::vector<std::byte>& bytes = tensors_.emplace_back(runs * run_bytes);
-  Quantize(type, values, bytes.data());
+  if (CanQuantize(type)) {
+    Quantize(type, values, bytes.data());
+  } else {
+    Imitate(type, values, bytes.data());
+  }
   for (int64_t run = new_runs; run < runs; ++run) {
     std::copy_n(&bytes[random_() % kNewRuns * run_bytes], run_bytes,
                 &bytes[run * run_bytes]);

@@ -61,6 +61,7 @@ class Synthetic {
   ModelSpec Model(const ModelShape& shape, int layers);
 
  private:
+  void Imitate(TensorType type, absl::Span<const float> values, std::byte* out);
   float Uniform();  // In [-1, 1).
   std::vector<int> Shuffled(int count);
   WeightSource Keep(absl::Span<const float> values, int cols);

@@ -70,10 +70,16 @@ class Trials {
 
   std::vector<Trial> RunAll() && {
     for (const TypeInfo& type : AllTypes()) {
-      TryProducts("matrix-vector products", type.type, kOutputs, kInputs,
-                  {1, 2, 4, kDecodeRows - 1});
-      TryProducts("GEMM", type.type, kOutputs, 512, {kPromptRows});
-      TryExperts(type);
+      TryProducts("matrix-vector products", type.type, kOutputs, 512,
+                  {1, 2, 4});
+      TryProducts("GEMM", type.type, kOutputs, 256, {kDecodeRows + 1});
+    }
+    // Long rows and routes take the same code for all types.
+    for (const TensorType type : {kF16, kQ4_K, kQ6_K}) {
+      TryProducts("matrix-vector products", type, kOutputs, kInputs,
+                  {1, kDecodeRows - 1});
+      TryProducts("GEMM", type, kOutputs, 512, {kPromptRows});
+      TryExperts(InfoOf(type));
     }
     // The smallest that go to cuBLAS.
     for (const TensorType type : {kF32, kF16, kQ8_0}) {

@@ -3,6 +3,7 @@
 #include "kernels/cpu/inner/kernels.h"
 #include "kernels/cpu/inner/simd.h"
 #include "kernels/cpu/layout.h"
+#include "kernels/quant/formats.h"
 
 namespace motley::cpu::MOTLEY_ISA {
 namespace {

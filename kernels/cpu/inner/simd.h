@@ -8,6 +8,7 @@
 #include <immintrin.h>
 #endif
 
+#include <array>
 #include <cstdint>
 #include <cstring>
 
@@ -147,6 +148,31 @@ MOTLEY_INLINE Shorts WidenBytes(Words bytes, uint32_t first, uint32_t second) {
          8;
 }
 
+// Each byte, which is below 16, picks one of the 16 in each half of `table`.
+MOTLEY_INLINE Words PickBytes(Words table, Words picks) {
+  return As<Words>(_mm256_shuffle_epi8(As<__m256i>(table), As<__m256i>(picks)));
+}
+
+// A load for each lane. The instruction for this is a little faster on Zen 3,
+// but is microcoded on earlier Zens, and on Intel CPUs patched for Downfall.
+MOTLEY_INLINE Words Gather(const uint32_t* table, Words indices) {
+  alignas(32) uint32_t at[kLanes];
+  _mm256_store_si256(reinterpret_cast<__m256i*>(at), As<__m256i>(indices));
+  asm("" : "+m"(at));  // Reading them back is cheaper than extracting them.
+  const auto splat = [&](int i) {
+    return As<__m256i>(SplatWord(table + at[i]));
+  };
+  const auto pair = [&](int i) {
+    return _mm256_blend_epi32(splat(i), splat(i + 1), 0xaa);
+  };
+  return As<Words>(
+      _mm256_blend_epi32(_mm256_blend_epi32(pair(0), pair(2), 0xcc),
+                         _mm256_blend_epi32(pair(4), pair(6), 0xcc), 0xf0));
+}
+
+// As many inputs as have room for their sums in registers.
+inline constexpr int kRegisterInputs = 4;
+
 // Keeps a running sum where it is. Integer additions may be reordered, and
 // left alone the compiler defers them all and spills every product.
 template <typename Vector>
@@ -209,6 +235,20 @@ MOTLEY_INLINE Shorts WidenBytes(Words bytes, uint32_t first, uint32_t second) {
   return OddBytes((bytes >> (8 * first) & 0xff) << 8 | bytes >> (8 * second)
                                                                     << 24);
 }
+
+[[gnu::noinline]] inline Words PickBytes(Words table, Words picks) {
+  using Bytes = std::array<uint8_t, sizeof(Words)>;
+  auto bytes = As<Bytes>(picks);
+  for (uint8_t& byte : bytes) byte = As<Bytes>(table)[byte];
+  return As<Words>(bytes);
+}
+
+[[gnu::noinline]] inline Words Gather(const uint32_t* table, Words indices) {
+  for (int i = 0; i < kLanes; ++i) indices[i] = table[indices[i]];
+  return indices;
+}
+
+inline constexpr int kRegisterInputs = 1;
 
 template <typename Vector>
 MOTLEY_INLINE void KeepInRegister(Vector& /*vector*/) {}
