@@ -25,9 +25,10 @@ tidy() {
   if sha256sum --check --status "$record" 2>/dev/null; then return; fi
 
   # With -H, the compiler lists each header behind some dots. Its warnings are
-  # the build's business.
+  # the build's business, and so are sanitizers, whose headers Clang may lack.
   touch "$record.started"
-  if ! log=$("clang-tidy-$LLVM" --quiet -p "$BUILD_DIR" --extra-arg=-H --extra-arg=-w "$source" 2>&1); then
+  if ! log=$("clang-tidy-$LLVM" --quiet -p "$BUILD_DIR" --extra-arg=-H --extra-arg=-w \
+    --extra-arg=-fno-sanitize=all "$source" 2>&1); then
     say "$(grep -Ev '^\.+ ' <<<"$log")"
     return 1
   fi

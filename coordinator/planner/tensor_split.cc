@@ -80,7 +80,7 @@ absl::StatusOr<Layout> SplitTensors(const ModelSpec& model,
           ? 0
           : std::max(layers + 1 - options.gpu_layers.value_or(layers + 1), 0);
   for (stage.layers = {first, layers};; ++stage.layers.begin) {
-    const absl::Status fits = CheckFitsCards(model, stage, hosts, capacity);
+    absl::Status fits = CheckFitsCards(model, stage, hosts, capacity);
     if (fits.ok()) break;
     if (spare_cpu == nullptr || HasShares(devices) ||
         stage.layers.size() == 1) {

@@ -11,7 +11,8 @@ constexpr const char* kCards[] = {"gtx960", "p100", "p104", "v100"};
 
 std::vector<TestCard> TestCards() {
   std::vector<TestCard> cards;
-  for (const std::string name : kCards) {
+  for (const char* card : kCards) {
+    const std::string name = card;
     cards.push_back({name, CudaOptions{}});
     cards.push_back({name + "_backwards", CudaOptions{}, true});
   }
