@@ -2,6 +2,7 @@
 # Checks format and lint; any finding fails.
 #
 #   scripts/lint.sh [-B BUILD_DIR] [FILE...]
+#   scripts/lint.sh --install          only installs the tools
 #
 # By default it checks every file that git does not ignore. clang-tidy needs a
 # finished build with tests, and sees a header through the sources that include
@@ -72,6 +73,11 @@ check() {
   "$@" "${chosen[@]}" || failed+=("$name")
 }
 
+only_install=false
+if [[ $* == --install ]]; then
+  only_install=true
+  shift
+fi
 if [[ ${1-} == -B && $# -ge 2 ]]; then
   BUILD_DIR=$(realpath -m -- "$2")
   shift 2
@@ -100,6 +106,7 @@ for file in "${files[@]}"; do
   esac
 done
 set_up install_tools
+if $only_install; then exit; fi
 
 tools=$BUILD_DIR/venv/bin
 check clang-format cpp "clang-format-$LLVM" --dry-run --Werror
