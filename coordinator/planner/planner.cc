@@ -247,6 +247,16 @@ absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
   ASSIGN_OR_RETURN(Planned planned, PlanOn(offers, model, options));
   if (options.step_tokens) return planned;
 
+  // A pipeline idles for one step of each prompt, and unlike a card, a CPU
+  // loses little on shorter ones.
+  const auto& workers = planned.plan.workers();
+  if (others.empty() && planned.plan.lanes() > 1 &&
+      absl::c_all_of(workers, [](const auto& w) { return w.has_cpu(); })) {
+    PlanOptions shorter = options;
+    shorter.step_tokens = kDefaultStepRows / 2;
+    return PlanOn(offers, model, shorter);
+  }
+
   // Streaming costs the same for a step of any length. So steps grow for it, as
   // long as only the expert cache has to give.
   for (const int rows : {4 * kDefaultStepRows, 2 * kDefaultStepRows}) {

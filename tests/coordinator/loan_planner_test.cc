@@ -105,6 +105,15 @@ TEST(LoanPlannerTest, TheCacheTakesWhatIsSpareOrWhatIsAskedFor) {
       card({.hosted_layers = 0, .expert_cache_bytes = 0}).cached_experts(), 0);
 }
 
+TEST(StepLengthTest, CpuStagesThatRunAtOnceTakeShorterSteps) {
+  const auto rows = [](PlanOptions options) {
+    options.devices = {"cpu", "cpu"};
+    return Plan({}, std::move(options))->plan.capacity().step_rows();
+  };
+  EXPECT_EQ(rows({.threads = 7}), 256);
+  EXPECT_EQ(rows({.threads = 14}), 512);
+}
+
 TEST(LoanPlannerTest, ExpertsThatSwapAreNotPinned) {
   const Planned planned = Plan({kWide}, {}, 2 * kGiB).value();
   EXPECT_THAT(planned.notices, ElementsAre(HasSubstr("will swap")));
