@@ -116,13 +116,18 @@ class Backend {
   virtual void RmsNorm(ConstMatrix in, const float* weight, float epsilon,
                        Matrix out) = 0;
 
+  // RmsNorm() of `in` less its mean, plus `bias`.
+  virtual void LayerNorm(ConstMatrix in, const float* weight, const float* bias,
+                         float epsilon, Matrix out) = 0;
+
   // For each product, out = weights * in. Weights of no rows are passed over.
   virtual void MatMul(ConstMatrix in,
                       std::initializer_list<Product> products) = 0;
 
   virtual void AddBias(const float* bias, Matrix x) = 0;
 
-  // x *= activation(gate). `gate` is as wide as `x`, or one value a row.
+  // x *= activation(gate). `gate` is as wide as `x`, or one value a row. It
+  // may be `x`.
   virtual void Gate(Activation activation, ConstMatrix gate, Matrix x) = 0;
 
   // --- Attention. ---
@@ -147,11 +152,13 @@ class Backend {
 
   // out = silu(the sum over j of taps[j] * in[t - (taps.rows - 1) + j]). The
   // state holds the inputs from before the step: [taps.rows - 1, in.cols].
+  // Those of drafts follow it, as its log.
   virtual void Convolve(const Batch& batch, ConstMatrix in, ConstMatrix taps,
                         Matrix states, Matrix out) = 0;
 
   // Runs the delta rule over each sequence's rows. The state holds head_size^2
-  // values for each value head, in the backend's own order.
+  // values for each value head, in the backend's own order, and then the logs
+  // of drafts.
   virtual void DeltaRule(const Batch& batch, const DeltaInputs& in,
                          Matrix states, Matrix out) = 0;
 

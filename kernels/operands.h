@@ -20,6 +20,8 @@ inline constexpr int kPageTokens = 32;
 
 // Steps of up to so many rows are bound by reading weights, not by arithmetic.
 inline constexpr int kDecodeRows = 8;
+// Of all sequences in a step. So checking them is still such a step.
+inline constexpr int kMaxDrafts = kDecodeRows - 1;
 
 // Shapes that every backend can rely on. Models are checked against them.
 inline constexpr int kMaxHeadSize = 512;
@@ -30,7 +32,7 @@ inline constexpr int kDeltaHeadMultiple = 8;
 // The most that one stage's steps ask of a backend.
 struct WorkBounds {
   int rows = 0;
-  int sequences = 0;
+  int sequences = 0;                 // Or draws, if there are more of those.
   int64_t input_values_per_row = 0;  // That go into one product.
   int64_t matrix_weights = 0;        // Of one matrix, or one expert's.
   int vocabulary = 0;                // 0 if the stage does not sample.
@@ -89,14 +91,34 @@ struct Contribution {
   bool posted = true;  // False if no other member wants it.
 };
 
-enum class Activation : uint8_t { kSigmoid, kSilu };
+enum class Activation : uint8_t {
+  kSigmoid,
+  kSilu,
+  kGeluShare,  // The factor that turns x into the tanh form of GELU(x).
+};
+
+// kGeluShare is the sigmoid of this.
+template <typename Float>
+constexpr Float GeluLogit(Float x) {
+  return x * (1.5957691216F + 0.0713548163F * x * x);
+}
 
 // The rows that one sequence has in a step.
 struct SequenceRows {
+  constexpr int first_draft() const { return rows.end - drafts; }
+
   Range rows;
   int32_t slot = 0;
   // The first row's index in the sequence. At 0, the slot's state starts anew.
   int32_t first_index = 0;
+
+  // So many of the last rows, but never all, may turn out wrong. They leave the
+  // recurrent state alone, and what they would do to it is logged behind it.
+  int32_t drafts = 0;
+  // So many of the last step's drafts were right. They enter the state first.
+  int32_t accepted = 0;
+  // Which of the slot's two logs has those. New drafts go to the other.
+  int32_t log = 0;
 };
 
 // Whose rows a step holds, and where their caches are.
@@ -105,6 +127,9 @@ struct Batch {
   int sequence_count = 0;
   const int32_t* page_tables = nullptr;  // [slots, pages_per_slot]
   int pages_per_slot = 0;
+  // Unless it is 0, every row attends to so many tokens from its sequence's
+  // start, also those after its own. That is how an image is read.
+  int visible_tokens = 0;
 };
 
 // A row's place in time, height and width. For text the three are equal.
@@ -127,27 +152,46 @@ enum class Pairing : uint8_t {
   kHalves,    // Pair j is (j, j + pairs).
 };
 
-// One layer's keys and values, in f16. A page holds kPageTokens of each for
-// every head; the order within a head's part is the backend's own.
+// Each is kF16, kQ8_0 or kQ4_0. A quantised block is 32 values of one head.
+struct CacheTypes {
+  bool operator==(const CacheTypes&) const = default;
+
+  TensorType keys = TensorType::kF16;
+  TensorType values = TensorType::kF16;
+};
+
+// One layer's keys and values. A page holds kPageTokens of each for every head;
+// the order within a head's part is the backend's own.
 struct KvCache {
   // Heads are padded, so that a backend can keep them in whole vectors.
-  constexpr int padded_head_size() const { return RoundUp(head_size, 16); }
-  // Of the keys, or of the values, that one head has in one page.
-  constexpr int64_t part_bytes() const {
-    return int64_t{2} * kPageTokens * padded_head_size();
+  constexpr int padded_head_size() const {
+    const bool halves =
+        types.keys == TensorType::kF16 && types.values == TensorType::kF16;
+    return RoundUp(head_size, halves ? 16 : 32);
   }
-  constexpr int64_t page_bytes() const { return part_bytes() * 2 * heads; }
+  // Of the keys, or of the values, that one head has in one page.
+  constexpr int64_t part_bytes(TensorType type) const {
+    const int64_t block_bytes = type == TensorType::kF16    ? 64
+                                : type == TensorType::kQ8_0 ? 34
+                                                            : 18;
+    return block_bytes * kPageTokens / 32 * padded_head_size();
+  }
+  constexpr int64_t head_bytes() const {
+    return part_bytes(types.keys) + part_bytes(types.values);
+  }
+  constexpr int64_t page_bytes() const { return head_bytes() * heads; }
 
   constexpr std::byte* keys(int page, int head) const {
-    return pages + page * page_bytes() + part_bytes() * 2 * head;
+    return pages + page * page_bytes() + head * head_bytes();
   }
   constexpr std::byte* values(int page, int head) const {
-    return keys(page, head) + part_bytes();
+    return keys(page, head) + part_bytes(types.keys);
   }
 
   std::byte* pages = nullptr;
   int heads = 0;
   int head_size = 0;
+  CacheTypes types;
 };
 
 // Which key head each value head of a delta net reads. Loading cannot turn one
@@ -157,8 +201,26 @@ enum class HeadOrder : uint8_t {
   kGrouped,  // 0 0 1 1 2 2
 };
 
+// What a draft would do to one head's memory M: M = decay * M + delta (x) key.
+struct DeltaChange {
+  // Of the room for one. It is a whole number of cache lines.
+  static constexpr int Floats(int head_size) { return 2 * head_size + 16; }
+
+  float* key = nullptr;
+  float* delta = nullptr;
+  float* decay = nullptr;
+};
+
 // One gated delta net's inputs for a step.
 struct DeltaInputs {
+  // In a slot's `state`, the logs follow the memories.
+  constexpr DeltaChange Logged(float* state, int log, int draft,
+                               int head) const {
+    const int entry = (2 * draft + log) * value_heads + head;
+    float* key = state + (value_heads * head_size * head_size +
+                          entry * DeltaChange::Floats(head_size));
+    return {key, key + head_size, key + head_size + head_size};
+  }
   constexpr int KeyHeadOf(int value_head) const {
     return order == HeadOrder::kTiled ? value_head % key_heads
                                       : value_head * key_heads / value_heads;

@@ -41,8 +41,11 @@ struct WeightSource {
   const std::byte* row(int matrix, int index) const {
     const Range* range = row_ranges.data();
     for (; index >= range->size(); ++range) index -= range->size();
-    return data + (int64_t{matrix} * stored_rows + range->begin + index) *
-                      stored_row_bytes();
+    return start(matrix) + (range->begin + index) * stored_row_bytes();
+  }
+  const std::byte* start(int matrix) const {
+    if (!scattered.empty()) return scattered[matrix];
+    return data + int64_t{matrix} * stored_rows * stored_row_bytes();
   }
 
   TensorType type = TensorType::kF32;
@@ -52,6 +55,9 @@ struct WeightSource {
   int cols = 0;
   std::vector<Range> row_ranges;
   std::optional<Columns> columns;  // If set, `cols` counts those taken.
+  // Where each matrix is, if they are not in a row. Loader gathers these too.
+  std::vector<const std::byte*> scattered;
+  float offset = 0;  // Loader adds it to what it loads as floats.
 };
 
 }  // namespace motley

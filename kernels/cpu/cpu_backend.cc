@@ -61,6 +61,14 @@ class CpuBackend final : public ReferenceBackend {
     });
   }
 
+  void LayerNorm(ConstMatrix in, const float* weight, const float* bias,
+                 float epsilon, Matrix out) override {
+    pool_.ForRanges(in.rows, in.cols, [&](Range rows) {
+      ReferenceBackend::LayerNorm(in.Rows(rows), weight, bias, epsilon,
+                                  out.Rows(rows));
+    });
+  }
+
   void MatMul(ConstMatrix in,
               std::initializer_list<Product> products) override {
     matmuls_->Dense(in, products);
@@ -116,7 +124,7 @@ class CpuBackend final : public ReferenceBackend {
       if (s.first_index == 0) std::fill_n(past.data, past.size(), 0);
       // The past rows followed by the sequence's own.
       const auto input = [&](int i) -> const float* {
-        return i < past.rows ? past.row(i)
+        return i < past.rows ? past.row(s.accepted + i)
                              : in.row(s.rows.begin + i - past.rows);
       };
       ForEachRow(s.rows.size(), in.cols, [&](int t) {
@@ -124,8 +132,8 @@ class CpuBackend final : public ReferenceBackend {
         for (int j = 0; j < taps.rows; ++j) window[j] = input(t + j);
         kernels_.convolve(window, taps, out.row(s.rows.begin + t));
       });
-      for (int j = 0; j < past.rows; ++j) {
-        std::copy_n(input(s.rows.size() + j), in.cols, past.row(j));
+      for (int j = 0; j < past.rows + s.drafts; ++j) {
+        std::copy_n(input(s.rows.size() - s.drafts + j), in.cols, past.row(j));
       }
     }
   }
@@ -138,9 +146,11 @@ class CpuBackend final : public ReferenceBackend {
         in.value_heads * batch.sequence_count, [&](int index, int /*thread*/) {
           const SequenceRows& s = batch.sequences[index % batch.sequence_count];
           const int head = index / batch.sequence_count;
-          float* state = &states.row(s.slot)[head * state_values];
-          if (s.first_index == 0) std::fill_n(state, state_values, 0);
-          kernels_.delta_rule({&in, head, s.rows, state, out});
+          float* state = states.row(s.slot);
+          if (s.first_index == 0) {
+            std::fill_n(&state[head * state_values], state_values, 0);
+          }
+          kernels_.delta_rule({&in, head, s, state, out});
         });
   }
 

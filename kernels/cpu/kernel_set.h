@@ -34,8 +34,8 @@ struct Tile {
 struct DeltaHead {
   const DeltaInputs* in;
   int head;
-  Range rows;
-  float* state;
+  SequenceRows sequence;
+  float* state;  // The slot's, of all heads.
   Matrix out;
 };
 

@@ -57,24 +57,29 @@ __device__ __forceinline__ void Filter(ConstMatrix in, ConstMatrix taps,
   }
 }
 
-// Moves the sequence's rows into one channel's state, which ends at `kept`.
+// Moves the sequence's rows into one channel's state and log, which begin at
+// `kept`. The inputs that came before those rows end at `earlier`.
 __device__ __forceinline__ void KeepLatest(ConstMatrix in, int past,
                                            int channel,
                                            const SequenceRows& sequence,
-                                           float* kept) {
-  const int rows = sequence.rows.size();
-  const int known = sequence.first_index == 0 ? min(rows, past) : past;
-  const float* added = in.row(sequence.rows.end) + channel;
+                                           const float* earlier, float* kept) {
+  const float* added = in.row(sequence.first_draft()) + channel;
+  const int rows = sequence.rows.size() - sequence.drafts;
+  const int known = earlier == nullptr ? min(rows, past) : past;
   float latest[kMaxPast];
 #pragma unroll
   for (int age = 1; age <= kMaxPast; ++age) {
-    const float* from = age <= rows ? added : kept;
+    const float* from = age <= rows ? added : earlier;
     const int back = age <= rows ? age : age - rows;
     latest[age - 1] = age <= known ? from[-back * in.cols] : 0;
   }
 #pragma unroll
   for (int age = 1; age <= kMaxPast; ++age) {
-    if (age <= past) kept[-age * in.cols] = latest[age - 1];
+    if (age <= past) kept[(past - age) * in.cols] = latest[age - 1];
+  }
+#pragma unroll 1
+  for (int draft = 0; draft < sequence.drafts; ++draft) {
+    kept[(past + draft) * in.cols] = added[draft * in.cols];
   }
 }
 
@@ -90,12 +95,13 @@ __global__ void __launch_bounds__(256, 3)
     const SequenceRows sequence = batch.sequences[blockIdx.y];
     const auto [begin, end] = sequence.rows;
     const int past = taps.rows - 1;
-    float* kept = past > 0
-                      ? states.row(sequence.slot) + past * in.cols + channel
-                      : nullptr;
-    Filter(in, taps, channel, {begin, min(begin + kRunRows, end)},
-           sequence.first_index == 0 ? nullptr : kept, out);
-    KeepLatest(in, past, channel, sequence, kept);
+    float* kept = past > 0 ? states.row(sequence.slot) + channel : nullptr;
+    const float* earlier = past > 0 && sequence.first_index > 0
+                               ? kept + (past + sequence.accepted) * in.cols
+                               : nullptr;
+    Filter(in, taps, channel, {begin, min(begin + kRunRows, end)}, earlier,
+           out);
+    if (past > 0) KeepLatest(in, past, channel, sequence, earlier, kept);
     return;
   }
 #pragma unroll 1

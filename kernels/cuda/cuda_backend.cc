@@ -202,7 +202,12 @@ class CudaBackend final : public Backend {
 
   void RmsNorm(ConstMatrix in, const float* weight, float epsilon,
                Matrix out) override {
-    cuda::RmsNorm(device_, in, weight, epsilon, out);
+    cuda::Norm(device_, in, weight, /*bias=*/nullptr, epsilon, out);
+  }
+
+  void LayerNorm(ConstMatrix in, const float* weight, const float* bias,
+                 float epsilon, Matrix out) override {
+    cuda::Norm(device_, in, weight, bias, epsilon, out);
   }
 
   void MatMul(ConstMatrix in,

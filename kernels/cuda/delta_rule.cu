@@ -146,43 +146,55 @@ class Lines {
   static_assert(kDeltaHeadMultiple % (kWarpSize / kLanes * kTeamLines) == 0,
                 "Whole warps fall outside a head, never parts of one.");
 
-  __device__ Lines(Matrix states, const SequenceRows& sequence, int head,
-                   int size, int band)
-      : size_(size),
+  // Loads the state, and applies the drafts that were accepted.
+  __device__ Lines(const DeltaInputs& in, Matrix states,
+                   const SequenceRows& sequence, int head, int band)
+      : size_(in.head_size),
         first_((band * blockDim.x + Thread()) / kLanes * kTeamLines),
-        home_(states.row(sequence.slot) + head * size * size) {
-    const bool empty = sequence.first_index == 0 || first_ >= size;
+        home_(states.row(sequence.slot) + head * size_ * size_) {
+    const bool empty = sequence.first_index == 0 || first_ >= size_;
 #pragma unroll
     for (int i = 0; i < kTeamLines; ++i) {
-      lines_[i] = empty ? Share<kLanes>{} : Share<kLanes>::Load(Home(i), size);
+      lines_[i] = empty ? Share<kLanes>{} : Share<kLanes>::Load(Home(i), size_);
+    }
+#pragma unroll 1
+    for (int draft = 0; draft < sequence.accepted && !empty; ++draft) {
+      const DeltaChange change =
+          in.Logged(states.row(sequence.slot), sequence.log, draft, head);
+      const auto key = Share<kLanes>::Load(change.key, size_);
+#pragma unroll
+      for (int i = 0; i < kTeamLines; ++i) {
+        lines_[i].Scale(*change.decay);
+        lines_[i].Add(change.delta[first_ + i], key);
+      }
     }
   }
 
-  // Row t's results go to out + t * stride.
-  __device__ void Advance(const StagedRow<kLanes>* staged, int rows, float* out,
-                          int stride) {
+  // Runs one row, and logs it unless log.key is null.
+  __device__ void Advance(const StagedRow<kLanes>& row, const DeltaChange& log,
+                          float* out) {
     if (first_ >= size_) return;
-#pragma unroll 1
-    for (int t = 0; t < rows; ++t, out += stride) {
-      const StagedRow<kLanes>& row = staged[t];
-      const auto query = Share<kLanes>::Load(row.query);
-      const auto key = Share<kLanes>::Load(row.key);
-      const float decay = row.decay;
-      float results[kTeamLines];
+    const auto query = Share<kLanes>::Load(row.query);
+    const auto key = Share<kLanes>::Load(row.key);
+    const float decay = row.decay;
+    float deltas[kTeamLines];
+    float results[kTeamLines];
 #pragma unroll
-      for (int i = 0; i < kTeamLines; ++i) {
-        Share<kLanes>& line = lines_[i];
-        line.Scale(decay);
-        const float recalled = line.Dot(key);
-        const float answer = line.Dot(query);
-        const float delta = row.beta * (row.value[first_ + i] - recalled);
-        results[i] = fmaf(delta, row.key_dot_query, answer);
-        line.Add(delta, key);
-      }
-      if (Lane() % kLanes == 0) {
-        *reinterpret_cast<float2*>(out + first_) = {results[0], results[1]};
-      }
+    for (int i = 0; i < kTeamLines; ++i) {
+      Share<kLanes>& line = lines_[i];
+      line.Scale(decay);
+      const float recalled = line.Dot(key);
+      const float answer = line.Dot(query);
+      deltas[i] = row.beta * (row.value[first_ + i] - recalled);
+      results[i] = fmaf(deltas[i], row.key_dot_query, answer);
+      line.Add(deltas[i], key);
     }
+    if (log.key != nullptr && first_ == 0) key.Store(log.key, size_);
+    if (Lane() % kLanes != 0) return;
+    *reinterpret_cast<float2*>(out + first_) = {results[0], results[1]};
+    if (log.key == nullptr) return;
+    *reinterpret_cast<float2*>(log.delta + first_) = {deltas[0], deltas[1]};
+    if (first_ == 0) *log.decay = decay;
   }
 
   __device__ void Store() const {
@@ -200,6 +212,27 @@ class Lines {
   Share<kLanes> lines_[kTeamLines];
 };
 
+// Runs some staged rows, whose results go to `out` at distances of `stride`.
+// The state is stored after the last row that is no draft.
+template <int kLanes>
+__device__ __forceinline__ void RunRows(const DeltaInputs& in, Matrix states,
+                                        const SequenceRows& sequence, int head,
+                                        Range run,
+                                        const StagedRow<kLanes>* staged,
+                                        Lines<kLanes>& lines, float* out,
+                                        int stride) {
+#pragma unroll 1
+  for (int t = 0; t < run.size(); ++t, out += stride) {
+    const int draft = run.begin + t - sequence.first_draft();
+    lines.Advance(staged[t],
+                  draft < 0 ? DeltaChange{}
+                            : in.Logged(states.row(sequence.slot),
+                                        1 - sequence.log, draft, head),
+                  out);
+    if (draft == -1) lines.Store();
+  }
+}
+
 // The grid is [bands, value heads, sequences].
 template <int kLanes>
 __global__ void __launch_bounds__(kLongStepThreads, 4)
@@ -208,16 +241,15 @@ __global__ void __launch_bounds__(kLongStepThreads, 4)
   const int head = blockIdx.y;
   const SequenceRows sequence = batch.sequences[blockIdx.z];
   const Range rows = sequence.rows;
-  Lines<kLanes> lines(states, sequence, head, in.head_size, blockIdx.x);
+  Lines<kLanes> lines(in, states, sequence, head, blockIdx.x);
   for (int row = rows.begin; row < rows.end; row += kRunRows) {
     const Range run = {row, min(row + kRunRows, rows.end)};
     Stage(in, head, run, staged);
     __syncthreads();
-    lines.Advance(staged, run.size(), out.row(row) + head * in.head_size,
-                  out.cols);
+    RunRows(in, states, sequence, head, run, staged, lines,
+            out.row(row) + head * in.head_size, out.cols);
     __syncthreads();
   }
-  lines.Store();
 }
 
 template <int kLanes>
@@ -239,13 +271,13 @@ __global__ void __launch_bounds__(kDecodeThreads)
   const SequenceRows sequence = batch.sequences[blockIdx.y];
   const Range rows = sequence.rows;
   for (int band = 0; band < bands; ++band) {
-    Lines<kLanes> lines(states, sequence, head, size, band);
+    Lines<kLanes> lines(in, states, sequence, head, band);
     if (band == 0) {
       Stage(in, head, rows, staged);
       __syncthreads();
     }
-    lines.Advance(staged, rows.size(), results[0], WidthOf(kLanes));
-    lines.Store();
+    RunRows(in, states, sequence, head, rows, staged, lines, results[0],
+            WidthOf(kLanes));
   }
   __syncthreads();
 

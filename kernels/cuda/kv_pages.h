@@ -74,7 +74,7 @@ class KvContext {
       : table_(batch.page_tables + int64_t{slot} * batch.pages_per_slot),
         keys_(reinterpret_cast<uint4*>(cache.keys(/*page=*/0, head))),
         page_stride_(cache.page_bytes() / sizeof(uint4)),
-        values_offset_(cache.part_bytes() / sizeof(uint4)),
+        values_offset_(cache.part_bytes(cache.types.keys) / sizeof(uint4)),
         pieces_(PiecesOf(cache)),
         length_(length) {}
 

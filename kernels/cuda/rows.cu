@@ -14,18 +14,25 @@ __global__ void GatherRowsKernel(ConstMatrix in, const int32_t* rows,
   out.data[Item()] = in.row(rows[Item() / out.cols])[Item() % out.cols];
 }
 
-// A block a row.
-__global__ void RmsNormKernel(ConstMatrix in, const float* weight,
-                              float epsilon, Matrix out) {
+// A block a row. With a bias, it is a layer norm.
+__global__ void NormKernel(ConstMatrix in, const float* weight,
+                           const float* bias, float epsilon, Matrix out) {
   const float* x = in.row(blockIdx.x);
+  float mean = 0;
+  if (bias != nullptr) {
+    for (int i = Thread(); i < in.cols; i += blockDim.x) mean += x[i];
+    mean = BlockSum(mean, SharedMemory<float>()) / in.cols;
+    __syncthreads();
+  }
   float squares = 0;
   for (int i = Thread(); i < in.cols; i += blockDim.x) {
-    squares = fmaf(x[i], x[i], squares);
+    squares = fmaf(x[i] - mean, x[i] - mean, squares);
   }
   squares = BlockSum(squares, SharedMemory<float>());
   const float scale = rsqrtf(squares / in.cols + epsilon);
   for (int i = Thread(); i < in.cols; i += blockDim.x) {
-    out.row(blockIdx.x)[i] = weight[i] * (x[i] * scale);
+    const float normed = weight[i] * ((x[i] - mean) * scale);
+    out.row(blockIdx.x)[i] = bias != nullptr ? normed + bias[i] : normed;
   }
 }
 
@@ -35,7 +42,8 @@ __global__ void AddBiasKernel(const float* bias, Matrix x) {
 
 __global__ void GateKernel(Activation activation, ConstMatrix gate, Matrix x) {
   if (Item() >= x.size()) return;
-  const float g = gate.data[gate.cols == x.cols ? Item() : Item() / x.cols];
+  float g = gate.data[gate.cols == x.cols ? Item() : Item() / x.cols];
+  if (activation == Activation::kGeluShare) g = GeluLogit(g);
   x.data[Item()] *= activation == Activation::kSilu ? Silu(g) : Sigmoid(g);
 }
 
@@ -117,12 +125,12 @@ void GatherRows(Device& device, ConstMatrix in, const int32_t* rows,
   Launch(device, GatherRowsKernel, GridFor(out.size()), in, rows, out);
 }
 
-void RmsNorm(Device& device, ConstMatrix in, const float* weight, float epsilon,
-             Matrix out) {
+void Norm(Device& device, ConstMatrix in, const float* weight,
+          const float* bias, float epsilon, Matrix out) {
   const int warps = std::clamp(in.cols / (8 * kWarpSize), 1, 16);
-  Launch(device, RmsNormKernel,
+  Launch(device, NormKernel,
          {dim3(in.rows), warps * kWarpSize, warps * int64_t{sizeof(float)}}, in,
-         weight, epsilon, out);
+         weight, bias, epsilon, out);
 }
 
 void AddBias(Device& device, const float* bias, Matrix x) {

@@ -12,8 +12,9 @@ namespace motley::cuda {
 
 void GatherRows(Device& device, ConstMatrix in, const int32_t* rows,
                 Matrix out);
-void RmsNorm(Device& device, ConstMatrix in, const float* weight, float epsilon,
-             Matrix out);
+// LayerNorm(), or RmsNorm() if `bias` is null.
+void Norm(Device& device, ConstMatrix in, const float* weight,
+          const float* bias, float epsilon, Matrix out);
 void AddBias(Device& device, const float* bias, Matrix x);
 void Gate(Device& device, Activation activation, ConstMatrix gate, Matrix x);
 void ChooseRoutes(Device& device, ConstMatrix logits, Routes routes);

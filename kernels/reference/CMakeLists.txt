@@ -1,5 +1,5 @@
 motley_library(reference
-  SOURCES reference_backend.cc sampler.cc
+  SOURCES delta_net.cc reference_backend.cc sampler.cc
   DEPS motley_base motley_quant)
 # Its passes over the whole vocabulary need vectorising.
 set_source_files_properties(sampler.cc PROPERTIES COMPILE_OPTIONS -O3)

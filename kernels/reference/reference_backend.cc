@@ -3,25 +3,19 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <span>
 
 #include "base/status.h"
 #include "base/units.h"
 #include "kernels/quant/half.h"
+#include "kernels/reference/scalar_math.h"
 
 namespace motley {
 namespace {
 
-template <typename Element>
-double Dot(const float* a, const Element* b, int count) {
-  double sum = 0;
-  for (int i = 0; i < count; ++i) sum += double{a[i]} * ToFloat(b[i]);
-  return sum;
-}
-
-double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
-double Silu(double x) { return x * Sigmoid(x); }
-double Softplus(double x) { return x > 30 ? x : std::log1p(std::exp(x)); }
+using reference::Activate;
+using reference::Dot;
 
 void Softmax(std::vector<double>& x) {
   const double largest = *std::ranges::max_element(x);
@@ -68,13 +62,6 @@ CachedToken Locate(const Batch& batch, const KvCache& cache, int slot,
   const int offset = index % kPageTokens * cache.head_size;
   return {reinterpret_cast<Half*>(cache.keys(page, head)) + offset,
           reinterpret_cast<Half*>(cache.values(page, head)) + offset};
-}
-
-std::vector<float> Normalised(const float* x, int size, double epsilon) {
-  const double length = std::max(std::sqrt(Dot(x, x, size)), epsilon);
-  std::vector<float> unit(x, x + size);
-  for (float& value : unit) value = static_cast<float>(value / length);
-  return unit;
 }
 
 }  // namespace
@@ -144,6 +131,19 @@ void ReferenceBackend::RmsNorm(ConstMatrix in, const float* weight,
   }
 }
 
+void ReferenceBackend::LayerNorm(ConstMatrix in, const float* weight,
+                                 const float* bias, float epsilon, Matrix out) {
+  for (int t = 0; t < in.rows; ++t) {
+    const float* x = in.row(t);
+    const double mean = std::accumulate(x, x + in.cols, 0.0) / in.cols;
+    for (int i = 0; i < in.cols; ++i) {
+      out.row(t)[i] = static_cast<float>(x[i] - mean);
+    }
+  }
+  ReferenceBackend::RmsNorm(out, weight, epsilon, out);
+  ReferenceBackend::AddBias(bias, out);
+}
+
 void ReferenceBackend::MatMul(ConstMatrix in,
                               std::initializer_list<Product> products) {
   for (const Product& product : products) Multiply(in, product, 0, product.out);
@@ -156,10 +156,10 @@ void ReferenceBackend::AddBias(const float* bias, Matrix x) {
 }
 
 void ReferenceBackend::Gate(Activation activation, ConstMatrix gate, Matrix x) {
-  const auto activate = activation == Activation::kSilu ? Silu : Sigmoid;
   for (int t = 0; t < x.rows; ++t) {
     for (int i = 0; i < x.cols; ++i) {
-      x.row(t)[i] *= static_cast<float>(activate(gate.row(t)[i % gate.cols]));
+      x.row(t)[i] *=
+          static_cast<float>(Activate(activation, gate.row(t)[i % gate.cols]));
     }
   }
 }
@@ -232,51 +232,6 @@ void ReferenceBackend::Attend(const Batch& batch, ConstMatrix queries,
         for (int i = 0; i < size; ++i) sum[i] += shares[at] * ToFloat(value[i]);
       }
       std::ranges::copy(sum, out.WithCols(size).row(row * heads + head));
-    }
-  });
-}
-
-void ReferenceBackend::Convolve(const Batch& batch, ConstMatrix in,
-                                ConstMatrix taps, Matrix states, Matrix out) {
-  ForEachRow(batch, [&](int slot, int row, int index) {
-    const Matrix past = {states.row(slot), taps.rows - 1, in.cols};
-    if (index == 0) std::fill_n(past.data, past.size(), 0);
-    for (int c = 0; c < in.cols; ++c) {
-      double sum = double{taps.row(past.rows)[c]} * in.row(row)[c];
-      for (int j = 0; j < past.rows; ++j) {
-        sum += double{taps.row(j)[c]} * past.row(j)[c];
-        past.row(j)[c] = (j + 1 < past.rows ? past.row(j + 1) : in.row(row))[c];
-      }
-      out.row(row)[c] = static_cast<float>(Silu(sum));
-    }
-  });
-}
-
-void ReferenceBackend::DeltaRule(const Batch& batch, const DeltaInputs& in,
-                                 Matrix states, Matrix out) {
-  const int size = in.head_size;
-  ForEachRow(batch, [&](int slot, int row, int index) {
-    if (index == 0) std::fill_n(states.row(slot), states.cols, 0);
-    const ConstMatrix heads = in.qkv.Rows({row, row + 1}).WithCols(size);
-    const Matrix memories = states.Rows({slot, slot + 1}).WithCols(size);
-    for (int n = 0; n < in.value_heads; ++n) {
-      const int m = in.KeyHeadOf(n);
-      const auto q = Normalised(heads.row(m), size, in.epsilon);
-      const auto k = Normalised(heads.row(in.key_heads + m), size, in.epsilon);
-      const float* v = heads.row(2 * in.key_heads + n);
-      const double beta = Sigmoid(in.beta.row(row)[n]);
-      const double decay = std::exp(
-          in.decay_rate[n] * Softplus(in.alpha.row(row)[n] + in.alpha_bias[n]));
-      for (int i = 0; i < size; ++i) {
-        float* memory = memories.row(n * size + i);
-        const double delta =
-            beta * (v[i] - decay * Dot(memory, k.data(), size));
-        for (int j = 0; j < size; ++j) {
-          memory[j] = static_cast<float>(decay * memory[j] + delta * k[j]);
-        }
-        out.row(row)[n * size + i] =
-            static_cast<float>(Dot(memory, q.data(), size) / std::sqrt(size));
-      }
     }
   });
 }

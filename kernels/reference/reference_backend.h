@@ -29,6 +29,8 @@ class ReferenceBackend : public Backend {
 
   void RmsNorm(ConstMatrix in, const float* weight, float epsilon,
                Matrix out) override;
+  void LayerNorm(ConstMatrix in, const float* weight, const float* bias,
+                 float epsilon, Matrix out) override;
   void MatMul(ConstMatrix in, std::initializer_list<Product> products) override;
   void AddBias(const float* bias, Matrix x) override;
   void Gate(Activation activation, ConstMatrix gate, Matrix x) override;

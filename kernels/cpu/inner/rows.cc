@@ -102,7 +102,8 @@ void RmsNorm(const float* in, const float* weight, int count, float epsilon,
 
 void Gate(Activation activation, const float* gate, int count, float* x) {
   ForEachVector(count, [&](int i, int n) {
-    const Floats g = Load(gate + i, n);
+    Floats g = Load(gate + i, n);
+    if (activation == Activation::kGeluShare) g = GeluLogit(g);
     Floats top = Load(x + i, n);
     if (activation == Activation::kSilu) top *= g;
     Store(TimesSigmoid(top, g), x + i, n);
