@@ -46,8 +46,17 @@ constexpr Rule kRules[] = {
     {"-mg", Action::kRename, "--main-gpu"},
     {"-sys --system-prompt", Action::kRename, "--system"},
     {"--predict --n-predict", Action::kRename, "--max-tokens"},
+    {"-ctk", Action::kRename, "--cache-type-k"},
+    {"-ctv", Action::kRename, "--cache-type-v"},
+    {"--draft-max", Action::kRename, "--spec-draft-n-max"},
+    {"--draft-min", Action::kRename, "--spec-draft-n-min"},
+    {"-mm", Action::kRename, "--mmproj"},
+    {"--no-mmproj-auto", Action::kRename, "--no-mmproj"},
+    {"--mmproj-offload", Action::kRename, "--mmproj-on=auto"},
+    {"--no-mmproj-offload", Action::kRename, "--mmproj-on=cpu"},
     {"-rea", Action::kRename, "--reasoning"},
-    {"--jinja -cb --cont-batching --mmap --no-webui --no-warmup",
+    {"--jinja -cb --cont-batching --mmap --no-webui --no-warmup "
+     "--mmproj-auto",
      Action::kAccept},
     {"-ot --override-tensor", Action::kDropWithValue,
      "only experts can be placed apart, with --n-cpu-moe"},
@@ -65,11 +74,7 @@ constexpr Rule kRules[] = {
      "each connection has its own thread"},
     {"-C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll",
      Action::kDropWithValue, "use taskset or nice to place the threads"},
-    {"-ctk --cache-type-k -ctv --cache-type-v", Action::kDropWithValue,
-     "the cache has one type"},
-    {"--memory-f32", Action::kDrop, "the cache has one type"},
-    {"--spec-type --spec-draft-n-max --draft-max", Action::kDropWithValue,
-     "motley does not draft"},
+    {"--memory-f32", Action::kDrop, "-ctk and -ctv set the cache's type"},
     {"-v --verbose --log-verbose --verbose-prompt --log-disable --log-prefix "
      "--no-log-prefix --log-timestamps --no-log-timestamps",
      Action::kDrop, "the log has one form, and goes to standard error"},
@@ -88,9 +93,6 @@ constexpr Rule kRules[] = {
     {"--perf --no-perf", Action::kDrop, "answers always come with timings"},
     {"-to --timeout", Action::kDropWithValue,
      "an answer may take any time, and a stalled client gets a minute"},
-    {"-mm --mmproj", Action::kDropWithValue, "images will be refused"},
-    {"--no-mmproj --mmproj-offload --no-mmproj-offload", Action::kDrop,
-     "images will be refused"},
     {"--api-key --api-key-file --ssl-key-file --ssl-cert-file",
      Action::kRefuse},
 };
@@ -197,6 +199,51 @@ absl::StatusOr<std::optional<int>> ParseGpuLayers(absl::string_view text) {
   }
   if (layers == -1) return std::nullopt;
   return layers < 0 || layers > kAll ? kAll : static_cast<int>(layers);
+}
+
+absl::StatusOr<TensorType> ParseCacheType(absl::string_view flag,
+                                          absl::string_view text,
+                                          std::vector<std::string>& notices) {
+  constexpr struct {
+    TensorType type;
+    absl::string_view name, stands_in_for;
+  } kTypes[] = {{TensorType::kF16, "f16", "f32 bf16"},
+                {TensorType::kQ8_0, "q8_0", "q5_0 q5_1"},
+                {TensorType::kQ4_0, "q4_0", "q4_1 iq4_nl"}};
+  const std::string asked = absl::AsciiStrToLower(text);
+  for (const auto& [type, name, stands_in_for] : kTypes) {
+    if (asked == name) return type;
+    if (!IsAmong(asked, stands_in_for)) continue;
+    notices.push_back(absl::StrCat(flag, " is ", name, ", since there is no ",
+                                   asked, " cache."));
+    return type;
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat(flag, " takes f16, q8_0 or q4_0, but got \"", text, "\"."));
+}
+
+absl::StatusOr<PlanOptions::Drafting> ParseDrafting(
+    absl::string_view text, std::vector<std::string>& notices) {
+  using enum PlanOptions::Drafting;
+  PlanOptions::Drafting drafting = kAuto;
+  for (const absl::string_view name :
+       absl::StrSplit(text, ',', absl::SkipWhitespace())) {
+    if (IsAmong(name, "draft-mtp mtp")) {
+      drafting = kMtp;
+    } else if (absl::StartsWith(name, "ngram")) {
+      if (drafting != kMtp) drafting = kNgram;
+    } else if (name == "none") {
+      if (drafting == kAuto) drafting = kNone;
+    } else if (absl::StartsWith(name, "draft")) {
+      notices.push_back(absl::StrCat("Ignoring --spec-type ", name,
+                                     ": no second model can draft."));
+    } else if (name != "auto") {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--spec-type takes draft-mtp, ngram or none, but got \"",
+                       name, "\"."));
+    }
+  }
+  return drafting;
 }
 
 absl::StatusOr<std::vector<double>> ParseShares(absl::string_view text) {

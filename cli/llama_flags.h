@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "coordinator/planner/plan_options.h"
 
 namespace motley {
 
@@ -33,6 +34,15 @@ absl::StatusOr<std::optional<int>> ParseGpuLayers(absl::string_view text);
 
 // Reads the value of -ts: "4,1", "14/22" or "0.5,0.5".
 absl::StatusOr<std::vector<double>> ParseShares(absl::string_view text);
+
+// For one of llama-server's other types, the nearest is taken, with a notice.
+absl::StatusOr<TensorType> ParseCacheType(absl::string_view flag,
+                                          absl::string_view text,
+                                          std::vector<std::string>& notices);
+
+// Reads --spec-type. Of a list, the model's own block comes before repeats.
+absl::StatusOr<PlanOptions::Drafting> ParseDrafting(
+    absl::string_view text, std::vector<std::string>& notices);
 
 }  // namespace motley
 

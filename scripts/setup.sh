@@ -24,9 +24,9 @@ build_packages() {
   fi
   printf '%s\n' g++ cmake ninja-build ccache 'pkg-config|pkgconf' ca-certificates \
     libabsl-dev "$boost" libcli11-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' \
-    libedit-dev libgoogle-glog-dev libgrpc++-dev libpcre2-dev libprotobuf-dev \
-    libssl-dev libutf8proc-dev nlohmann-json3-dev protobuf-compiler \
-    protobuf-compiler-grpc
+    libedit-dev libgoogle-glog-dev libgrpc++-dev libhwloc-dev libjpeg-dev libpcre2-dev \
+    libpng-dev libprotobuf-dev libssl-dev libutf8proc-dev libwebp-dev nlohmann-json3-dev \
+    protobuf-compiler protobuf-compiler-grpc
 }
 
 test_packages() {

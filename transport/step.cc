@@ -31,7 +31,7 @@ void Fields(auto& wire, Is<SamplerSettings> auto& s) {
 void Fields(auto& wire, Is<StepSequence> auto& s) {
   wire(s.slot, s.first_page, s.pages, s.restore_checkpoint, s.accepted_drafts,
        s.first_index, s.rows, s.draft_rows, s.save_checkpoint, s.output_rows,
-       s.sampler, s.recent_tokens);
+       s.sampler, s.recent_tokens, s.wanted_drafts, s.readout_rows, s.readout);
 }
 
 void Fields(auto& wire, Is<Step> auto& s) {
@@ -43,15 +43,20 @@ void Fields(auto& wire, Is<SampledToken> auto& t) {
 }
 
 void Fields(auto& wire, Is<SequenceResult> auto& r) {
-  wire(r.tokens, r.drafts, r.error_code, r.error);
+  wire(r.tokens, r.drafts, r.error_code, r.error, r.readout);
 }
 
 void Fields(auto& wire, Is<StepResult> auto& r) {
-  wire(r.epoch, r.id, r.sequences);
+  wire(r.epoch, r.id, r.sequences, r.drafting_nanoseconds);
 }
 
 template <typename T>
 concept List = requires(T list) { list.resize(0); };
+
+// A list that crosses in one copy.
+template <typename T>
+concept FlatList =
+    List<T> && std::is_trivially_copyable_v<typename T::value_type>;
 
 class Writer {
  public:
@@ -66,15 +71,22 @@ class Writer {
   template <typename T>
   void Write(const T& value) {
     if constexpr (std::is_trivially_copyable_v<T>) {
-      const size_t at = bytes_.size();
-      bytes_.resize(at + sizeof(T));
-      std::memcpy(&bytes_[at], &value, sizeof(T));
+      Append(&value, sizeof(T));
+    } else if constexpr (FlatList<T>) {
+      Write(static_cast<uint32_t>(value.size()));
+      Append(value.data(), SizeInBytes(value));
     } else if constexpr (List<T>) {
       Write(static_cast<uint32_t>(value.size()));
       for (const auto& element : value) Write(element);
     } else {
       Fields(*this, value);
     }
+  }
+
+  void Append(const void* data, size_t size) {
+    const size_t at = bytes_.size();
+    bytes_.resize(at + size);
+    if (size > 0) std::memcpy(&bytes_[at], data, size);
   }
 
   std::vector<std::byte> bytes_;
@@ -100,10 +112,13 @@ class Reader {
   template <typename T>
   void Read(T& value) {
     if constexpr (std::is_trivially_copyable_v<T>) {
-      whole_ = whole_ && sizeof(T) <= rest_.size();
-      if (!whole_) return;
-      std::memcpy(&value, rest_.data(), sizeof(T));
-      rest_.remove_prefix(sizeof(T));
+      if (Has(sizeof(T))) Take(&value, sizeof(T));
+    } else if constexpr (FlatList<T>) {
+      uint32_t count = 0;
+      Read(count);
+      if (count == 0 || !Has(count * sizeof(typename T::value_type))) return;
+      value.resize(count);
+      Take(value.data(), SizeInBytes(value));
     } else if constexpr (List<T>) {
       uint32_t count = 0;
       Read(count);
@@ -115,6 +130,16 @@ class Reader {
     } else {
       Fields(*this, value);
     }
+  }
+
+  bool Has(size_t size) {
+    whole_ = whole_ && size <= rest_.size();
+    return whole_;
+  }
+
+  void Take(void* data, size_t size) {
+    std::memcpy(data, rest_.data(), size);
+    rest_.remove_prefix(size);
   }
 
   Bytes rest_;
@@ -169,15 +194,16 @@ int64_t MaxStepBytes(int sequences, int rows, int pages_per_sequence,
                      int activations_per_row) {
   const auto sequence_bytes = static_cast<int64_t>(
       kSlackBytes + kMaxLogitBiases * sizeof(LogitBias) +
-      (kMaxPenaltyWindow + pages_per_sequence) * sizeof(int32_t));
+      (kMaxPenaltyWindow + kMaxDrafts + pages_per_sequence) * sizeof(int32_t));
   const auto row_bytes = static_cast<int64_t>(
       sizeof(StepRow) + activations_per_row * sizeof(float));
   return kSlackBytes + sequences * sequence_bytes + rows * row_bytes;
 }
 
-int64_t MaxStepResultBytes(int sequences) {
+int64_t MaxStepResultBytes(int tokens, int64_t readout_floats) {
   constexpr int64_t kTopBytes = kMaxTopLogprobs * sizeof(TokenLogprob);
-  return kSlackBytes + sequences * (kSlackBytes + kTopBytes);
+  return kSlackBytes + tokens * (kSlackBytes + kTopBytes) +
+         readout_floats * int64_t{sizeof(float)};
 }
 
 }  // namespace motley

@@ -25,6 +25,12 @@ inline constexpr int32_t kNoCheckpoint = -1;
 // In place of a token: the row's embedding comes with the step.
 inline constexpr int32_t kEmbeddedRow = -1;
 
+// What is wanted of some rows in place of a token.
+enum class Readout : uint8_t {
+  kHidden,  // The last layer's result, normed.
+  kLogits,
+};
+
 // One sequence's part in a step, in the order in which a stage acts on it.
 struct StepSequence {
   bool operator==(const StepSequence&) const = default;
@@ -49,11 +55,18 @@ struct StepSequence {
   // Saved from the slot after all rows of the step are computed.
   int32_t save_checkpoint = kNoCheckpoint;
 
-  // A token is sampled after each of so many of the last rows.
+  // A token is sampled after each of so many of the last rows: none, or the
+  // drafts and the row before them.
   int32_t output_rows = 0;
   SamplerSettings sampler;
-  // What the penalties look at, if there are any.
+  // What the penalties look at, if there are any, and then the drafts.
   std::vector<int32_t> recent_tokens;
+  // The model's drafter then guesses at so many more. They need pages too.
+  int32_t wanted_drafts = 0;
+
+  // Instead of any of that, so many of the last rows may be read out.
+  int32_t readout_rows = 0;
+  Readout readout = Readout::kHidden;
 };
 
 struct StepRow {
@@ -81,11 +94,14 @@ struct Step {
 struct SequenceResult {
   bool operator==(const SequenceResult&) const = default;
 
-  std::vector<SampledToken> tokens;  // One for each output row.
-  std::vector<int32_t> drafts;       // Guesses at what follows them.
+  // One for each output row, up to the first that differs from the next row's
+  // draft. So they are what decoding one by one would have given.
+  std::vector<SampledToken> tokens;
+  std::vector<int32_t> drafts;  // Guesses at what follows them.
   // Unless kOk, this sequence cannot go on. The others can.
   absl::StatusCode error_code = absl::StatusCode::kOk;
   std::string error;
+  std::vector<float> readout;  // A vector for each row that was read out.
 };
 
 struct StepResult {
@@ -94,6 +110,7 @@ struct StepResult {
   uint32_t epoch = 0;
   int64_t id = 0;
   std::vector<SequenceResult> sequences;  // In the step's order.
+  int64_t drafting_nanoseconds = 0;
 };
 
 absl::Status Send(Channel& channel, const Step& step, absl::Time deadline);
@@ -107,7 +124,7 @@ absl::StatusOr<StepResult> ParseStepResult(Bytes message);
 // Bounds on the messages, for sizing channels.
 int64_t MaxStepBytes(int sequences, int rows, int pages_per_sequence,
                      int activations_per_row);
-int64_t MaxStepResultBytes(int sequences);
+int64_t MaxStepResultBytes(int tokens, int64_t readout_floats);
 
 }  // namespace motley
 

@@ -1,5 +1,6 @@
 motley_library(worker
-  SOURCES experts/cache.cc experts/cache_policy.cc experts/loans.cc
+  SOURCES drafter.cc head.cc
+          experts/cache.cc experts/cache_policy.cc experts/loans.cc
           experts/store.cc experts/stream.cc
           layers/attention.cc layers/delta_net.cc layers/feed_forward.cc
           layers/layers.cc loader.cc sequence_cache.cc stage.cc step_loop.cc
@@ -9,7 +10,7 @@ add_subdirectory(proof)
 
 motley_library(worker_process
   SOURCES seat.cc worker_process.cc
-  DEPS motley_internal_proto motley_worker)
+  DEPS motley_planned motley_worker)
 
 motley_library(card_peers
   SOURCES card_peers.cc DEPS motley_internal_proto motley_proof)

@@ -10,6 +10,8 @@ struct Capacity {
   int checkpoints = 0;
   int sequence_tokens = 0;
   int step_rows = 0;
+  int draft_rows = 0;
+  int logit_rows = 0;
 };
 
 }  // namespace motley

@@ -5,15 +5,21 @@
 namespace motley {
 namespace {
 
-// Copies the columns that `source` takes, which are whole blocks, to `storage`.
-WeightSource CopyColumns(const WeightSource& source,
-                         std::vector<std::byte>& storage) {
+WeightSource::Columns ColumnsOf(const WeightSource& source) {
+  return source.columns.value_or(
+      WeightSource::Columns{source.cols, {{0, source.cols}}});
+}
+
+// Copies what `source` takes to `storage`. Its columns are whole blocks.
+WeightSource Gather(const WeightSource& source,
+                    std::vector<std::byte>& storage) {
   const int rows = source.rows();
+  const WeightSource::Columns columns = ColumnsOf(source);
   storage.reserve(source.bytes());
   for (int matrix = 0; matrix < source.matrices; ++matrix) {
     for (int r = 0; r < rows; ++r) {
       const std::byte* row = source.row(matrix, r);
-      for (const Range& cols : source.columns->ranges) {
+      for (const Range& cols : columns.ranges) {
         storage.insert(storage.end(), row + BytesOf(source.type, cols.begin),
                        row + BytesOf(source.type, cols.end));
       }
@@ -43,8 +49,9 @@ std::unique_ptr<Ferry> Loader::MakeFerry(int64_t dock_bytes) {
 Weights Loader::Load(const WeightSource& source, std::byte* lent) {
   if (source.empty() || !status_.ok()) return {};
   std::vector<std::byte> storage;
-  const WeightSource whole_rows =
-      source.columns ? CopyColumns(source, storage) : source;
+  const WeightSource whole_rows = source.columns || !source.scattered.empty()
+                                      ? Gather(source, storage)
+                                      : source;
   const absl::StatusOr<Weights> weights =
       lent == nullptr ? backend_.LoadWeights(whole_rows)
                       : backend_.LoadToLend(whole_rows, lent);
@@ -59,8 +66,7 @@ const float* Loader::LoadVector(const WeightSource& source) {
 
 ConstMatrix Loader::LoadTransposed(const WeightSource& source) {
   const int rows = source.rows();
-  const WeightSource::Columns columns = source.columns.value_or(
-      WeightSource::Columns{source.cols, {{0, source.cols}}});
+  const WeightSource::Columns columns = ColumnsOf(source);
   std::vector<float> row(columns.stored);
   std::vector<float> values(int64_t{source.cols} * rows);
   for (int r = 0; r < rows; ++r) {
@@ -68,7 +74,7 @@ ConstMatrix Loader::LoadTransposed(const WeightSource& source) {
     int64_t taken = 0;
     for (const Range& cols : columns.ranges) {
       for (int c = cols.begin; c < cols.end; ++c) {
-        values[taken++ * rows + r] = row[c];
+        values[taken++ * rows + r] = row[c] + source.offset;
       }
     }
   }

@@ -4,28 +4,17 @@
 #include <vector>
 
 #include "base/status.h"
-#include "model/architectures/share.h"
+#include "model/architectures/planned.h"
 #include "transport/shared_group.h"
 #include "transport/shared_ring.h"
 
 namespace motley {
 namespace {
 
-Range RangeOf(const internal::Range& range) {
-  return {range.begin(), range.end()};
-}
-
 std::vector<Share> SharesOf(const internal::Stage& stage) {
   std::vector<Share> shares;
   for (const internal::StageMember& member : stage.members()) {
-    Share& share = shares.emplace_back(
-        Share{.tokens = RangeOf(member.tokens()),
-              .ferrying = {member.experts_at_once(), member.dock_bytes()}});
-    for (const internal::LayerShare& layer : member.layers()) {
-      share.layers.push_back({RangeOf(layer.heads()), RangeOf(layer.hidden()),
-                              RangeOf(layer.routed_hidden()),
-                              layer.cached_experts(), layer.streamed()});
-    }
+    shares.push_back(ShareOf(member));
   }
   return shares;
 }
@@ -66,9 +55,12 @@ Stage::PeerLinks TakePeerLinks(Peers& peers, const internal::Seat& seat,
 
 // Once a tensor is on the device, the process need not hold it twice.
 void DropFromFile(const WeightSource& source) {
-  DropFilePages(absl::MakeSpan(
-      source.data,
-      source.stored_row_bytes() * source.stored_rows * source.matrices));
+  const int64_t bytes = source.stored_row_bytes() * source.stored_rows;
+  for (const std::byte* matrix : source.scattered) {
+    DropFilePages(absl::MakeSpan(matrix, bytes));
+  }
+  if (!source.scattered.empty()) return;
+  DropFilePages(absl::MakeSpan(source.data, bytes * source.matrices));
 }
 
 }  // namespace
@@ -105,7 +97,7 @@ absl::StatusOr<std::unique_ptr<Seat>> Seat::Load(
   const Stage::Setup setup = {
       .layers = RangeOf(stage.layers()),
       .capacity = {c.slots(), c.pages(), c.checkpoints(), c.sequence_tokens(),
-                   c.step_rows()},
+                   c.step_rows(), c.draft_rows(), c.logit_rows()},
       .checkpoints =
           absl::MakeSpan(own->checkpoints_.data(), own->checkpoints_.size()),
       .role = role,

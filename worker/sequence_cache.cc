@@ -1,5 +1,7 @@
 #include "worker/sequence_cache.h"
 
+#include <utility>
+
 #include "base/units.h"
 #include "glog/logging.h"
 
@@ -12,7 +14,8 @@ SequenceCache::SequenceCache(const Capacity& capacity,
       checkpoints_(checkpoints),
       page_tables_(
           loader.Allocate<int32_t>(int64_t{capacity.slots} * pages_per_slot_)),
-      sequences_(loader.Allocate<SequenceRows>(capacity.slots)) {}
+      sequences_(loader.Allocate<SequenceRows>(capacity.slots)),
+      logs_(capacity.slots) {}
 
 KvCache SequenceCache::AddPages(KvCache shape, Loader& loader) const {
   shape.pages =
@@ -20,10 +23,17 @@ KvCache SequenceCache::AddPages(KvCache shape, Loader& loader) const {
   return shape;
 }
 
-Matrix SequenceCache::AddStates(int floats, Loader& loader) {
-  Matrix states = {.rows = capacity_.slots, .cols = floats};
+Matrix SequenceCache::AddStates(StateSize size, Loader& loader) {
+  Matrix states = {
+      .rows = capacity_.slots,
+      .cols = static_cast<int>(size.FloatsWith(capacity_.draft_rows))};
   states.data = loader.Allocate<float>(states.size());
-  return states_.emplace_back(states);
+  Include(states, size.floats);
+  return states;
+}
+
+void SequenceCache::Include(Matrix states, int floats) {
+  states_.push_back({states, floats});
 }
 
 template <typename Copy>
@@ -32,8 +42,8 @@ void SequenceCache::ForEachState(int slot, int checkpoint, Copy copy) const {
   const size_t checkpoint_bytes = checkpoints_.size() / capacity_.checkpoints;
   absl::Span<std::byte> host =
       checkpoints_.subspan(checkpoint * checkpoint_bytes, checkpoint_bytes);
-  for (const Matrix& states : states_) {
-    const size_t bytes = states.cols * sizeof(float);
+  for (const auto& [states, floats] : states_) {
+    const size_t bytes = floats * sizeof(float);
     CHECK_LE(bytes, host.size());
     copy(states.row(slot), static_cast<int64_t>(bytes), host.data());
     host.remove_prefix(bytes);
@@ -41,7 +51,7 @@ void SequenceCache::ForEachState(int slot, int checkpoint, Copy copy) const {
 }
 
 void SequenceCache::BeginStep(Backend& backend, const Step& step) {
-  host_sequences_.clear();
+  std::vector<SequenceRows> rows;
   int row = 0;
   for (const StepSequence& s : step.sequences) {
     backend.Upload(s.pages.data(), SizeInBytes(s.pages),
@@ -50,9 +60,20 @@ void SequenceCache::BeginStep(Backend& backend, const Step& step) {
                  [&](float* device, int64_t bytes, const std::byte* host) {
                    backend.Upload(host, bytes, device);
                  });
-    host_sequences_.push_back({{row, row + s.rows}, s.slot, s.first_index});
+    rows.push_back({{row, row + s.rows},
+                    s.slot,
+                    s.first_index,
+                    s.draft_rows,
+                    s.accepted_drafts,
+                    logs_[s.slot]});
+    logs_[s.slot] = 1 - logs_[s.slot];
     row += s.rows;
   }
+  SetRows(backend, std::move(rows));
+}
+
+void SequenceCache::SetRows(Backend& backend, std::vector<SequenceRows> rows) {
+  host_sequences_ = std::move(rows);
   backend.Upload(host_sequences_.data(), SizeInBytes(host_sequences_),
                  sequences_);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "absl/time/clock.h"
 #include "base/status.h"
 #include "base/units.h"
 #include "model/architectures/footprint.h"
@@ -18,6 +19,7 @@ bool Within(int64_t value, int64_t lowest, int64_t highest) {
 bool Fits(const StepSequence& s, const Capacity& capacity) {
   const int slot_pages =
       DivideRoundingUp(capacity.sequence_tokens, kPageTokens);
+  const bool samples = s.output_rows > 0 || s.draft_rows > 0;
   return Within(s.slot, 0, capacity.slots - 1) &&
          Within(s.first_page, 0, slot_pages - std::ssize(s.pages)) &&
          std::ranges::all_of(
@@ -27,8 +29,17 @@ bool Fits(const StepSequence& s, const Capacity& capacity) {
                 capacity.checkpoints - 1) &&
          Within(s.save_checkpoint, kNoCheckpoint, capacity.checkpoints - 1) &&
          Within(s.rows, 1, capacity.step_rows) &&
-         Within(s.first_index, 0, capacity.sequence_tokens - s.rows) &&
-         Within(s.output_rows, 0, 1);
+         Within(s.accepted_drafts, 0, capacity.draft_rows) &&
+         Within(s.draft_rows, 0, std::min(capacity.draft_rows, s.rows - 1)) &&
+         Within(s.wanted_drafts, 0, samples ? capacity.draft_rows : 0) &&
+         Within(s.first_index, 0,
+                capacity.sequence_tokens - s.rows - s.wanted_drafts) &&
+         Within(s.readout_rows, 0, samples ? 0 : s.rows) &&
+         s.output_rows == (samples ? s.draft_rows + 1 : 0);
+}
+
+int HeadRowsOf(const Capacity& capacity) {
+  return HeadRows(capacity.slots, capacity.draft_rows, capacity.logit_rows);
 }
 
 }  // namespace
@@ -36,8 +47,9 @@ bool Fits(const StepSequence& s, const Capacity& capacity) {
 absl::StatusOr<std::unique_ptr<Stage>> Stage::Load(
     Backend& backend, const ModelSpec& model, const Setup& setup,
     absl::FunctionRef<void(const WeightSource&)> on_loaded) {
-  RETURN_IF_ERROR(backend.ReserveWorkspace(WorkBoundsOf(
-      model, setup.layers, setup.capacity.step_rows, setup.capacity.slots)));
+  RETURN_IF_ERROR(backend.ReserveWorkspace(
+      WorkBoundsOf(model, setup.layers, setup.capacity.step_rows,
+                   HeadRowsOf(setup.capacity))));
   backend.Pin(setup.checkpoints);
   if (setup.role.grouped) RETURN_IF_ERROR(backend.Join(*setup.group));
   for (PeerLink* link : {setup.peers.sums, setup.peers.input}) {
@@ -48,14 +60,7 @@ absl::StatusOr<std::unique_ptr<Stage>> Stage::Load(
   std::unique_ptr<Stage> stage(new Stage(backend, model, setup, loader));
   RETURN_IF_ERROR(loader.status());
   stage->loans_.FinishLoading();
-  const int most_rows =
-      std::min({kDecodeRows, setup.capacity.slots, setup.capacity.step_rows});
-  for (int rows = 1; rows <= most_rows; ++rows) {
-    std::unique_ptr<Recording> recording =
-        backend.Record([&] { stage->Compute(stage->DecodeShape(rows)); });
-    if (recording == nullptr) break;
-    stage->decode_steps_.push_back(std::move(recording));
-  }
+  stage->RecordShortSteps();
   RETURN_IF_ERROR(backend.Finish());
   return stage;
 }
@@ -67,7 +72,6 @@ Stage::Stage(Backend& backend, const ModelSpec& model, const Setup& setup,
       role_(setup.role),
       peers_(setup.peers),
       is_first_(setup.layers.begin == 0),
-      is_last_(setup.layers.end == model.layers()),
       embedding_(model.embedding),
       norm_epsilon_(model.norm_epsilon),
       rotary_pairs_(static_cast<int>(model.rotary.size())),
@@ -89,19 +93,30 @@ Stage::Stage(Backend& backend, const ModelSpec& model, const Setup& setup,
   }
 
   const int64_t stream_floats = int64_t{capacity_.step_rows} * model.width();
-  const int64_t slots = capacity_.slots;
   if (role_.grouped) own_sum_ = loader.Allocate<float>(stream_floats);
-  if (is_last()) {
-    head_norm_ = loader.LoadVector(model.head_norm);
-    head_ = loader.LoadWeights(model.head);
-    output_rows_ = loader.Allocate<int32_t>(slots);
-    if (role_.leads)
-      logits_ = loader.Allocate<float>(slots * model.vocabulary());
-    if (role_.splits_head)
-      own_logits_ = loader.Allocate<float>(slots * head_.rows);
+  if (setup.layers.end == model.layers()) {
+    head_.emplace(backend, model, capacity_, role_, loader);
+    if (model.drafter) {
+      drafter_.emplace(backend, model, *model.drafter, capacity_, rotary_,
+                       *head_, cache_, loader);
+    }
   }
   host_input_.resize(is_first_ ? stream_floats : 0);
   host_output_.resize(role_.leads && !is_last() ? stream_floats : 0);
+}
+
+// Those of sequences that each generate a token, and of one that checks drafts.
+void Stage::RecordShortSteps() {
+  const int most_rows = std::min(kDecodeRows, capacity_.step_rows);
+  for (int rows = 1; rows <= most_rows; ++rows) {
+    const auto record = [&](int sequences) {
+      const Shape shape = {rows, sequences, is_last() ? rows : 0};
+      auto recording = backend_.Record([&] { Compute(shape); });
+      if (recording) recordings_.emplace_back(shape, std::move(recording));
+    };
+    if (rows <= capacity_.slots) record(rows);
+    if (rows > 1 && rows <= 1 + capacity_.draft_rows) record(1);
+  }
 }
 
 absl::StatusOr<Stage::Output> Stage::Run(const Step& step) {
@@ -109,26 +124,43 @@ absl::StatusOr<Stage::Output> Stage::Run(const Step& step) {
   cache_.BeginStep(backend_, step);
   const Shape shape = UploadInputs(step);
   loans_.BeginStep(shape.rows);
-  if (shape == DecodeShape(shape.rows) &&
-      shape.rows <= std::ssize(decode_steps_)) {
-    decode_steps_[shape.rows - 1]->Replay();
+  const auto recorded = std::ranges::find_if(
+      recordings_, [&](const auto& entry) { return entry.first == shape; });
+  if (recorded != recordings_.end()) {
+    recorded->second->Replay();
   } else {
     Compute(shape);
   }
-  cache_.EndStep(backend_, step);
 
   Output output;
-  if (role_.leads && is_last()) {
-    backend_.Sample({logits_, shape.outputs, embedding_.stored_rows},
-                    absl::MakeSpan(draws_));
-    output.draws = draws_;
+  const Matrix stream = {scratch_.data(), shape.rows, embedding_.cols};
+  if (role_.leads && head_) {
+    head_->Read(step, stream, output.results);
   } else if (role_.leads) {
-    output.stream = PassOn({scratch_.data(), shape.rows, embedding_.cols});
+    output.stream = PassOn(stream);
+  } else if (head_ && role_.splits_head) {
+    Drafter::Assist(*head_, step, Scratch(scratch_));
   }
   loans_.EndStep(shape.rows);
-  RETURN_IF_ERROR(backend_.Finish());
+  RETURN_IF_ERROR(Conclude(step, output));
   loans_.Learn(shape.rows);
   return output;
+}
+
+// Checkpoints come last, since the drafter has a part in them.
+absl::Status Stage::Conclude(const Step& step, Output& output) {
+  if (!drafter_) cache_.EndStep(backend_, step);
+  RETURN_IF_ERROR(backend_.Finish());
+  if (role_.leads && head_)
+    head_->Collect(step, absl::MakeSpan(output.results));
+  if (!drafter_) return absl::OkStatus();
+
+  const absl::Time start = absl::Now();
+  RETURN_IF_ERROR(
+      drafter_->Draft(step, absl::MakeSpan(output.results), Scratch(scratch_)));
+  output.drafting_time = absl::Now() - start;
+  cache_.EndStep(backend_, step);
+  return backend_.Finish();
 }
 
 absl::Span<const float> Stage::PassOn(ConstMatrix stream) {
@@ -143,9 +175,6 @@ absl::Status Stage::Check(const Step& step) const {
   int64_t rows = 0;
   bool fits = Within(std::ssize(step.sequences), 1, capacity_.slots);
   for (const StepSequence& s : step.sequences) {
-    if (s.draft_rows != 0 || s.accepted_drafts != 0) {
-      return absl::UnimplementedError("this stage cannot check drafts");
-    }
     fits = fits && Fits(s, capacity_);
     rows += s.rows;
   }
@@ -155,6 +184,7 @@ absl::Status Stage::Check(const Step& step) const {
     if (!is_first_ || row.token == kEmbeddedRow) ++vectors;
   }
   if (peers_.input != nullptr) vectors = 0;
+  fits = fits && Head::RowsOf(step) <= HeadRowsOf(capacity_);
   if (fits && rows == std::ssize(step.rows) && rows <= capacity_.step_rows &&
       std::ssize(step.activations) == vectors * embedding_.cols) {
     return absl::OkStatus();
@@ -189,21 +219,14 @@ Stage::Shape Stage::UploadInputs(const Step& step) {
   for (const StepRow& row : step.rows) host_positions_.push_back(row.position);
   upload(host_positions_, positions_);
 
-  host_output_rows_.clear();
-  draws_.clear();
-  int rows = 0;
-  for (const StepSequence& s : step.sequences) {
-    rows += s.rows;
-    if (!is_last() || s.output_rows == 0) continue;
-    host_output_rows_.push_back(rows - 1);
-    draws_.push_back({&s.sampler, s.recent_tokens, s.first_index + s.rows});
-  }
-  upload(host_output_rows_, output_rows_);
+  if (head_) head_->BeginStep(step);
+  if (drafter_) drafter_->BeginStep(step);
+  const int rows = static_cast<int>(step.rows.size());
   if (peers_.input != nullptr) {
     peers_.input->Receive({scratch_.data(), rows, embedding_.cols});
   }
   return {rows, static_cast<int>(step.sequences.size()),
-          static_cast<int>(draws_.size())};
+          is_last() ? Head::RowsOf(step) : 0};
 }
 
 void Stage::Compute(Shape shape) const {
@@ -217,7 +240,7 @@ void Stage::Compute(Shape shape) const {
                                                : &Loans::Forms::usual;
   // A member that has nothing to do in this step need not follow the stream.
   const bool follows =
-      role_.leads || head_.rows > 0 || peers_.sums != nullptr ||
+      role_.leads || (head_ && head_->has_tokens()) || peers_.sums != nullptr ||
       std::ranges::any_of(layers_, &std::optional<HalfLayer>::has_value, form);
   for (int half = 0; const Loans::Forms& forms : layers_) {
     const std::optional<HalfLayer>& layer = forms.*form;
@@ -228,29 +251,14 @@ void Stage::Compute(Shape shape) const {
     }
     if (shared) AddUp(own_sum, layer.has_value(), follows ? stream : Matrix{});
   }
-  if (shape.outputs > 0) ComputeLogits(stream, shape.outputs, scratch);
+  if (drafter_) drafter_->Absorb(pass, stream, scratch);
+  if (head_ && shape.outputs > 0)
+    head_->Compute(stream, shape.outputs, scratch);
 }
 
 void Stage::AddUp(Matrix own, bool has_part, Matrix stream) const {
   if (peers_.sums != nullptr) return peers_.sums->AddUp(own, stream);
   backend_.Combine({has_part ? own : Matrix{}}, stream);
-}
-
-void Stage::ComputeLogits(ConstMatrix stream, int outputs,
-                          Scratch scratch) const {
-  const Matrix logits = {logits_, role_.leads ? outputs : 0,
-                         embedding_.stored_rows};
-  const Matrix own =
-      role_.splits_head ? Matrix{own_logits_, outputs, head_.rows} : logits;
-  if (head_.rows > 0) {
-    const Matrix chosen = scratch.TakeMatrix(outputs, stream.cols);
-    backend_.GatherRows(stream, output_rows_, chosen);
-    backend_.RmsNorm(chosen, head_norm_, norm_epsilon_, chosen);
-    backend_.MatMul(chosen, {{head_, own}});
-  }
-  if (!role_.splits_head) return;
-  backend_.Clear(logits);
-  backend_.Combine({own, role_.first_token, /*posted=*/!role_.leads}, logits);
 }
 
 }  // namespace motley

@@ -5,10 +5,12 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "base/range.h"
 #include "kernels/backend.h"
@@ -17,7 +19,9 @@
 #include "model/architectures/share.h"
 #include "transport/step.h"
 #include "worker/capacity.h"
+#include "worker/drafter.h"
 #include "worker/experts/loans.h"
+#include "worker/head.h"
 #include "worker/loader.h"
 #include "worker/sequence_cache.h"
 
@@ -54,13 +58,15 @@ class Stage {
       Backend& backend, const ModelSpec& model, const Setup& setup,
       absl::FunctionRef<void(const WeightSource&)> on_loaded);
 
-  bool is_last() const { return is_last_; }
+  bool is_last() const { return head_.has_value(); }
   Loans::Totals loan_totals() const { return loans_.totals(); }
 
-  // In host memory, and valid until the next step. Only a leader has any.
+  // Only a leader has any. The stream is in host memory, and valid until the
+  // next step.
   struct Output {
     absl::Span<const float> stream;  // Of all rows, unless the stage is last.
-    absl::Span<const Draw> draws;    // Of the output rows, if it is.
+    std::vector<SequenceResult> results;  // If it is.
+    absl::Duration drafting_time;
   };
 
   // A step that is beyond the capacity is refused and changes nothing.
@@ -86,17 +92,14 @@ class Stage {
   void Compute(Shape shape) const;
   void AddUp(Matrix own, bool has_part, Matrix stream) const;
   absl::Span<const float> PassOn(ConstMatrix stream);
-  void ComputeLogits(ConstMatrix stream, int outputs, Scratch scratch) const;
-  Shape DecodeShape(int rows) const {
-    return {rows, rows, is_last() ? rows : 0};
-  }
+  absl::Status Conclude(const Step& step, Output& output);
+  void RecordShortSteps();
 
   Backend& backend_;
   const Capacity capacity_;
   const Role role_;
   const PeerLinks peers_;
   const bool is_first_;
-  const bool is_last_;
   const WeightSource embedding_;  // Stays in the file.
   const float norm_epsilon_;
   const int rotary_pairs_;
@@ -109,20 +112,15 @@ class Stage {
   Loans loans_;
   std::vector<Loans::Forms> layers_;  // Two a block.
   float* own_sum_ = nullptr;  // In a group. It is 0 between half layers.
-  const float* head_norm_ = nullptr;
-  Weights head_;
-  int32_t* output_rows_ = nullptr;
-  float* logits_ = nullptr;      // If it leads.
-  float* own_logits_ = nullptr;  // If the head is split.
-  // Entry i is Compute() for i + 1 sequences that each generate a token.
-  std::vector<std::unique_ptr<Recording>> decode_steps_;
+  std::optional<Head> head_;
+  std::optional<Drafter> drafter_;
+  // Compute() for the commonest shapes.
+  std::vector<std::pair<Shape, std::unique_ptr<Recording>>> recordings_;
 
   // The host's side of each step's copies.
   std::vector<float> host_input_;
   std::vector<Position> host_positions_;
-  std::vector<int32_t> host_output_rows_;
   std::vector<float> host_output_;
-  std::vector<Draw> draws_;
 };
 
 }  // namespace motley

@@ -7,26 +7,6 @@
 #include "base/status.h"
 
 namespace motley {
-namespace {
-
-StepResult ResultOf(const Step& step, absl::Span<const Draw> draws) {
-  StepResult result = {.epoch = step.epoch, .id = step.id};
-  const Draw* draw = draws.data();
-  for (const StepSequence& s : step.sequences) {
-    SequenceResult& answer = result.sequences.emplace_back();
-    if (s.output_rows == 0) continue;
-    const absl::StatusOr<SampledToken>& token = draw++->result;
-    if (token.ok()) {
-      answer.tokens.push_back(*token);
-    } else {
-      answer.error_code = token.status().code();
-      answer.error = std::string(token.status().message());
-    }
-  }
-  return result;
-}
-
-}  // namespace
 
 StepLoop::StepLoop(std::unique_ptr<Stage> stage, Links links)
     : stage_(std::move(stage)), links_(std::move(links)) {}
@@ -60,7 +40,7 @@ absl::Status StepLoop::RunStep(Step step) {
     const absl::MutexLock lock(&mutex_);
     busy_since_ = start;
   }
-  ASSIGN_OR_RETURN(const Stage::Output output, stage_->Run(step));
+  ASSIGN_OR_RETURN(Stage::Output output, stage_->Run(step));
   {
     const absl::MutexLock lock(&mutex_);
     busy_since_.reset();
@@ -73,11 +53,12 @@ absl::Status StepLoop::RunStep(Step step) {
   turn = {};
 
   step.activations = output.stream;
+  const StepResult result = {step.epoch, step.id, std::move(output.results),
+                             absl::ToInt64Nanoseconds(output.drafting_time)};
   for (const std::unique_ptr<Channel>& next : links_.outputs) {
-    RETURN_IF_ERROR(
-        stage_->is_last()
-            ? Send(*next, ResultOf(step, output.draws), absl::InfiniteFuture())
-            : Send(*next, step, absl::InfiniteFuture()));
+    RETURN_IF_ERROR(stage_->is_last()
+                        ? Send(*next, result, absl::InfiniteFuture())
+                        : Send(*next, step, absl::InfiniteFuture()));
   }
   return absl::OkStatus();
 }

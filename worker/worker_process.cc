@@ -22,6 +22,7 @@
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "grpcpp/server_posix.h"
+#include "model/architectures/planned.h"
 #include "model/gguf/gguf_file.h"
 #include "motley/internal/worker.grpc.pb.h"
 #include "worker/peers.h"
@@ -135,20 +136,7 @@ class WorkerService final : public internal::Worker::Service {
     const char* copy = std::getenv("MOTLEY_WORKER_MODEL");
     ASSIGN_OR_RETURN(
         file_, GgufFile::Open(copy != nullptr ? copy : plan.model_path()));
-    // The plan has the pairs, scaled.
-    ASSIGN_OR_RETURN(ModelSpec model,
-                     ReadModelSpec(*file_, {.scaling = "none"}));
-    if (request.seats().empty() || plan.width() != model.width() ||
-        plan.rotary_size() != std::ssize(model.rotary) ||
-        plan.stages().rbegin()->layers().end() != model.layers()) {
-      return absl::FailedPreconditionError(absl::StrFormat(
-          "%s has changed since the server started. Start it again.",
-          plan.model_path()));
-    }
-    model.rotary.clear();
-    for (const internal::RotaryPair& pair : plan.rotary()) {
-      model.rotary.push_back({pair.frequency(), pair.axis(), pair.length()});
-    }
+    ASSIGN_OR_RETURN(const ModelSpec model, ReadPlannedModel(*file_, plan));
     const internal::WorkerPlan& worker = plan.workers(request.worker());
     cpus_ = worker.cpu().cpus();
     RETURN_IF_ERROR(HoldThreadTo(cpus_));

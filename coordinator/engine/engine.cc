@@ -12,6 +12,7 @@
 #include "coordinator/engine/pipeline_engine.h"
 #include "coordinator/planner/devices.h"
 #include "coordinator/planner/planner.h"
+#include "coordinator/planner/wanted_model.h"
 #include "coordinator/scheduler/scheduler.h"
 #include "coordinator/supervisor/card_probe.h"
 #include "coordinator/supervisor/peer_links.h"
@@ -32,7 +33,11 @@ Scheduler::Limits LimitsOf(const internal::Plan& plan, int vocabulary) {
           .sequence_tokens = capacity.sequence_tokens(),
           .step_rows = capacity.step_rows(),
           .lanes = plan.lanes(),
-          .max_steps_in_flight = plan.max_steps_in_flight()};
+          .max_steps_in_flight = plan.max_steps_in_flight(),
+          .logit_rows = capacity.logit_rows(),
+          .draft_rows = capacity.draft_rows(),
+          .least_drafts = plan.least_drafts(),
+          .model_drafts = plan.drafting() == internal::Plan::MTP};
 }
 
 EngineInfo InfoOf(const GgufFile& file, const ModelSpec& model,
@@ -297,7 +302,10 @@ absl::StatusOr<std::unique_ptr<Engine>> StartEngine(
 
 absl::StatusOr<std::unique_ptr<Engine>> StartPipelineEngine(
     const GgufFile& file, const PlanOptions& options, Roster* roster) {
-  ASSIGN_OR_RETURN(const ModelSpec model, ReadModelSpec(file, options.rotary));
+  std::vector<std::string> notices;
+  ASSIGN_OR_RETURN(const ModelSpec model,
+                   ReadWantedModel(file, options, notices));
+  for (const std::string& notice : notices) LOG(WARNING) << notice;
   const internal::CardList cards =
       MayUseCards(options) ? ProbeCards() : internal::CardList();
   const std::vector<Offer> others =

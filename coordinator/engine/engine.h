@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "coordinator/planner/plan_options.h"
@@ -14,6 +15,7 @@
 #include "coordinator/supervisor/link_status.h"
 #include "coordinator/supervisor/worker_status.h"
 #include "model/gguf/gguf_file.h"
+#include "model/images/image.h"
 
 namespace motley {
 
@@ -30,6 +32,10 @@ struct EngineInfo {
   int slots = 0;            // Requests that run at once.
   int cache_tokens = 0;     // Shared by all of them.
   int request_context = 0;  // The most one request holds, prompt and answer.
+
+  // What EncodeImage() takes; or why images are refused, with the remedy.
+  absl::StatusOr<ImageRules> images = absl::InvalidArgumentError(
+      "This model has no image encoder. Start the server with --mmproj FILE.");
 };
 
 enum class EngineState : uint8_t {
@@ -64,6 +70,14 @@ class Engine {
   // engine has failed.
   virtual absl::StatusOr<RequestId> Submit(TokenRequest request,
                                            std::shared_ptr<TokenSink> sink) = 0;
+
+  // Encodes an image that follows info().images, or remembers having done so.
+  // That can take minutes, so `wanted` is asked several times a second whether
+  // to go on. Fails as Submit() does, or with Cancelled.
+  virtual absl::StatusOr<std::shared_ptr<const EncodedImage>> EncodeImage(
+      const Image& /*image*/, absl::FunctionRef<bool()> /*wanted*/) {
+    return absl::UnavailableError("The image encoder is not running.");
+  }
 
   // Ends a request with Cancelled, unless it has already ended.
   virtual void Cancel(RequestId id) = 0;

@@ -2,8 +2,8 @@ motley_library(hosts
   SOURCES access.cc agent.cc certificates.cc crew.cc hello.cc line.cc pieces.cc
           relay.cc remote_crew.cc roster.cc session.cc share_store.cc
           share_transfer.cc tunnel.cc wires.cc
-  DEPS motley_hosts_proto motley_listener motley_planner motley_supervisor
-       OpenSSL::Crypto)
+  DEPS motley_hosts_proto motley_listener motley_planned motley_planner
+       motley_supervisor OpenSSL::Crypto)
 
 # Between releases the version stays the same while the protocol changes, so
 # machines also compare a digest of the files that define it.

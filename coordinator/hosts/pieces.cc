@@ -11,7 +11,7 @@
 #include <variant>
 
 #include "base/status.h"
-#include "model/architectures/share.h"
+#include "model/architectures/planned.h"
 
 namespace motley {
 namespace {
@@ -24,7 +24,7 @@ Sources SourcesOf(std::monostate /*nothing*/) { return {}; }
 
 Sources SourcesOf(const AttentionSpec& spec) {
   const auto& [head_size, pairing, query, key, value, output, query_bias,
-               key_bias, value_bias, query_norm, key_norm, gate] = spec;
+               key_bias, value_bias, query_norm, key_norm, gate, cache] = spec;
   return {query,    key,        value,      output,   query_bias,
           key_bias, value_bias, query_norm, key_norm, gate};
 }
@@ -50,35 +50,48 @@ Sources SourcesOf(const MoeSpec& spec) {
   return sources;
 }
 
+Sources SourcesOf(const BlockSpec& block) {
+  const auto& [mixer_norm, mixer, feed_forward_norm, feed_forward] = block;
+  Sources sources = {mixer_norm, feed_forward_norm};
+  const auto add = [&](const auto& spec) {
+    std::ranges::copy(SourcesOf(spec), std::back_inserter(sources));
+  };
+  std::visit(add, mixer);
+  std::visit(add, feed_forward);
+  return sources;
+}
+
+Sources SourcesOf(const DrafterSpec& spec) {
+  const auto& [embedding_norm, hidden_norm, projection, block, head_norm] =
+      spec;
+  Sources sources = SourcesOf(block);
+  sources.insert(sources.end(),
+                 {embedding_norm, hidden_norm, projection, head_norm});
+  return sources;
+}
+
 Sources SourcesOf(const ModelSpec& model, Range layers) {
   Sources sources;
   const auto add = [&](const auto& spec) {
     std::ranges::copy(SourcesOf(spec), std::back_inserter(sources));
   };
-  if (layers.begin == 0) sources.push_back(model.embedding);
+  if (layers.begin == 0 || model.drafter) sources.push_back(model.embedding);
   for (int layer = layers.begin; layer < layers.end; ++layer) {
-    const auto& [mixer_norm, mixer, feed_forward_norm, feed_forward] =
-        model.blocks[layer];
-    sources.insert(sources.end(), {mixer_norm, feed_forward_norm});
-    std::visit(add, mixer);
-    std::visit(add, feed_forward);
+    add(model.blocks[layer]);
   }
   if (layers.end == model.layers()) {
     sources.insert(sources.end(), {model.head_norm, model.head});
   }
+  if (model.drafter) add(*model.drafter);
   return sources;
 }
 
-Range RangeOf(const internal::Range& range) {
-  return {range.begin(), range.end()};
-}
-
 // Without what it borrows, which its machine has for the expert hosts.
-Share ShareOf(const internal::StageMember& member) {
-  Share share = {.tokens = RangeOf(member.tokens())};
-  for (const internal::LayerShare& layer : member.layers()) {
-    share.layers.push_back({RangeOf(layer.heads()), RangeOf(layer.hidden()),
-                            RangeOf(layer.routed_hidden())});
+Share OwnShareOf(const internal::StageMember& member) {
+  Share share = ShareOf(member);
+  for (LayerShare& layer : share.layers) {
+    layer.cached_experts = 0;
+    layer.streamed = false;
   }
   return share;
 }
@@ -112,6 +125,10 @@ class Cutter {
     if (source.empty() || whole_.contains(source.data)) return;
     const int64_t row_bytes = source.stored_row_bytes();
     const int64_t matrix_bytes = row_bytes * source.stored_rows;
+    for (const std::byte* matrix : source.scattered) {
+      AddWhole(matrix, matrix_bytes);
+    }
+    if (!source.scattered.empty()) return;
     const bool all_rows = source.rows() == source.stored_rows;
     if (all_rows && !source.columns) {
       return AddWhole(source.data, matrix_bytes * source.matrices);
@@ -200,8 +217,7 @@ internal::StoredModel DescribeModel(const GgufFile& file) {
 absl::StatusOr<internal::PieceList> PiecesFor(const GgufFile& file,
                                               const internal::Plan& plan,
                                               int machine) {
-  ASSIGN_OR_RETURN(const ModelSpec model,
-                   ReadModelSpec(file, {.scaling = "none"}));
+  ASSIGN_OR_RETURN(const ModelSpec model, ReadPlannedModel(file, plan));
   Cutter cutter(file.parts());
   for (const MappedMemory& part : file.parts()) {
     cutter.AddWhole(part.data(), std::ssize(HeaderOf(file, part)));
@@ -215,7 +231,7 @@ absl::StatusOr<internal::PieceList> PiecesFor(const GgufFile& file,
     const Range layers = RangeOf(stage.layers());
     for (const internal::StageMember& member : stage.members()) {
       if (plan.workers(member.worker()).machine() != machine) continue;
-      const ModelSpec own = TakeShare(model, layers, ShareOf(member));
+      const ModelSpec own = TakeShare(model, layers, OwnShareOf(member));
       for (const WeightSource& source : SourcesOf(own, layers)) {
         cutter.Add(source);
       }

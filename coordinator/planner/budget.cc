@@ -17,6 +17,20 @@ int64_t Block(int64_t count) {
   return CardBlockBytes(count * int64_t{sizeof(T)});
 }
 
+int64_t CardMixerBytes(const BlockSpec& block,
+                       const internal::Capacity& capacity) {
+  const auto states = [&](StateSize size) {
+    return Block<float>(capacity.slots() *
+                        size.FloatsWith(capacity.draft_rows()));
+  };
+  if (const auto* net = std::get_if<DeltaNetSpec>(&block.mixer)) {
+    return states(ConvStateSize(*net)) + states(MemorySize(*net));
+  }
+  const auto* attention = std::get_if<AttentionSpec>(&block.mixer);
+  if (attention == nullptr) return 0;
+  return CardBlockBytes(capacity.pages() * KvCacheOf(*attention).page_bytes());
+}
+
 int64_t CardCacheBytes(const ModelSpec& model, Range layers,
                        const internal::Capacity& capacity) {
   const int64_t slots = capacity.slots();
@@ -25,16 +39,23 @@ int64_t CardCacheBytes(const ModelSpec& model, Range layers,
   int64_t bytes =
       Block<int32_t>(slots * pages_per_slot) + Block<SequenceRows>(slots);
   for (int layer = layers.begin; layer < layers.end; ++layer) {
-    const auto& mixer = model.blocks[layer].mixer;
-    if (const auto* net = std::get_if<DeltaNetSpec>(&mixer)) {
-      bytes += Block<float>(slots * ConvStateFloats(*net)) +
-               Block<float>(slots * MemoryFloats(*net));
-    } else if (const auto* attention = std::get_if<AttentionSpec>(&mixer)) {
-      const KvCache shape = KvCacheOf(*attention);
-      bytes += CardBlockBytes(capacity.pages() * shape.page_bytes());
-    }
+    bytes += CardMixerBytes(model.blocks[layer], capacity);
+  }
+  if (model.drafter && layers.end == model.layers()) {
+    bytes += CardMixerBytes(model.drafter->block, capacity);
   }
   return bytes;
+}
+
+// Its vectors, which two of them each row joins, and its sequences' rows.
+int64_t DrafterBytes(const ModelSpec& model, Range layers,
+                     const internal::Capacity& capacity) {
+  if (!model.drafter || layers.end != model.layers()) return 0;
+  const int slots = capacity.slots();
+  const int rows = capacity.step_rows();
+  return Block<float>(int64_t{DrafterVectors(slots, rows)} * model.width()) +
+         Block<int32_t>(int64_t{2} * rows) + Block<int32_t>(slots) +
+         Block<Position>(slots);
 }
 
 // A step's input and output each have a copy on the host.
@@ -48,10 +69,15 @@ int64_t GroupBytes(const ModelSpec& model, const internal::Capacity& capacity,
   if (!role.grouped) return 0;
   const int64_t tokens = role.splits_head ? model.head.rows() : 0;
   return Block<float>(int64_t{capacity.step_rows()} * model.width()) +
-         Block<float>(capacity.slots() * tokens) + Block<uint32_t>(1);
+         Block<float>(HeadRowsOf(capacity) * tokens) + Block<uint32_t>(1);
 }
 
 }  // namespace
+
+int HeadRowsOf(const internal::Capacity& capacity) {
+  return HeadRows(capacity.slots(), capacity.draft_rows(),
+                  capacity.logit_rows());
+}
 
 internal::Budget CpuBudget(const ModelSpec& model, Range layers,
                            const internal::Capacity& capacity,
@@ -62,12 +88,15 @@ internal::Budget CpuBudget(const ModelSpec& model, Range layers,
   const int rows = capacity.step_rows();
   internal::Budget budget;
   budget.set_weight_bytes(footprint.weight_bytes);
-  budget.set_cache_bytes(footprint.page_bytes * capacity.pages() +
-                         footprint.state_bytes * capacity.slots());
+  budget.set_cache_bytes(
+      footprint.page_bytes * capacity.pages() +
+      (footprint.state_bytes + footprint.log_bytes * capacity.draft_rows()) *
+          capacity.slots());
   budget.set_scratch_bytes(
       StagingBytes(model, rows) + GroupBytes(model, capacity, role) +
+      DrafterBytes(model, layers, capacity) +
       int64_t{sizeof(float)} * (footprint.scratch_floats_per_row * rows +
-                                2 * logits * capacity.slots()));
+                                2 * logits * HeadRowsOf(capacity)));
   budget.set_checkpoint_bytes(footprint.state_bytes * capacity.checkpoints());
   return budget;
 }
@@ -77,17 +106,17 @@ internal::Budget CardBudget(const ModelSpec& model, Range layers,
                             const Role& role) {
   const Footprint footprint = FootprintOf(model, layers);
   const int rows = capacity.step_rows();
-  const int slots = capacity.slots();
+  const int head_rows = HeadRowsOf(capacity);
   int64_t scratch_bytes =
-      CardWorkspaceBytes(WorkBoundsOf(model, layers, rows, slots)) +
+      CardWorkspaceBytes(WorkBoundsOf(model, layers, rows, head_rows)) +
       Block<float>(ScratchFloats(footprint, rows)) + Block<Position>(rows) +
       Block<RotaryPair>(std::ssize(model.rotary)) +
-      GroupBytes(model, capacity, role);
+      GroupBytes(model, capacity, role) + DrafterBytes(model, layers, capacity);
   if (layers.end == model.layers()) {
     // The rows that need output, and their logits.
-    scratch_bytes += Block<int32_t>(slots);
+    scratch_bytes += Block<int32_t>(head_rows);
     if (role.leads)
-      scratch_bytes += Block<float>(int64_t{slots} * model.vocabulary());
+      scratch_bytes += Block<float>(int64_t{head_rows} * model.vocabulary());
   }
   internal::Budget budget;
   budget.set_weight_bytes(footprint.card_weight_bytes);

@@ -13,6 +13,8 @@
 
 namespace motley {
 
+int HeadRowsOf(const internal::Capacity& capacity);
+
 internal::Budget CpuBudget(const ModelSpec& model, Range layers,
                            const internal::Capacity& capacity,
                            const Role& role = {});

@@ -48,6 +48,10 @@ internal::Capacity CapacityFor(const ModelSpec& model,
   capacity.set_sequence_tokens(sequence_tokens);
   capacity.set_step_rows(
       std::min({size.step_rows, options.batch_tokens, kMaxStepRows}));
+  if (model.drafter || options.drafting == PlanOptions::Drafting::kNgram) {
+    capacity.set_draft_rows(options.most_drafts);
+  }
+  capacity.set_logit_rows(std::min(options.logit_rows, capacity.step_rows()));
   return capacity;
 }
 

@@ -74,6 +74,12 @@ std::vector<std::string> DescribePlan(const internal::Plan& plan) {
         FormatBytes(other_bytes)));
   }
   DescribeLoans(plan, lines);
+  if (capacity.draft_rows() > 0) {
+    lines.push_back(absl::StrFormat(
+        "Drafts: up to %d a step, from %s", capacity.draft_rows(),
+        plan.drafting() == internal::Plan::MTP ? "the model's MTP block"
+                                               : "repeats in the text"));
+  }
   return lines;
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/operands.h"
 #include "model/architectures/rotary_options.h"
 
 namespace motley {
@@ -14,6 +15,10 @@ namespace motley {
 // What the user asked of a plan. The planner checks the values, and chooses
 // whatever is unset.
 struct PlanOptions {
+  // --spec-type. kAuto is kMtp if the file has the block and there is room for
+  // it, and otherwise kNone.
+  enum class Drafting : uint8_t { kAuto, kNone, kNgram, kMtp };
+
   static constexpr int kAllLayers = std::numeric_limits<int>::max();
 
   bool splits_tensors() const {
@@ -59,6 +64,25 @@ struct PlanOptions {
   std::string stream_on = "auto";
   // --stream-from: the shortest step that streams them.
   std::optional<int> stream_rows;
+
+  // -ctk and -ctv.
+  CacheTypes cache;
+  Drafting drafting = Drafting::kAuto;
+  // --spec-draft-n-max and --spec-draft-n-min: a sequence's drafts in a step.
+  int most_drafts = 4;
+  int least_drafts = 0;
+  // --mmproj: the image encoder's file. Unset, one is looked for, and empty
+  // there is none.
+  std::optional<std::string> encoder_path;
+  // --mmproj-on: "auto", "cpu", or the card that runs it.
+  std::string encoder_on = "auto";
+  // --image-min-tokens, --image-max-tokens: what an image is scaled to.
+  std::optional<int> image_min_tokens;
+  std::optional<int> image_max_tokens;
+  // Rows of a step whose logits can be read out.
+  int logit_rows = 0;
+  // --optimize: "balanced", "decode", "prefill" or "throughput".
+  std::string optimize = "balanced";
 };
 
 }  // namespace motley

@@ -218,6 +218,8 @@ absl::Status CheckOptions(const PlanOptions& options) {
                              PlanOptions::kAllLayers));
   RETURN_IF_ERROR(
       CheckRange("--stream-from", options.stream_rows, 1, kMaxContext));
+  RETURN_IF_ERROR(
+      CheckRange("--spec-draft-n-max", options.most_drafts, 1, kMaxDrafts));
   for (const double share : options.layer_shares) {
     if (share >= 0 && share < 1e15) continue;
     return absl::InvalidArgumentError(absl::StrFormat(

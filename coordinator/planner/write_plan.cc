@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/algorithm/container.h"
+#include "coordinator/planner/budget.h"
 
 namespace motley {
 namespace {
@@ -73,7 +74,7 @@ int64_t BoardFloats(const ModelSpec& model, const std::vector<Member>& members,
   int64_t floats = int64_t{capacity.step_rows()} * model.width();
   for (size_t m = 1; m < members.size(); ++m) {
     floats = std::max(
-        floats, int64_t{capacity.slots()} * members[m].share.tokens.size());
+        floats, int64_t{HeadRowsOf(capacity)} * members[m].share.tokens.size());
   }
   return floats;
 }
@@ -88,6 +89,14 @@ internal::Plan WritePlan(const ModelSpec& model, const Layout& layout,
   internal::Plan plan;
   *plan.mutable_capacity() = capacity;
   plan.set_width(model.width());
+  plan.set_vocabulary(model.vocabulary());
+  plan.set_key_type(static_cast<int>(options.cache.keys));
+  plan.set_value_type(static_cast<int>(options.cache.values));
+  if (capacity.draft_rows() > 0) {
+    plan.set_drafting(model.drafter ? internal::Plan::MTP
+                                    : internal::Plan::NGRAM);
+    plan.set_least_drafts(options.least_drafts);
+  }
   for (const RotaryPair& pair : model.rotary) {
     internal::RotaryPair& out = *plan.add_rotary();
     out.set_frequency(pair.frequency);

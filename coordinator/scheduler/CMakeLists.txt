@@ -1,3 +1,4 @@
 motley_library(scheduler
-  SOURCES page_pool.cc scheduler.cc token_request.cc
+  SOURCES draft_policy.cc ngram.cc page_pool.cc scheduler.cc sequence.cc
+          token_request.cc
   DEPS motley_transport)

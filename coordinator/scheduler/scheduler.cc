@@ -1,7 +1,7 @@
 #include "coordinator/scheduler/scheduler.h"
 
 #include <algorithm>
-#include <array>
+#include <climits>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -9,58 +9,9 @@
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "base/units.h"
+#include "coordinator/scheduler/ngram.h"
 
 namespace motley {
-namespace {
-
-// A chat's next turn repeats this prompt up to its last few tokens, which open
-// the answer and may be written differently in the history.
-constexpr int kUnsteadyTokens = 8;
-
-bool HasPenalties(const SamplerSettings& s) {
-  return s.repeat_penalty != 1 || s.frequency_penalty != 0 ||
-         s.presence_penalty != 0;
-}
-
-}  // namespace
-
-struct Scheduler::Sequence {
-  int size() const { return static_cast<int>(tokens.size()); }
-  int generated() const { return size() - prompt_tokens; }
-  // With none, the sequence is waiting for its next token.
-  int unsent() const { return size() - seat.sent; }
-  int pages_needed() const { return DivideRoundingUp(size(), kPageTokens); }
-  // Where a recurrent model's state is worth saving: where this prompt parts
-  // from an earlier one, as a later one may too, and near its end.
-  std::array<int, 2> checkpoints_at() const {
-    return {seat.known_tokens, std::max(prompt_tokens - kUnsteadyTokens, 0) /
-                                   kPageTokens * kPageTokens};
-  }
-
-  RequestId id = 0;
-  std::shared_ptr<TokenSink> sink;
-  SamplerSettings sampler;
-  std::optional<int> max_tokens;
-  bool use_cache = false;
-  int prompt_tokens = 0;
-  std::vector<int32_t> tokens;  // The prompt, and the answer so far.
-
-  // What it has while it runs.
-  struct Seat {
-    int slot = -1;
-    std::vector<int32_t> pages;
-    int sent = 0;             // Tokens that are cached or in a step.
-    int announced_pages = 0;  // Pages that the workers have been told of.
-    int published_pages = 0;
-    PrefixId published = PrefixId::kEmpty;
-    int32_t restore_checkpoint = kNoCheckpoint;
-    int known_tokens = 0;  // That the pool had seen when it started.
-  } seat;
-
-  int cached_tokens = 0;
-  std::optional<absl::Time> started;
-  std::optional<absl::Time> first_token;
-};
 
 Scheduler::Scheduler(const Limits& limits)
     : limits_(limits), pool_(limits.pages, limits.checkpoints) {
@@ -69,33 +20,30 @@ Scheduler::Scheduler(const Limits& limits)
   }
 }
 
-Scheduler::~Scheduler() = default;
-
 SchedulerLoad Scheduler::load() const {
-  return {
-      .running_requests = static_cast<int>(running_.size()),
-      .waiting_requests = static_cast<int>(waiting_.size()),
-      .cache_tokens_in_use = (limits_.pages - pool_.available()) * kPageTokens,
-      .steps_in_flight = static_cast<int>(in_flight_.size()),
-      .prompt_tokens = prompt_tokens_,
-      .generated_tokens = generated_tokens_};
+  SchedulerLoad load = totals_;
+  load.running_requests = static_cast<int>(running_.size());
+  load.waiting_requests = static_cast<int>(waiting_.size());
+  load.cache_tokens_in_use = (limits_.pages - pool_.available()) * kPageTokens;
+  load.steps_in_flight = static_cast<int>(in_flight_.size());
+  return load;
 }
 
 absl::StatusOr<RequestId> Scheduler::Submit(TokenRequest request,
                                             std::shared_ptr<TokenSink> sink) {
   RETURN_IF_ERROR(
       CheckRequest(request, limits_.vocabulary, limits_.sequence_tokens));
+  if (request.readout && request.readout->kind == Readout::kLogits &&
+      limits_.logit_rows == 0) {
+    return absl::InvalidArgumentError("The plan has no room to read logits.");
+  }
   if (waiting_.size() >= kMaxWaiting) {
     return absl::ResourceExhaustedError(absl::StrFormat(
         "%d requests are already waiting. Try again later.", kMaxWaiting));
   }
-  waiting_.push_back({.id = ++requests_made_,
-                      .sink = std::move(sink),
-                      .sampler = std::move(request.sampler),
-                      .max_tokens = request.max_tokens,
-                      .use_cache = request.cache_prompt,
-                      .prompt_tokens = static_cast<int>(request.prompt.size()),
-                      .tokens = std::move(request.prompt)});
+  waiting_.push_back(
+      Sequence::For(++requests_made_, std::move(request), std::move(sink)));
+  waiting_.back().odds = latest_odds_.Handed();
   return requests_made_;
 }
 
@@ -107,39 +55,61 @@ std::optional<Step> Scheduler::NextStep() {
   if (!StepIsDue()) return std::nullopt;
   GrowRunning();
 
-  Step step = {.epoch = epoch_, .id = steps_made_};
-  std::vector<Sequence*> members;
-  const auto has_room = [&] {
-    return std::ssize(step.rows) < limits_.step_rows;
-  };
-  const auto add = [&](Sequence& sequence) {
-    AddRows(sequence, step);
-    members.push_back(&sequence);
-  };
-
   // Each lane gets a part of the generating sequences, so that all stages work.
-  const auto generating = std::ranges::count_if(
-      running_, [](const Sequence& s) { return s.unsent() <= 1; });
-  const auto part = DivideRoundingUp(generating, limits_.lanes);
+  const auto generating = static_cast<int>(std::ranges::count_if(
+      running_, [](const Sequence& s) { return s.unsent() <= 1; }));
+  const int part = DivideRoundingUp(generating, limits_.lanes);
+  // With more rows than kDecodeRows, drafts would cost as much as they gain.
+  Forming forming = {
+      .step = {.epoch = epoch_, .id = steps_made_},
+      .generating = std::max(part, 1),
+      .spare_drafts = std::max(
+          std::min(kDecodeRows, limits_.step_rows) - std::max(part, 1), 0),
+      .spare_logit_rows = limits_.logit_rows};
+  embeddings_.clear();
+
   for (Sequence& s : running_) {
-    if (s.unsent() == 1 && std::ssize(members) < part && has_room()) add(s);
+    if (s.unsent() == 1 && std::ssize(forming.members) < part) {
+      AddRows(s, forming);
+    }
   }
   for (Sequence& s : running_) {
-    if (s.unsent() > 1 && has_room()) add(s);
+    if (s.unsent() > 1) AddRows(s, forming);
   }
   // A request starts only in a step that has room for it. So the checkpoint
   // that it found is restored before any other step can overwrite it.
-  while (has_room() && AdmitNext()) add(running_.back());
-  if (members.empty()) return std::nullopt;
-
-  std::vector<Expected>& expected = in_flight_.emplace_back();
-  for (size_t i = 0; i < members.size(); ++i) {
-    Sequence& s = *members[i];
-    if (s.use_cache) PublishPages(s, step.sequences[i]);
-    expected.push_back({s.id, s.unsent() == 0 ? s.size() : 0});
+  while (std::ssize(forming.step.rows) < limits_.step_rows &&
+         (limits_.logit_rows == 0 || forming.spare_logit_rows > 0) &&
+         AdmitNext()) {
+    AddRows(running_.back(), forming);
   }
+  if (forming.members.empty()) return std::nullopt;
+  Launch(forming);
+  return std::move(forming.step);
+}
+
+void Scheduler::Launch(Forming& forming) {
+  Step& step = forming.step;
+  step.activations = embeddings_;
+  Flight flight = {.sent = absl::Now()};
+  DraftPolicy::Timing timing = {.rows = static_cast<int>(step.rows.size())};
+  bool has_prompt = false;
+  for (size_t i = 0; i < forming.members.size(); ++i) {
+    Sequence& s = *forming.members[i];
+    StepSequence& part = step.sequences[i];
+    if (s.use_cache) PublishPages(s, part);
+    flight.sequences.push_back(
+        {.id = s.id,
+         .seat = s.seat.first_step,
+         .tokens = part.output_rows > 0 ? s.size() : 0,
+         .drafts = part.draft_rows,
+         .vectors = {s.seat.sent - part.readout_rows, s.seat.sent}});
+    has_prompt = has_prompt || part.rows > part.output_rows;
+    timing.draft_rounds = std::max(timing.draft_rounds, part.wanted_drafts);
+  }
+  if (!has_prompt) flight.timing = timing;
+  in_flight_.push_back(std::move(flight));
   ++steps_made_;
-  return step;
 }
 
 // Each lane should always have a step. More than that would only cut work into
@@ -158,7 +128,7 @@ bool Scheduler::StepIsDue() const {
 
 void Scheduler::GrowRunning() {
   for (auto s = running_.begin(); s != running_.end(); ++s) {
-    if (std::ssize(s->seat.pages) == s->pages_needed()) continue;
+    if (std::ssize(s->seat.pages) >= s->pages_needed()) continue;
     while (pool_.available() == 0) {
       const auto youngest = std::prev(running_.end());
       Vacate(*youngest);
@@ -172,9 +142,8 @@ void Scheduler::GrowRunning() {
 bool Scheduler::AdmitNext() {
   if (waiting_.empty() || free_slots_.empty()) return false;
   Sequence& s = waiting_.front();
-  // The last token is always computed, for its logits.
   const PagePool::Match match =
-      s.use_cache ? pool_.Find(absl::MakeSpan(s.tokens).first(s.size() - 1))
+      s.use_cache ? pool_.Find(absl::MakeSpan(s.tokens).first(s.reusable()))
                   : PagePool::Match{};
   const int known_pages = static_cast<int>(match.pages.size());
   // A page is left for each running request, or this one would be put back at
@@ -187,6 +156,7 @@ bool Scheduler::AdmitNext() {
 
   pool_.Hold(match);
   s.seat = {.slot = free_slots_.back(),
+            .first_step = steps_made_,
             .pages = match.pages,
             .sent = known_pages * kPageTokens,
             .published_pages = known_pages,
@@ -205,40 +175,109 @@ bool Scheduler::AdmitNext() {
   return true;
 }
 
-void Scheduler::AddRows(Sequence& sequence, Step& step) {
-  Sequence::Seat& seat = sequence.seat;
-  const int room = limits_.step_rows - static_cast<int>(step.rows.size());
-  int end = std::min(sequence.size(), seat.sent + room);
+int Scheduler::ChunkEnd(const Sequence& sequence,
+                        const Forming& forming) const {
+  const int sent = sequence.seat.sent;
+  const int room =
+      limits_.step_rows - static_cast<int>(forming.step.rows.size());
+  int end = std::min(sequence.size(), sent + room);
   if (limits_.checkpoints > 0 && sequence.use_cache) {
     for (const int at : sequence.checkpoints_at()) {
-      if (seat.sent < at) end = std::min(end, at);
+      if (sent < at) end = std::min(end, at);
     }
   }
+  if (sequence.readout == Readout::kLogits) {
+    end = std::min(
+        end, std::max(sent, sequence.next_vector) + forming.spare_logit_rows);
+  }
+  return end;
+}
 
-  StepSequence& part = step.sequences.emplace_back();
-  part.slot = seat.slot;
-  part.first_page = seat.announced_pages;
-  part.pages.assign(seat.pages.begin() + part.first_page, seat.pages.end());
-  part.restore_checkpoint =
-      std::exchange(seat.restore_checkpoint, kNoCheckpoint);
-  part.first_index = seat.sent;
-  part.rows = end - seat.sent;
-  if (end == sequence.size()) {
+// As many as there is room for, which may be none.
+void Scheduler::AddRows(Sequence& sequence, Forming& forming) {
+  Sequence::Seat& seat = sequence.seat;
+  const int end = ChunkEnd(sequence, forming);
+  if (end == seat.sent) return;
+  forming.members.push_back(&sequence);
+  StepSequence& part = forming.step.sequences.emplace_back(
+      StepSequence{.slot = seat.slot,
+                   .restore_checkpoint =
+                       std::exchange(seat.restore_checkpoint, kNoCheckpoint),
+                   .accepted_drafts = std::exchange(seat.accepted_drafts, 0),
+                   .first_index = seat.sent,
+                   .rows = end - seat.sent});
+  sequence.AppendRows({seat.sent, end}, forming.step.rows, embeddings_);
+
+  if (sequence.readout) {
+    part.readout = *sequence.readout;
+    part.readout_rows = std::clamp(end - sequence.next_vector, 0, part.rows);
+    if (part.readout == Readout::kLogits) {
+      forming.spare_logit_rows -= part.readout_rows;
+    }
+  } else if (end == sequence.size()) {
     part.output_rows = 1;
     part.sampler = sequence.sampler;
-    if (HasPenalties(part.sampler)) {
-      const int window = std::min(part.sampler.penalty_window, end);
-      part.recent_tokens.assign(sequence.tokens.end() - window,
-                                sequence.tokens.end());
-    }
+    part.recent_tokens = sequence.RecentTokens();
+    if (limits_.draft_rows > 0) AddDrafts(sequence, forming, part);
   }
-  for (int i = seat.sent; i < end; ++i) {
-    step.rows.push_back({sequence.tokens[i], {{i, i, i}}});
-  }
-  prompt_tokens_ +=
+
+  part.first_page =
+      std::exchange(seat.announced_pages, static_cast<int>(seat.pages.size()));
+  part.pages.assign(seat.pages.begin() + part.first_page, seat.pages.end());
+  totals_.prompt_tokens +=
       std::max(std::min(end, sequence.prompt_tokens) - seat.sent, 0);
-  seat.announced_pages = static_cast<int>(seat.pages.size());
   seat.sent = end;
+}
+
+// Adds the drafts to check now, and asks the model for the next ones.
+void Scheduler::AddDrafts(Sequence& sequence, Forming& forming,
+                          StepSequence& part) {
+  const int fair = std::max(kDecodeRows / forming.generating - 1, 0);
+  const int most = std::min(limits_.draft_rows, fair);
+  const int depth =
+      std::max(draft_policy_.Depth(sequence.odds, forming.generating, most),
+               std::min(limits_.least_drafts, most));
+  // Tokens that the answer can still use, after the one that this step draws.
+  const int wanted =
+      std::min(sequence.max_tokens.value_or(INT_MAX) - sequence.generated(),
+               limits_.sequence_tokens - sequence.size()) -
+      1;
+
+  std::vector<int32_t> drafts = std::exchange(sequence.seat.drafts, {});
+  if (!limits_.model_drafts && part.rows == 1) {
+    drafts = GuessFromRepeats(sequence.tokens, depth);
+  }
+  const int spare_rows =
+      limits_.step_rows - static_cast<int>(forming.step.rows.size());
+  drafts.resize(
+      TakeRoom(sequence, std::min({static_cast<int>(drafts.size()), wanted,
+                                   forming.spare_drafts, spare_rows})));
+  for (const int32_t token : drafts) {
+    forming.step.rows.push_back(
+        {token, sequence.PositionOf(part.first_index + part.rows++)});
+    if (!part.recent_tokens.empty()) part.recent_tokens.push_back(token);
+  }
+  part.draft_rows = static_cast<int>(drafts.size());
+  part.output_rows += part.draft_rows;
+  forming.spare_drafts -= part.draft_rows;
+
+  if (!limits_.model_drafts) return;
+  const int ahead =
+      TakeRoom(sequence, std::min(part.draft_rows + depth, wanted));
+  part.wanted_drafts = std::max(ahead - part.draft_rows, 0);
+}
+
+// Takes pages for up to so many tokens beyond the sequence's own, and returns
+// for how many it has. A guess never pushes another request out.
+int Scheduler::TakeRoom(Sequence& sequence, int tokens) {
+  std::vector<int32_t>& pages = sequence.seat.pages;
+  const auto room = [&] {
+    return static_cast<int>(pages.size()) * kPageTokens - sequence.size();
+  };
+  if (room() < tokens && pool_.available() > std::ssize(running_)) {
+    pages.push_back(pool_.Take());
+  }
+  return std::clamp(tokens, 0, room());
 }
 
 void Scheduler::PublishPages(Sequence& sequence, StepSequence& part) {
@@ -259,42 +298,83 @@ void Scheduler::PublishPages(Sequence& sequence, StepSequence& part) {
 absl::Status Scheduler::Complete(const StepResult& result) {
   if (result.epoch != epoch_) return absl::OkStatus();
   if (in_flight_.empty() || result.id != steps_made_ - std::ssize(in_flight_) ||
-      result.sequences.size() != in_flight_.front().size()) {
+      result.sequences.size() != in_flight_.front().sequences.size()) {
     return absl::InternalError(
         absl::StrFormat("the result of step %d came out of turn", result.id));
   }
-  for (size_t i = 0; i < result.sequences.size(); ++i) {
-    Deliver(in_flight_.front()[i], result.sequences[i]);
-  }
+  Flight flight = std::move(in_flight_.front());
   in_flight_.pop_front();
+  if (flight.timing) {
+    flight.timing->drafting = absl::Nanoseconds(result.drafting_nanoseconds);
+    flight.timing->checking =
+        absl::Now() - flight.sent - flight.timing->drafting;
+    draft_policy_.Observe(*flight.timing);
+  }
+  for (size_t i = 0; i < result.sequences.size(); ++i) {
+    // A request that was put back while its result was on the way may ask for
+    // the same again. The first to arrive counts.
+    const Expected& expected = flight.sequences[i];
+    Sequence* s = Find(expected.id);
+    if (s == nullptr) continue;
+    if (expected.vectors.size() > 0) {
+      DeliverVectors(*s, expected.vectors, result.sequences[i].readout);
+    } else if (s->size() == expected.tokens) {
+      DeliverTokens(*s, expected, result.sequences[i]);
+    }
+  }
   return absl::OkStatus();
 }
 
-void Scheduler::Deliver(const Expected& expected,
-                        const SequenceResult& result) {
-  // A request that was put back while its token was on the way may ask for the
-  // same one again. The first to arrive counts.
-  Sequence* s = Find(expected.id);
-  if (s == nullptr || s->size() != expected.tokens) return;
-  if (result.tokens.empty()) {
-    End(s->id, EndCause::kError, {result.error_code, result.error});
-    return;
+void Scheduler::DeliverVectors(Sequence& sequence, Range indices,
+                               absl::Span<const float> vectors) {
+  const size_t width = vectors.size() / indices.size();
+  while (indices.Contains(sequence.next_vector)) {
+    const size_t row = sequence.next_vector++ - indices.begin;
+    if (!sequence.sink->OnVector(vectors.subspan(row * width, width))) {
+      return End(sequence.id, EndCause::kSinkStopped, absl::OkStatus());
+    }
+  }
+  if (sequence.next_vector == sequence.size()) {
+    End(sequence.id, EndCause::kMaxTokens, absl::OkStatus());
+  }
+}
+
+void Scheduler::DeliverTokens(Sequence& sequence, const Expected& expected,
+                              const SequenceResult& result) {
+  const int accepted = std::max(static_cast<int>(result.tokens.size()) - 1, 0);
+  sequence.odds.Record(expected.drafts, accepted);
+  latest_odds_ = sequence.odds;
+  sequence.drafts += expected.drafts;
+  sequence.accepted_drafts += accepted;
+  totals_.drafts += expected.drafts;
+  totals_.accepted_drafts += accepted;
+  if (sequence.seat.first_step == expected.seat) {
+    sequence.seat.sent += accepted;
+    sequence.seat.accepted_drafts = accepted;
+    sequence.seat.drafts = result.drafts;
   }
 
-  if (!s->first_token) s->first_token = absl::Now();
-  bool wanted = true;
-  if (s->max_tokens != 0) {
-    s->tokens.push_back(result.tokens.front().token);
-    ++generated_tokens_;
-    wanted = s->sink->OnToken(result.tokens.front());
+  for (const SampledToken& token : result.tokens) {
+    if (const std::optional<EndCause> cause = Append(sequence, token)) {
+      return End(sequence.id, *cause, absl::OkStatus());
+    }
   }
-  if (!wanted) {
-    End(s->id, EndCause::kSinkStopped, absl::OkStatus());
-  } else if (s->generated() == s->max_tokens) {
-    End(s->id, EndCause::kMaxTokens, absl::OkStatus());
-  } else if (s->size() == limits_.sequence_tokens) {
-    End(s->id, EndCause::kContextFull, absl::OkStatus());
+  if (result.error_code != absl::StatusCode::kOk) {
+    End(sequence.id, EndCause::kError, {result.error_code, result.error});
   }
+}
+
+// Passes a token on, and says if that ends the request.
+std::optional<EndCause> Scheduler::Append(Sequence& sequence,
+                                          const SampledToken& token) {
+  if (!sequence.first_token_time) sequence.first_token_time = absl::Now();
+  if (sequence.max_tokens == 0) return EndCause::kMaxTokens;
+  sequence.tokens.push_back(token.token);
+  ++totals_.generated_tokens;
+  if (!sequence.sink->OnToken(token)) return EndCause::kSinkStopped;
+  if (sequence.generated() == sequence.max_tokens) return EndCause::kMaxTokens;
+  if (sequence.size() == limits_.sequence_tokens) return EndCause::kContextFull;
+  return std::nullopt;
 }
 
 void Scheduler::Restart(const absl::Status& error) {
@@ -321,18 +401,20 @@ void Scheduler::End(RequestId id, EndCause cause, const absl::Status& error) {
   Queue& queue = s->seat.slot < 0 ? waiting_ : running_;
   Vacate(*s);
   const absl::Time now = absl::Now();
-  const absl::Time first_token = s->first_token.value_or(now);
+  const absl::Time first_token = s->first_token_time.value_or(now);
   s->sink->OnEnd({.cause = cause,
                   .error = error,
                   .prompt_tokens = s->prompt_tokens,
                   .cached_tokens = s->cached_tokens,
                   .generated_tokens = s->generated(),
                   .prompt_time = first_token - s->started.value_or(now),
-                  .generation_time = now - first_token});
+                  .generation_time = now - first_token,
+                  .drafts = s->drafts,
+                  .accepted_drafts = s->accepted_drafts});
   queue.erase(std::ranges::find(queue, id, &Sequence::id));
 }
 
-Scheduler::Sequence* Scheduler::Find(RequestId id) {
+Sequence* Scheduler::Find(RequestId id) {
   for (Queue* queue : {&running_, &waiting_}) {
     const auto found = std::ranges::find(*queue, id, &Sequence::id);
     if (found != queue->end()) return &*found;

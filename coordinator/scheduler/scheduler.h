@@ -10,8 +10,10 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "coordinator/scheduler/draft_policy.h"
 #include "coordinator/scheduler/page_pool.h"
 #include "coordinator/scheduler/scheduler_load.h"
+#include "coordinator/scheduler/sequence.h"
 #include "coordinator/scheduler/token_request.h"
 #include "transport/step.h"
 
@@ -26,6 +28,9 @@ namespace motley {
 // pages run out, the youngest request goes back to the front of the queue and
 // is computed again later. Its answer does not change, since no row's result
 // depends on its batch and no draw on anything but the seed and the position.
+//
+// For the same reason drafts never change an answer. A draft is only a row that
+// is computed early, and counts if the token drawn before it is the same.
 class Scheduler {
  public:
   // The plan's figures; plan.proto explains them.
@@ -38,12 +43,15 @@ class Scheduler {
     int step_rows = 0;
     int lanes = 1;
     int max_steps_in_flight = 1;
+    int logit_rows = 0;
+    int draft_rows = 0;
+    int least_drafts = 0;
+    bool model_drafts = false;  // Otherwise they come from repeats.
   };
 
   static constexpr int kMaxWaiting = 512;
 
   explicit Scheduler(const Limits& limits);
-  ~Scheduler();
 
   uint32_t epoch() const { return epoch_; }
   SchedulerLoad load() const;
@@ -54,7 +62,8 @@ class Scheduler {
   void Cancel(RequestId id);
 
   // The next step, if one should go out now. It counts as sent. Call again
-  // until there is none, after anything has happened.
+  // until there is none, after anything has happened. Its activations are valid
+  // until then.
   std::optional<Step> NextStep();
 
   // Takes the result of the oldest step in flight, and passes its tokens on.
@@ -69,21 +78,46 @@ class Scheduler {
   void FailWaiting(const absl::Status& error);
 
  private:
-  struct Sequence;
   using Queue = std::list<Sequence>;
 
   // A sequence in a step that is in flight.
   struct Expected {
-    RequestId id;
-    int tokens;  // How many it had then; 0 if the step samples none for it.
+    RequestId id = 0;
+    int64_t seat = 0;  // By its first step.
+    int tokens = 0;    // How many it had then; 0 if none is sampled for it.
+    int drafts = 0;
+    Range vectors;
+  };
+
+  struct Flight {
+    std::vector<Expected> sequences;
+    absl::Time sent;
+    std::optional<DraftPolicy::Timing> timing;  // If it has no prompt.
+  };
+
+  // A step that is being put together.
+  struct Forming {
+    Step step;
+    std::vector<Sequence*> members;
+    int generating = 0;  // Sequences that it is expected to have.
+    int spare_drafts = 0;
+    int spare_logit_rows = 0;
   };
 
   bool StepIsDue() const;
   void GrowRunning();
   bool AdmitNext();
-  void AddRows(Sequence& sequence, Step& step);
+  int ChunkEnd(const Sequence& sequence, const Forming& forming) const;
+  void AddRows(Sequence& sequence, Forming& forming);
+  void AddDrafts(Sequence& sequence, Forming& forming, StepSequence& part);
+  int TakeRoom(Sequence& sequence, int tokens);
   void PublishPages(Sequence& sequence, StepSequence& part);
-  void Deliver(const Expected& expected, const SequenceResult& result);
+  void Launch(Forming& forming);
+  void DeliverVectors(Sequence& sequence, Range indices,
+                      absl::Span<const float> vectors);
+  void DeliverTokens(Sequence& sequence, const Expected& expected,
+                     const SequenceResult& result);
+  std::optional<EndCause> Append(Sequence& sequence, const SampledToken& token);
   void Vacate(Sequence& sequence);
   void End(RequestId id, EndCause cause, const absl::Status& error);
   Sequence* Find(RequestId id);
@@ -93,13 +127,15 @@ class Scheduler {
   std::vector<int> free_slots_;
   Queue running_;  // The oldest first, in both.
   Queue waiting_;
-  std::deque<std::vector<Expected>> in_flight_;
+  std::deque<Flight> in_flight_;
+  std::vector<float> embeddings_;  // Of the newest step.
+  DraftPolicy draft_policy_;
+  DraftOdds latest_odds_;
 
   uint32_t epoch_ = 1;
   int64_t steps_made_ = 0;
   RequestId requests_made_ = 0;
-  int64_t prompt_tokens_ = 0;
-  int64_t generated_tokens_ = 0;
+  SchedulerLoad totals_;  // Only what counts from the start.
 };
 
 }  // namespace motley

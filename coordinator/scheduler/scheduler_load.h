@@ -14,6 +14,8 @@ struct SchedulerLoad {
 
   int64_t prompt_tokens = 0;  // Computed, not taken from the cache.
   int64_t generated_tokens = 0;
+  int64_t drafts = 0;  // That were checked.
+  int64_t accepted_drafts = 0;
 };
 
 }  // namespace motley

@@ -52,6 +52,33 @@ absl::Status CheckSampler(const SamplerSettings& s, int vocabulary) {
   return absl::OkStatus();
 }
 
+absl::Status CheckImages(const TokenRequest& request) {
+  for (int end = 0; const auto& [first_token, image] : request.images) {
+    if (first_token < end ||
+        first_token >= std::ssize(request.prompt) - image->tokens()) {
+      return absl::InvalidArgumentError(
+          "An image is out of place in the prompt. Text must follow it.");
+    }
+    end = first_token + image->tokens();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckLength(const TokenRequest& request, int context) {
+  const int64_t tokens = std::ssize(request.prompt);
+  if (tokens > context - (request.readout ? 0 : 1)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "The prompt has %d tokens, which %s a context of %d. Shorten it, or "
+        "start the server with a larger -c.",
+        tokens,
+        request.readout ? "is more than" : "leaves no room for an answer in",
+        context));
+  }
+  const int first = request.readout.value_or(PromptReadout()).first_token;
+  if (first >= 0 && first < tokens) return absl::OkStatus();
+  return absl::InvalidArgumentError("The readout is outside the prompt.");
+}
+
 }  // namespace
 
 absl::Status CheckRequest(const TokenRequest& request, int vocabulary,
@@ -60,12 +87,8 @@ absl::Status CheckRequest(const TokenRequest& request, int vocabulary,
     return absl::InvalidArgumentError(
         "The prompt is empty. Give at least one token.");
   }
-  if (std::ssize(request.prompt) >= context) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "The prompt has %d tokens, which leaves no room for an answer in a "
-        "context of %d. Shorten it, or start the server with a larger -c.",
-        request.prompt.size(), context));
-  }
+  RETURN_IF_ERROR(CheckLength(request, context));
+  RETURN_IF_ERROR(CheckImages(request));
   if (request.max_tokens.value_or(0) < 0) {
     return absl::InvalidArgumentError(
         "The token limit is negative. Leave it out for no limit.");

@@ -5,16 +5,42 @@
 #define MOTLEY_COORDINATOR_SCHEDULER_TOKEN_REQUEST_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "absl/types/span.h"
 #include "kernels/sampling.h"
+#include "transport/step.h"
 
 namespace motley {
 
 using RequestId = int64_t;
+
+// What the encoder has made of an image: a token for each cell, row by row.
+struct EncodedImage {
+  int tokens() const { return rows * cols; }
+
+  // From 0 up. The cache takes images with the same id to be the same.
+  int32_t id = 0;
+  int rows = 0;
+  int cols = 0;
+  std::vector<float> embeddings;  // [tokens, the model's width]
+};
+
+struct PromptImage {
+  // It takes the place of image->tokens() of the prompt's, from this one on.
+  int first_token = 0;
+  std::shared_ptr<const EncodedImage> image;
+};
+
+// Asks for a vector for each of the prompt's tokens from `first_token` on.
+struct PromptReadout {
+  Readout kind = Readout::kHidden;
+  int first_token = 0;
+};
 
 struct TokenRequest {
   std::vector<int32_t> prompt;
@@ -25,6 +51,10 @@ struct TokenRequest {
   // Whether to reuse what the cache holds of the prompt, and leave this request
   // there for later ones. The answer is the same either way.
   bool cache_prompt = true;
+  // In order, and with text after the last.
+  std::vector<PromptImage> images;
+  // If set, nothing is generated, and the prompt may fill the context.
+  std::optional<PromptReadout> readout;
 };
 
 // InvalidArgument, naming the culprit, unless a model with so many tokens and
@@ -47,6 +77,8 @@ struct TokenOutcome {
   int generated_tokens = 0;
   absl::Duration prompt_time;      // From leaving the queue to the first token.
   absl::Duration generation_time;  // From the first token to the last.
+  int drafts = 0;                  // That were checked.
+  int accepted_drafts = 0;
 };
 
 // Receives one request's answer. Calls never overlap, but come from any thread
@@ -57,6 +89,9 @@ class TokenSink {
 
   // Returns whether to go on. This is where end-of-text and stop strings act.
   virtual bool OnToken(const SampledToken& token) = 0;
+
+  // Gives each vector of a readout once, in order. Returns whether to go on.
+  virtual bool OnVector(absl::Span<const float> /*vector*/) { return true; }
 
   // Called exactly once, and last.
   virtual void OnEnd(const TokenOutcome& outcome) = 0;

@@ -56,9 +56,12 @@ absl::StatusOr<Links> Links::Create(const internal::Plan& plan) {
           group, CreateSharedGroup(stage.members_size(), stage.board_floats()));
     }
   }
+  const int64_t result_bytes = MaxStepResultBytes(
+      capacity.slots() + kMaxDrafts,
+      int64_t{capacity.step_rows()} * plan.width() +
+          int64_t{capacity.logit_rows()} * plan.vocabulary());
   ASSIGN_OR_RETURN(links.inputs_.emplace_back().emplace_back(),
-                   CreateSharedRing(plan.max_steps_in_flight(),
-                                    MaxStepResultBytes(capacity.slots())));
+                   CreateSharedRing(plan.max_steps_in_flight(), result_bytes));
   ASSIGN_OR_RETURN(links.turn_, Turn::Create());
   return links;
 }

@@ -158,7 +158,11 @@ std::vector<Share> Divide(const ModelSpec& model, Range layers,
   if (layers.end == model.layers()) {
     const Ranges tokens =
         Dealer(division.weights).Deal({0, model.vocabulary()}, 1);
-    for (int m = 0; m < members; ++m) shares[m].tokens = tokens[m];
+    // However small its weight, the leader gets the first token.
+    for (int m = 0; m < members; ++m) {
+      shares[m].tokens = {std::max(tokens[m].begin, m > 0 ? 1 : 0),
+                          std::max(tokens[m].end, 1)};
+    }
   }
   return shares;
 }

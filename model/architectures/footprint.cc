@@ -17,6 +17,7 @@ Footprint operator+(const Footprint& a, const Footprint& b) {
           .matrix_weights = std::max(a.matrix_weights, b.matrix_weights),
           .page_bytes = a.page_bytes + b.page_bytes,
           .state_bytes = a.state_bytes + b.state_bytes,
+          .log_bytes = a.log_bytes + b.log_bytes,
           .scratch_floats_per_row =
               std::max(a.scratch_floats_per_row, b.scratch_floats_per_row),
           .input_values_per_row =
@@ -46,6 +47,11 @@ Footprint Vectors(const Sources&... sources) {
           ...);
 }
 
+Footprint State(StateSize size) {
+  return {.state_bytes = kFloatBytes * size.floats,
+          .log_bytes = kFloatBytes * size.floats_per_draft};
+}
+
 // A half layer's scratch is what its Forward() takes.
 
 Footprint Measure(std::monostate /*nothing*/) { return {}; }
@@ -62,11 +68,10 @@ Footprint Measure(const AttentionSpec& a) {
 Footprint Measure(const DeltaNetSpec& d) {
   return Matrices(d.qkv, d.gate, d.alpha, d.beta, d.output) +
          Vectors(d.conv, d.alpha_bias, d.decay_rate, d.norm) +
-         Footprint{
-             .state_bytes = kFloatBytes * ConvStateFloats(d) +
-                            kFloatBytes * MemoryFloats(d),
-             .scratch_floats_per_row =
-                 int64_t{2} * (d.qkv.rows() + d.gate.rows() + d.value_heads)};
+         State(ConvStateSize(d)) + State(MemorySize(d)) +
+         Footprint{.scratch_floats_per_row =
+                       int64_t{2} *
+                       (d.qkv.rows() + d.gate.rows() + d.value_heads)};
 }
 
 Footprint Measure(const SwiGluSpec& s) {
@@ -90,19 +95,33 @@ Footprint Measure(const MoeSpec& m) {
                  int64_t{m.experts_per_row} * m.routed.down.cols};
 }
 
+Footprint Measure(const BlockSpec& block) {
+  const auto measure = [](const auto& spec) { return Measure(spec); };
+  return Vectors(block.mixer_norm, block.feed_forward_norm) +
+         std::visit(measure, block.mixer) +
+         std::visit(measure, block.feed_forward);
+}
+
+// A sequence's state is its last hidden vector.
+Footprint Measure(const DrafterSpec& d) {
+  const int width = d.projection.rows();
+  Footprint total = Measure(d.block) + Matrices(d.projection) +
+                    Vectors(d.embedding_norm, d.hidden_norm, d.head_norm) +
+                    State({width});
+  total.scratch_floats_per_row += int64_t{3} * width;  // The projection's ends.
+  return total;
+}
+
 }  // namespace
 
 Footprint FootprintOf(const ModelSpec& model, Range layers) {
   Footprint total;
-  const auto measure = [](const auto& spec) { return Measure(spec); };
   for (int layer = layers.begin; layer < layers.end; ++layer) {
-    const BlockSpec& block = model.blocks[layer];
-    total = total + Vectors(block.mixer_norm, block.feed_forward_norm) +
-            std::visit(measure, block.mixer) +
-            std::visit(measure, block.feed_forward);
+    total = total + Measure(model.blocks[layer]);
   }
   if (layers.end == model.layers()) {
     total = total + Vectors(model.head_norm) + Matrices(model.head);
+    if (model.drafter) total = total + Measure(*model.drafter);
   }
   // The residual stream, its normed copy, and the rotary turns.
   total.scratch_floats_per_row +=
@@ -111,10 +130,10 @@ Footprint FootprintOf(const ModelSpec& model, Range layers) {
 }
 
 WorkBounds WorkBoundsOf(const ModelSpec& model, Range layers, int rows,
-                        int sequences) {
+                        int head_rows) {
   const Footprint footprint = FootprintOf(model, layers);
   return {rows,
-          sequences,
+          head_rows,
           footprint.input_values_per_row,
           footprint.matrix_weights,
           layers.end == model.layers() ? model.vocabulary() : 0,
@@ -127,15 +146,17 @@ int64_t ScratchFloats(const Footprint& footprint, int rows) {
 
 KvCache KvCacheOf(const AttentionSpec& attention) {
   return {.heads = attention.key.rows() / attention.head_size,
-          .head_size = attention.head_size};
+          .head_size = attention.head_size,
+          .types = attention.cache};
 }
 
-int ConvStateFloats(const DeltaNetSpec& net) {
-  return (net.conv.cols - 1) * net.conv.rows();
+StateSize ConvStateSize(const DeltaNetSpec& net) {
+  return {(net.conv.cols - 1) * net.conv.rows(), net.conv.rows()};
 }
 
-int MemoryFloats(const DeltaNetSpec& net) {
-  return net.value_heads * net.head_size * net.head_size;
+StateSize MemorySize(const DeltaNetSpec& net) {
+  return {net.value_heads * net.head_size * net.head_size,
+          2 * net.value_heads * DeltaChange::Floats(net.head_size)};
 }
 
 }  // namespace motley

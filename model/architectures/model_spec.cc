@@ -99,11 +99,51 @@ int ModelSpec::experts() const {
   return 0;
 }
 
+void ModelSpec::SetCacheTypes(CacheTypes types) {
+  const auto set = [&](BlockSpec& block) {
+    auto* attention = std::get_if<AttentionSpec>(&block.mixer);
+    if (attention != nullptr) attention->cache = types;
+  };
+  for (BlockSpec& block : blocks) set(block);
+  if (drafter) set(drafter->block);
+}
+
 absl::StatusOr<ModelSpec> ReadModelSpec(const GgufFile& file,
                                         const RotaryOptions& rotary) {
   absl::StatusOr<ModelSpec> model = Read(file, rotary);
   RETURN_IF_ERROR(WithContext(model.status(), file.path()));
   return model;
+}
+
+absl::StatusOr<DrafterSpec> ReadDrafter(const GgufFile& file,
+                                        const ModelSpec& model) {
+  ASSIGN_OR_RETURN(const Architecture architecture, FindArchitecture(file));
+  SpecReader reader(file, architecture.name);
+  const int width = model.width();
+  const bool ollama = file.FindTensor("mtp.fc.weight") != nullptr;
+  if (!ollama && reader.Int("nextn_predict_layers", 0) == 0) {
+    return absl::NotFoundError("the file has no multi-token-prediction block");
+  }
+  const std::string own = absl::StrCat("blk.", model.layers(), ".");
+
+  // Ollama leaves these tensors as the checkpoint has them, whose norms apply
+  // one more than they store.
+  const float norm_offset = ollama ? 1 : 0;
+  reader.EnterDrafter(ollama ? "mtp." : own + "nextn.", norm_offset);
+  const auto norm = [&](const char* name, const char* ollamas) {
+    return reader.Tensor(absl::StrCat(ollama ? ollamas : name, ".weight"),
+                         {width});
+  };
+  DrafterSpec drafter = {
+      .embedding_norm = norm("enorm", "pre_fc_norm_embedding"),
+      .hidden_norm = norm("hnorm", "pre_fc_norm_hidden"),
+      .projection = reader.Tensor(ollama ? "fc.weight" : "eh_proj.weight",
+                                  {int64_t{2} * width, width}),
+      .head_norm = norm("shared_head_norm", "norm")};
+  reader.EnterDrafter(ollama ? "mtp.layers.0." : own, norm_offset);
+  drafter.block = architecture.read_block(reader);
+  RETURN_IF_ERROR(reader.status());
+  return drafter;
 }
 
 }  // namespace motley

@@ -29,6 +29,7 @@ struct AttentionSpec {
   WeightSource query_bias, key_bias, value_bias;
   WeightSource query_norm, key_norm;
   WeightSource gate;
+  CacheTypes cache;
 };
 
 struct DeltaNetSpec {
@@ -62,12 +63,35 @@ struct BlockSpec {
   std::variant<SwiGluSpec, MoeSpec, std::monostate> feed_forward;
 };
 
+// The multi-token-prediction block, which guesses the tokens after the next. It
+// shares the model's embedding and head.
+struct DrafterSpec {
+  WeightSource embedding_norm, hidden_norm;
+  WeightSource projection;  // Of the two, normed and side by side.
+  BlockSpec block;          // Its mixer is attention.
+  WeightSource head_norm;
+};
+
+// All that the planner knows of the image encoder, which is loaded apart.
+struct EncoderNeeds {
+  std::string path;
+  int min_tokens = 0;  // Of one image.
+  int max_tokens = 0;
+  int64_t weight_bytes = 0;
+  int64_t scratch_bytes = 0;
+  int64_t card_weight_bytes = 0;
+  int64_t card_scratch_bytes = 0;  // With a backend's workspace.
+  int64_t staging_bytes = 0;       // On the host, whatever the device.
+};
+
 struct ModelSpec {
   int width() const { return embedding.cols; }
   int vocabulary() const { return embedding.rows(); }
   int layers() const { return static_cast<int>(blocks.size()); }
   // Routed ones in a layer, or 0 if no layer has a router.
   int experts() const;
+  // Of all attention, also the drafter's.
+  void SetCacheTypes(CacheTypes types);
 
   std::string architecture;
   int trained_context = 0;  // With what RoPE scaling adds to it.
@@ -78,11 +102,20 @@ struct ModelSpec {
   std::vector<BlockSpec> blocks;
   WeightSource head_norm;
   WeightSource head;  // May be the embedding again.
+
+  // Set only if they are to be used.
+  std::optional<DrafterSpec> drafter;
+  std::optional<EncoderNeeds> encoder;
 };
 
 // Reads only the header, and a few numbers. Errors name the file.
 absl::StatusOr<ModelSpec> ReadModelSpec(const GgufFile& file,
                                         const RotaryOptions& rotary = {});
+
+// The drafter of the model that was read from `file`, or NotFound. A model can
+// run without it, so a fault in it shows only here.
+absl::StatusOr<DrafterSpec> ReadDrafter(const GgufFile& file,
+                                        const ModelSpec& model);
 
 }  // namespace motley
 

@@ -12,6 +12,7 @@ namespace motley {
 namespace {
 
 bool IsRecurrent(SpecReader& reader) {
+  if (reader.in_drafter()) return false;
   if (const auto flag = reader.OfLayer("attention.recurrent_layers")) {
     return *flag != 0;
   }

@@ -183,6 +183,7 @@ ModelSpec TakeShare(ModelSpec model, Range layers, const Share& share) {
     KeepRows({share.tokens}, model.head);
     if (model.head.empty()) model.head_norm = {};
   }
+  if (!share.tokens.Contains(0)) model.drafter.reset();
   return model;
 }
 

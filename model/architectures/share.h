@@ -86,7 +86,8 @@ Role RoleOf(absl::Span<const Share> shares, int member);
 
 // The model as one worker sees it: in `layers`, and in the head if they end the
 // model, the weights that are not in its share are gone. Borrowed experts keep
-// their shape, and are as many as it caches.
+// their shape, and are as many as it caches. The last stage's leader has the
+// whole drafter.
 ModelSpec TakeShare(ModelSpec model, Range layers, const Share& share);
 
 }  // namespace motley

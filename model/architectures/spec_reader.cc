@@ -52,6 +52,12 @@ void SpecReader::EnterBlock(int layer) {
   tensor_prefix_ = absl::StrCat("blk.", layer, ".");
 }
 
+void SpecReader::EnterDrafter(std::string prefix, float norm_offset) {
+  in_drafter_ = true;
+  norm_offset_ = norm_offset;
+  tensor_prefix_ = std::move(prefix);
+}
+
 template <typename T>
 T SpecReader::ValueOr(absl::StatusOr<T> result, T harmless) {
   Require(result.ok(), result.status().message());
@@ -154,7 +160,8 @@ WeightSource SpecReader::OptionalTensor(absl::string_view name,
           .matrices = static_cast<int>(shape[2]),
           .stored_rows = rows,
           .cols = static_cast<int>(shape[0]),
-          .row_ranges = {{0, rows}}};
+          .row_ranges = {{0, rows}},
+          .offset = absl::StrContains(name, "norm") ? norm_offset_ : 0};
 }
 
 void SpecReader::RefuseUnreadTensors(const std::vector<std::string>& but_for) {
@@ -169,12 +176,23 @@ void SpecReader::RefuseUnreadTensors(const std::vector<std::string>& but_for) {
   }
 }
 
+// A list of these has no entry for the drafter, which is like other attention.
+int SpecReader::KvHeads(int heads) {
+  constexpr char kKey[] = "attention.head_count_kv";
+  const StoredValue* value = file_.metadata().Find(Key(kKey));
+  if (value == nullptr || !value->is_array) return Size(kKey, heads);
+  int64_t listed = 0;
+  if (in_drafter_) {
+    for (const int64_t entry : Ints(kKey)) listed = std::max(listed, entry);
+  } else {
+    listed = OfLayer(kKey).value_or(0);
+  }
+  return InRange(kKey, listed, kMaxSize);
+}
+
 AttentionSpec SpecReader::Attention(Pairing pairing, bool gated) {
   const int heads = Size("attention.head_count");
-  constexpr char kKvHeads[] = "attention.head_count_kv";
-  const std::optional<int64_t> listed = OfLayer(kKvHeads);
-  const int kv_heads =
-      listed ? InRange(kKvHeads, *listed, kMaxSize) : Size(kKvHeads, heads);
+  const int kv_heads = KvHeads(heads);
   Require(heads % kv_heads == 0,
           absl::StrFormat("%d query heads cannot share %d key heads", heads,
                           kv_heads));
@@ -209,9 +227,32 @@ AttentionSpec SpecReader::NormedAttention(bool gated) {
 
 MoeSpec SpecReader::Experts() {
   const int experts = Size("expert_count");
+  const bool singly =
+      in_drafter_ &&
+      file_.FindTensor(tensor_prefix_ + "ffn_down_exps.weight") == nullptr;
   return {.experts_per_row = Size("expert_used_count", {}, experts),
           .router = Tensor("ffn_gate_inp.weight", {width(), experts}),
-          .routed = SwiGlu("_exps", experts)};
+          .routed = singly ? SingleExperts(experts) : SwiGlu("_exps", experts)};
+}
+
+// In Ollama's drafter, each expert has tensors of its own.
+SwiGluSpec SpecReader::SingleExperts(int experts) {
+  const int inner = Size("expert_feed_forward_length", {}, kMaxWidth);
+  const auto gather = [&](absl::string_view role, int cols, int rows) {
+    WeightSource all;
+    for (int expert = 0; expert < experts; ++expert) {
+      const WeightSource one = Tensor(
+          absl::StrCat("mlp.experts.", expert, ".", role, "_proj.weight"),
+          {cols, rows});
+      if (expert == 0) all = one;
+      Require(one.type == all.type, "the drafter's experts differ in type");
+      all.scattered.push_back(one.data);
+    }
+    all.matrices = experts;
+    return all;
+  };
+  return {gather("gate", width(), inner), gather("up", width(), inner),
+          gather("down", inner, width())};
 }
 
 SwiGluSpec SpecReader::SwiGlu(absl::string_view suffix, int experts) {

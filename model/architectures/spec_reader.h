@@ -38,6 +38,9 @@ class SpecReader {
 
   void EnterBlock(int layer);
   int layer() const { return layer_; }
+  // Names are now under `prefix`, and norms are that much above their tensors.
+  void EnterDrafter(std::string prefix, float norm_offset);
+  bool in_drafter() const { return in_drafter_; }
 
   // --- Metadata. Without a fallback, a key must be there. ---
 
@@ -79,6 +82,8 @@ class SpecReader {
   SwiGluSpec SwiGlu(absl::string_view suffix, int experts = 1);
 
  private:
+  SwiGluSpec SingleExperts(int experts);
+  int KvHeads(int heads);
   int InRange(absl::string_view key, int64_t size, int limit);
   template <typename T>
   T ValueOr(absl::StatusOr<T> result, T harmless);
@@ -87,6 +92,8 @@ class SpecReader {
   const GgufFile& file_;
   const std::string architecture_;
   int layer_ = -1;
+  bool in_drafter_ = false;
+  float norm_offset_ = 0;
   std::string tensor_prefix_;
   absl::flat_hash_set<absl::string_view> read_;
   absl::Status status_;

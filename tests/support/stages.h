@@ -27,10 +27,15 @@ inline constexpr Capacity kCapacity = {
     .step_rows = 300};
 
 inline Logits LogitsOf(const Stage::Output& output) {
-  Logits logits(output.draws.size() * kTinyVocabulary);
-  for (size_t row = 0; row < output.draws.size(); ++row) {
-    for (const auto [token, logprob] : output.draws[row].result.value().top) {
-      logits[row * kTinyVocabulary + token] = logprob;
+  Logits logits;
+  for (const SequenceResult& result : output.results) {
+    CHECK_EQ(result.error, "");
+    for (const SampledToken& sampled : result.tokens) {
+      const size_t first = logits.size();
+      logits.resize(first + kTinyVocabulary);
+      for (const auto [token, logprob] : sampled.top) {
+        logits[first + token] = logprob;
+      }
     }
   }
   return logits;

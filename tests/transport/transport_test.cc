@@ -130,7 +130,10 @@ StepSequence FullSequence() {
           10,
           11,
           {{{12, -INFINITY}}, 13, 14, 15, 16, 17, 18, 19, 20, 21, true, 22},
-          {23, 24}};
+          {23, 24},
+          25,
+          26,
+          Readout::kLogits};
 }
 
 TEST(StepTest, EveryFieldCrossesTheWire) {
@@ -139,7 +142,10 @@ TEST(StepTest, EveryFieldCrossesTheWire) {
   const Step step = {
       7, 8, {FullSequence(), {}}, {{kEmbeddedRow, {{1, 2, 3}}}}, activations};
   const StepResult result = {
-      7, 8, {{{{1, -2, {{3, -4}}}}, {5}, absl::StatusCode::kInternal, "NaN"}}};
+      7,
+      8,
+      {{{{1, -2, {{3, -4}}}}, {5}, absl::StatusCode::kInternal, "NaN", {6, 7}}},
+      9};
   ASSERT_OK(Send(*ring.in, step, kAtOnce));
   ASSERT_OK(Send(*ring.in, result, kAtOnce));
   EXPECT_TRUE(ParseStep(ring.out->Receive(kAtOnce).value()).value() == step);
@@ -159,7 +165,10 @@ TEST(StepTest, TheLargestMessagesFitTheirBounds) {
 
   const SequenceResult answer = {
       {{1, 0, std::vector<TokenLogprob>(kMaxTopLogprobs)}}};
-  EXPECT_OK(Send(*Ring(1, MaxStepResultBytes(3)).in,
+  const SequenceResult vectors = {.readout = activations};
+  EXPECT_OK(Send(*Ring(1, MaxStepResultBytes(1, 100 * 300)).in,
+                 StepResult{1, 1, {vectors}}, kAtOnce));
+  EXPECT_OK(Send(*Ring(1, MaxStepResultBytes(3, 0)).in,
                  StepResult{1, 1, std::vector(3, answer)}, kAtOnce));
 }
 

@@ -17,8 +17,8 @@ DeltaNetLayer LoadLayer(const DeltaNetSpec& spec, Loader& loader,
           .alpha_bias = loader.LoadVector(spec.alpha_bias),
           .decay_rate = loader.LoadVector(spec.decay_rate),
           .norm = loader.LoadVector(spec.norm),
-          .conv_states = cache.AddStates(ConvStateFloats(spec), loader),
-          .memories = cache.AddStates(MemoryFloats(spec), loader),
+          .conv_states = cache.AddStates(ConvStateSize(spec), loader),
+          .memories = cache.AddStates(MemorySize(spec), loader),
           .order = spec.order};
 }
 

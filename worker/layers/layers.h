@@ -38,6 +38,10 @@ void Forward(Backend& backend, const Pass& pass, const SwiGluLayer& layer,
 void Forward(Backend& backend, const Pass& pass, const MoeLayer& layer,
              ConstMatrix in, Matrix out, Scratch scratch);
 
+// As much of Forward() as later rows depend on.
+void FillCache(Backend& backend, const Pass& pass, const AttentionLayer& layer,
+               ConstMatrix in, Scratch scratch);
+
 // Norms `in` and adds the layer's result to `out`, which may be `in`: by the
 // backend's fused version if it has one, and otherwise by Forward().
 void RunHalfLayer(Backend& backend, const Pass& pass, const HalfLayer& layer,

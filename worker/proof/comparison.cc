@@ -109,8 +109,9 @@ absl::Status RunLayers(Backend& backend, const ModelSpec& model, Range layers,
     step.activations = outputs[i].stream;
     ASSIGN_OR_RETURN(const Stage::Output output, stage->Run(step));
     outputs[i].stream.assign(output.stream.begin(), output.stream.end());
-    for (const Draw& draw : output.draws) {
-      ASSIGN_OR_RETURN(outputs[i].draws.emplace_back(), draw.result);
+    for (const SequenceResult& result : output.results) {
+      RETURN_IF_ERROR(absl::Status(result.error_code, result.error));
+      std::ranges::copy(result.tokens, std::back_inserter(outputs[i].draws));
     }
   }
   return absl::OkStatus();

@@ -1,0 +1,215 @@
+// Only for command_line.cc, since CLI11 takes long to compile.
+
+#ifndef MOTLEY_CLI_PLAN_FLAGS_H_
+#define MOTLEY_CLI_PLAN_FLAGS_H_
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "base/units.h"
+#include "cli/flags.h"
+#include "cli/llama_flags.h"
+#include "coordinator/planner/plan_options.h"
+
+namespace motley {
+
+// The flags that shape a plan, which all commands that need one share.
+class PlanFlags {
+ public:
+  void AddTo(CLI::App& app) {
+    options_ = {
+        AddFlag(app, "-c,--ctx-size", "N", plan_.context_tokens,
+                "Tokens of cache in all; 0 is the trained length"),
+        AddFlag(app, "--parallel", "N", plan_.parallel,
+                "(-np) Requests at once, each with its part of the cache"),
+        AddFlag(app, "-t,--threads", "N", plan_.threads,
+                "Threads of each CPU worker; -1 is automatic"),
+        AddFlag(app, "-b,--batch-size", "N", plan_.batch_tokens,
+                "The most tokens in flight (2048)"),
+        AddFlag(app, "--ubatch-size", "N", plan_.step_tokens,
+                "(-ub) The most tokens in one step (512)"),
+        AddFlag(
+            app, "--devices", "LIST", devices_,
+            "(-dev) One worker each, such as cuda:0,cuda:1,cpu (all cards)"),
+        AddFlag(app, "--tensor-split", "LIST", shares_,
+                "(-ts) Their shares of the work, such as 4,1"),
+        AddFlag(app, "--gpu-layers", "N", gpu_layers_,
+                "(-ngl) The most layers on cards, with the head; auto or all"),
+        AddFlag(app, "--split-mode", "MODE", plan_.split_mode,
+                "(-sm) layer; tensor to divide each layer; none for one card"),
+        AddFlag(app, "--main-gpu", "N", plan_.main_gpu,
+                "(-mg) Which card that is (0)"),
+        AddFlag(app, "--experts-on", "LIST", expert_hosts_,
+                "CPU workers for the routed experts, such as cpu,cpu"),
+        AddFlag(app, "--n-cpu-moe", "N", plan_.hosted_layers,
+                "(-ncmoe) Keep the first N layers' experts off the cards"),
+        app.add_flag("--cpu-moe", cpu_moe_, "(-cmoe) Keep all of them off"),
+        AddFlag(
+            app, "--expert-cache", "SIZE", expert_cache_,
+            "A card's memory for the most used of those, such as 2G (auto)"),
+        AddFlag(app, "--stream-on", "CARD", plan_.stream_on,
+                "The card that computes them for long prompts, or none (auto)"),
+        AddFlag(app, "--stream-from", "N", plan_.stream_rows,
+                "The fewest tokens in a step for that (by the card's link)"),
+        AddFlag(app, "--transport", "NAME", plan_.transport,
+                "Between cards: auto, shm or nccl"),
+        AddFlag(app, "--kernels", "NAME", plan_.kernels,
+                "auto; plain on cards; avx2, portable or reference on CPUs"),
+    };
+    for (CLI::Option* option : options_) option->group("Plan");
+    AddContextTo(app);
+    AddDraftingTo(app);
+    AddImagesTo(app);
+  }
+
+  bool given() const {
+    return std::ranges::any_of(
+        options_, [](const CLI::Option* option) { return !option->empty(); });
+  }
+
+  absl::StatusOr<PlanOptions> Finish(std::vector<std::string>& notices) const {
+    PlanOptions plan = plan_;
+    if (plan.threads == -1 || plan.threads == 0) plan.threads.reset();
+    if (plan.parallel == -1) plan.parallel.reset();
+    plan.devices = SplitDevices(devices_);
+    plan.expert_hosts = SplitDevices(expert_hosts_);
+    RETURN_IF_ERROR(FinishRotary(plan.rotary));
+    ASSIGN_OR_RETURN(plan.cache.keys,
+                     ParseCacheType("-ctk", key_type_, notices));
+    ASSIGN_OR_RETURN(plan.cache.values,
+                     ParseCacheType("-ctv", value_type_, notices));
+    RETURN_IF_ERROR(FinishDrafting(plan, notices));
+    if (no_encoder_) plan.encoder_path = "";
+    if (cpu_moe_) plan.hosted_layers = PlanOptions::kAllLayers;
+    if (expert_cache_ != "auto") {
+      plan.expert_cache_bytes = ParseBytes(expert_cache_);
+      if (!plan.expert_cache_bytes) {
+        return absl::InvalidArgumentError(absl::StrCat(
+            "--expert-cache is \"", expert_cache_,
+            "\". Pass a size such as 512M or 2G, 0 for no cache, or auto."));
+      }
+    }
+    ASSIGN_OR_RETURN(plan.gpu_layers, ParseGpuLayers(gpu_layers_));
+    if (!shares_.empty()) {
+      ASSIGN_OR_RETURN(plan.layer_shares, ParseShares(shares_));
+    }
+    return plan;
+  }
+
+ private:
+  void AddDraftingTo(CLI::App& app) {
+    for (CLI::Option* option : {
+             AddFlag(app, "--spec-type", "TYPE", drafting_,
+                     "draft-mtp, ngram or none (draft-mtp if the file has it)"),
+             AddFlag(app, "--spec-draft-n-max", "N", plan_.most_drafts,
+                     "The most drafts that a request checks in a step (4)"),
+             AddFlag(app, "--spec-draft-n-min", "N", plan_.least_drafts,
+                     "The fewest, even where they do not pay (0)"),
+         }) {
+      options_.push_back(option->group("Drafting"));
+    }
+  }
+
+  void AddImagesTo(CLI::App& app) {
+    for (CLI::Option* option : {
+             AddFlag(app, "--mmproj", "FILE", plan_.encoder_path,
+                     "(-mm) The image encoder (one that is beside the model)"),
+             app.add_flag("--no-mmproj", no_encoder_, "Refuse images"),
+             AddFlag(app, "--mmproj-on", "DEVICE", plan_.encoder_on,
+                     "Where it runs: cpu, or a card such as cuda:1 (auto)"),
+             AddFlag(app, "--image-min-tokens", "N", plan_.image_min_tokens,
+                     "Smaller images are enlarged to this"),
+             AddFlag(app, "--image-max-tokens", "N", plan_.image_max_tokens,
+                     "Larger images are shrunk to this"),
+         }) {
+      options_.push_back(option->group("Images"));
+    }
+  }
+
+  void AddContextTo(CLI::App& app) {
+    RotaryOptions& rotary = plan_.rotary;
+    for (CLI::Option* option : {
+             AddFlag(app, "--cache-type-k", "TYPE", key_type_,
+                     "(-ctk) How keys are cached: f16, q8_0 or q4_0 (f16)"),
+             AddFlag(app, "--cache-type-v", "TYPE", value_type_,
+                     "(-ctv) And values"),
+             AddFlag(app, "--rope-scaling", "TYPE", rotary.scaling,
+                     "none, linear or yarn (the model's, or linear)")
+                 ->check(CLI::IsMember({"none", "linear", "yarn"})),
+             AddFlag(app, "--rope-scale", "X", rotary.factor,
+                     "Stretches the context X times"),
+             AddFlag(app, "--rope-freq-scale", "X", frequency_scale_,
+                     "Stretches it 1/X times"),
+             AddFlag(app, "--rope-freq-base", "X", rotary.base,
+                     "The base of the rotary frequencies"),
+             AddFlag(app, "--yarn-orig-ctx", "N", rotary.original_context,
+                     "The context before stretching"),
+             AddFlag(app, "--yarn-beta-fast", "X", rotary.fast_turns,
+                     "Pairs that turn more often in it keep their speed (32)"),
+             AddFlag(app, "--yarn-beta-slow", "X", rotary.slow_turns,
+                     "Pairs that turn less often are slowed in full (1)"),
+         }) {
+      options_.push_back(option->group("Longer contexts"));
+    }
+  }
+
+  absl::Status FinishDrafting(PlanOptions& plan,
+                              std::vector<std::string>& notices) const {
+    ASSIGN_OR_RETURN(plan.drafting, ParseDrafting(drafting_, notices));
+    if (plan.most_drafts <= 0) plan.drafting = PlanOptions::Drafting::kNone;
+    if (plan.most_drafts > kMaxDrafts) {
+      notices.push_back(
+          absl::StrCat("--spec-draft-n-max is held to ", kMaxDrafts, "."));
+    }
+    plan.most_drafts = std::clamp(plan.most_drafts, 1, kMaxDrafts);
+    plan.least_drafts = std::clamp(plan.least_drafts, 0, plan.most_drafts);
+    return absl::OkStatus();
+  }
+
+  // As for llama-server, 0 and -1 leave a setting to the model.
+  absl::Status FinishRotary(RotaryOptions& rotary) const {
+    if (frequency_scale_.value_or(0) > 0) {
+      if (rotary.factor.value_or(0) > 0) {
+        return absl::InvalidArgumentError(
+            "--rope-scale and --rope-freq-scale set the same thing. Pass one.");
+      }
+      rotary.factor = 1 / *frequency_scale_;
+    }
+    for (std::optional<float>* number :
+         {&rotary.factor, &rotary.base, &rotary.fast_turns,
+          &rotary.slow_turns}) {
+      if (number->value_or(0) <= 0) number->reset();
+    }
+    if (rotary.original_context.value_or(0) <= 0)
+      rotary.original_context.reset();
+    constexpr float kMost = 1e6F;
+    if (const float factor = rotary.factor.value_or(1);
+        factor > kMost || factor < 1 / kMost || rotary.base.value_or(2) <= 1) {
+      return absl::InvalidArgumentError(
+          "--rope-scale and --rope-freq-scale take 1e-6 to 1e6, and "
+          "--rope-freq-base a number above 1.");
+    }
+    return absl::OkStatus();
+  }
+
+  PlanOptions plan_;
+  std::optional<float> frequency_scale_;
+  std::string devices_;
+  std::string shares_;
+  std::string expert_hosts_;
+  bool cpu_moe_ = false;
+  std::string expert_cache_ = "auto";
+  std::string gpu_layers_ = "auto";
+  std::string key_type_ = "f16";
+  std::string value_type_ = "f16";
+  std::string drafting_ = "auto";
+  bool no_encoder_ = false;
+  std::vector<CLI::Option*> options_;
+};
+
+}  // namespace motley
+
+#endif  // MOTLEY_CLI_PLAN_FLAGS_H_

@@ -1,0 +1,21 @@
+#ifndef MOTLEY_COORDINATOR_PLANNER_WANTED_MODEL_H_
+#define MOTLEY_COORDINATOR_PLANNER_WANTED_MODEL_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "coordinator/planner/plan_options.h"
+#include "model/architectures/model_spec.h"
+
+namespace motley {
+
+// The model in `file` with the cache, the drafter and the encoder that the
+// options ask for. A part that cannot be had is left out, with a notice.
+absl::StatusOr<ModelSpec> ReadWantedModel(const GgufFile& file,
+                                          const PlanOptions& options,
+                                          std::vector<std::string>& notices);
+
+}  // namespace motley
+
+#endif  // MOTLEY_COORDINATOR_PLANNER_WANTED_MODEL_H_
