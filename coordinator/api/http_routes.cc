@@ -12,13 +12,13 @@
 namespace motley {
 namespace {
 
-struct Route {
+struct HttpRoute {
   absl::string_view method;
   absl::string_view path;
   absl::Status (*handle)(const Call&);
 };
 
-constexpr Route kRoutes[] = {
+constexpr HttpRoute kRoutes[] = {
     {"GET", "/health", llama_dialect::Health},
     {"GET", "/v1/health", llama_dialect::Health},
     {"POST", "/completion", llama_dialect::Completion},
@@ -32,7 +32,7 @@ constexpr Route kRoutes[] = {
     {"POST", "/v1/chat/completions", openai_dialect::ChatCompletions},
 };
 
-absl::Status Run(const Route& route, const Service& service,
+absl::Status Run(const HttpRoute& route, const Service& service,
                  const HttpRequest& request, HttpResponder& responder) {
   // The content type is not looked at: `curl -d` calls JSON a form.
   Json body = Json::object();
@@ -46,8 +46,8 @@ absl::Status Run(const Route& route, const Service& service,
 
 void HttpRoutes::Handle(const HttpRequest& request,
                         HttpResponder& responder) const {
-  const Route* route =
-      std::ranges::find(kRoutes, absl::string_view(request.path), &Route::path);
+  const HttpRoute* route = std::ranges::find(
+      kRoutes, absl::string_view(request.path), &HttpRoute::path);
   if (route == std::end(kRoutes)) {
     Refuse(404,
            absl::StrCat("There is no route ", request.path,
