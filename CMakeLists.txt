@@ -13,6 +13,7 @@ include(cmake/targets.cmake)
 # Includes point only up this list.
 add_subdirectory(proto)
 add_subdirectory(base)
+add_subdirectory(topology)
 add_subdirectory(kernels)
 add_subdirectory(model)
 add_subdirectory(transport)

@@ -1,0 +1,3 @@
+motley_library(topology
+  SOURCES topology.cc
+  DEPS motley_base)
