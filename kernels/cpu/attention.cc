@@ -115,7 +115,9 @@ void Attention::CutIntoTiles(const Batch& batch, ConstMatrix queries,
             (s.rows.begin + i / group) * heads + head * group + i % group;
         tile.queries[tile.count] = queries.WithCols(size).row(at);
         tile.outputs[tile.count] = out.WithCols(size).row(at);
-        tile.visible[tile.count++] = s.first_index + i / group + 1;
+        tile.visible[tile.count++] = batch.visible_tokens > 0
+                                         ? batch.visible_tokens
+                                         : s.first_index + i / group + 1;
       }
     }
   }

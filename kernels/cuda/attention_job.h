@@ -28,6 +28,10 @@ struct AttentionJob {
   constexpr int record_floats() const {
     return 4 + RoundUp(cache.head_size, 4);
   }
+  // How many tokens the row with that index in its sequence attends to.
+  constexpr int SeenFrom(int index) const {
+    return batch.visible_tokens > 0 ? batch.visible_tokens : index + 1;
+  }
 
   Batch batch;
   KvCache cache;

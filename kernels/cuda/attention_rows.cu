@@ -96,8 +96,8 @@ __device__ Task FindTask(const AttentionJob& job, const Plan& plan,
   const int most_parts = max(1, min(plan.most_parts, plan.total_parts / rows));
   const SequenceRows row = FindRow(job.batch, plan.most_rows, nth_row);
   const int pieces = PiecesOf(job.cache);
-  const Part part = CutContext(row.first_index + 1, kTileTokens, most_parts,
-                               blockIdx.x / rows / bundles);
+  const Part part = CutContext(job.SeenFrom(row.first_index), kTileTokens,
+                               most_parts, blockIdx.x / rows / bundles);
   return {.part = part,
           .context = {job.batch, job.cache, row.slot, kv_head, part.tokens.end},
           .heads = min(bundle_heads, (kv_head + 1) * job.group - head),

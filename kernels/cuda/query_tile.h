@@ -65,8 +65,8 @@ class QueryTile {
 
   __device__ Part FindPart() const {
     const int last_row = (first_ + size_ - 1) / job_.group;
-    return CutContext(sequence_.first_index + last_row + 1, kPartGrain,
-                      gridDim.y, blockIdx.y);
+    return CutContext(job_.SeenFrom(sequence_.first_index + last_row),
+                      kPartGrain, gridDim.y, blockIdx.y);
   }
   __device__ KvContext ContextOf(const Part& part) const {
     return {job_.batch, job_.cache, sequence_.slot, kv_head_, part.tokens.end};
@@ -80,6 +80,7 @@ class QueryTile {
   }
 
   __device__ bool Sees(int q, int token) const {
+    if (job_.batch.visible_tokens > 0) return token < job_.batch.visible_tokens;
     return max(token - sequence_.first_index, 0) * job_.group <= first_ + q;
   }
 

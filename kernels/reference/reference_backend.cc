@@ -216,18 +216,20 @@ void ReferenceBackend::Attend(const Batch& batch, ConstMatrix queries,
   const int size = cache.head_size;
   const int heads = queries.cols / size;
   ForEachRow(batch, [&](int slot, int row, int index) {
+    const int seen =
+        batch.visible_tokens > 0 ? batch.visible_tokens : index + 1;
     for (int head = 0; head < heads; ++head) {
       const auto token = [&](int at) {
         return Locate(batch, cache, slot, at, head / (heads / cache.heads));
       };
       const float* query = queries.WithCols(size).row(row * heads + head);
-      std::vector<double> shares(index + 1);
-      for (int at = 0; at <= index; ++at) {
+      std::vector<double> shares(seen);
+      for (int at = 0; at < seen; ++at) {
         shares[at] = Dot(query, token(at).key, size) / std::sqrt(size);
       }
       Softmax(shares);
       std::vector<double> sum(size);
-      for (int at = 0; at <= index; ++at) {
+      for (int at = 0; at < seen; ++at) {
         const Half* value = token(at).value;
         for (int i = 0; i < size; ++i) sum[i] += shares[at] * ToFloat(value[i]);
       }

@@ -65,6 +65,9 @@ class Scene {
                       cache_);
   }
 
+  // Lets every row see so many tokens, whatever its own index.
+  void Unmask(int tokens) { visible_tokens_ = tokens; }
+
   // One for each row of each chunk.
   Values Queries(float limit = 3) const {
     return RandomFloats(Rows().size() * query_cols(), 1, limit);
@@ -139,7 +142,7 @@ class Scene {
 
   Batch BatchOf(const std::vector<SequenceRows>& sequences) {
     return {harness_.Put(sequences), static_cast<int>(sequences.size()),
-            tables_, pages_per_slot_};
+            tables_, pages_per_slot_, visible_tokens_};
   }
 
   Harness& harness_;
@@ -150,6 +153,7 @@ class Scene {
   KvCache cache_;
   const int32_t* tables_ = nullptr;
   int pages_per_slot_ = 0;
+  int visible_tokens_ = 0;
   uint32_t seed_ = 1;
 };
 
@@ -246,6 +250,19 @@ TEST_P(AttentionTest, ReadsPrompts) {
          {61, kDecodeRows},
          {250, kDecodeRows + 1},
          {0, 1}}}});
+}
+
+TEST_P(AttentionTest, ReadsAnImageWithoutAMask) {
+  // The second has two parts, and its last step is as short as a decode step.
+  for (const auto& [size, chunk] :
+       {std::pair(72, Chunk{0, 35}), std::pair(8, Chunk{250, 23})}) {
+    SCOPED_TRACE(size);
+    Check(PromptTolerance(), [size, chunk](Harness& harness) {
+      Scene scene(harness, {1, 1, size}, {chunk});
+      scene.Unmask(chunk.first_index + chunk.rows);
+      return scene.Attend(scene.Queries(), /*step_rows=*/20);
+    });
+  }
 }
 
 // Tiny heads leave room for the fewest records, so these rows get fewer parts

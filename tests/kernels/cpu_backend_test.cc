@@ -231,6 +231,36 @@ TEST_P(CpuBackendTest, Attention) {
   }
 }
 
+TEST_P(CpuBackendTest, AttentionWithoutAMask) {
+  constexpr int kTokens = 270;
+  constexpr int kSize = 72;
+  Values q = RandomFloats(20 * kSize, 1, 3);
+  Values k = RandomFloats(kTokens * kSize, 2, 3);
+  Values v = RandomFloats(kTokens * kSize, 3);
+  // A query of zeros weighs all tokens alike, so it gets their mean.
+  std::fill_n(q.begin(), kSize, 0);
+  float mean = 0;
+  for (int t = 0; t < kTokens; ++t) mean += v[t * kSize] / kTokens;
+  std::vector<int32_t> table(9);
+  std::iota(table.rbegin(), table.rend(), 0);
+  Check(3e-6, [&](Backend& backend, int step_rows) {
+    KvCache cache = {nullptr, 1, kSize};
+    std::vector pages(9 * cache.page_bytes(), std::byte{0xff});
+    cache.pages = pages.data();
+    SequenceRows sequence = {{0, kTokens}};
+    const Batch batch = {&sequence, 1, table.data(), 9, kTokens};
+    backend.StoreKv(batch, View(k, kSize), View(v, kSize), cache);
+    Values out(q.size(), NAN);
+    InSteps(20, step_rows, [&](Range rows) {
+      sequence = {{0, rows.size()}, 0, rows.begin};
+      backend.Attend(batch, View(q, kSize).Rows(rows), cache,
+                     View(out, kSize).Rows(rows));
+    });
+    EXPECT_NEAR(out[0], mean, 1e-4);
+    return out;
+  });
+}
+
 TEST_P(CpuBackendTest, DeltaNet) {
   constexpr int kTokens = 21;
   for (const int size : {8, 24, 64}) {
