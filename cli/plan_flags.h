@@ -57,7 +57,7 @@ class PlanFlags {
         AddFlag(app, "--transport", "NAME", plan_.transport,
                 "Between cards: auto, shm or nccl"),
         AddFlag(app, "--kernels", "NAME", plan_.kernels,
-                "auto; plain on cards; avx2, portable or reference on CPUs"),
+                "auto; cards: plain; CPUs: avx512, avx2, portable, reference"),
     };
     for (CLI::Option* option : options_) option->group("Plan");
     AddContextTo(app);

@@ -127,6 +127,16 @@ internal::Budget CardBudget(const ModelSpec& model, Range layers,
   return budget;
 }
 
+internal::Budget EncoderBudget(const EncoderNeeds& encoder, bool on_card) {
+  internal::Budget budget;
+  budget.set_weight_bytes(on_card ? encoder.card_weight_bytes
+                                  : encoder.weight_bytes);
+  budget.set_scratch_bytes(on_card ? encoder.card_scratch_bytes
+                                   : encoder.scratch_bytes);
+  budget.set_staging_bytes(encoder.staging_bytes);
+  return budget;
+}
+
 int64_t LoanScratchBytes(const Share& share, int experts) {
   const int64_t dock = CardBlockBytes(share.ferrying.dock_bytes);
   const int64_t table =

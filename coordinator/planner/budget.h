@@ -24,6 +24,8 @@ internal::Budget CardBudget(const ModelSpec& model, Range layers,
                             const internal::Capacity& capacity,
                             const Role& role = {});
 
+internal::Budget EncoderBudget(const EncoderNeeds& encoder, bool on_card);
+
 // What borrowing experts adds to CardBudget(), which has the cached ones.
 int64_t LoanScratchBytes(const Share& share, int experts);
 

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_format.h"
 #include "base/units.h"
+#include "coordinator/planner/budget.h"
 #include "coordinator/planner/planner.h"
 #include "kernels/operands.h"
 
@@ -24,6 +25,12 @@ absl::string_view DescribePart(internal::WorkerPlan::Part part) {
   if (part == internal::WorkerPlan::TENSORS) return "a part of ";
   if (part == internal::WorkerPlan::PROMPTS) return "long prompts' experts of ";
   return part == internal::WorkerPlan::EXPERTS ? "experts of " : "";
+}
+
+std::string DescribeWork(const internal::WorkerPlan& worker) {
+  if (worker.part() == internal::WorkerPlan::IMAGES) return "images";
+  return absl::StrFormat("%slayers %d-%d", DescribePart(worker.part()),
+                         worker.layers().begin(), worker.layers().end() - 1);
 }
 
 void DescribeLoans(const internal::Plan& plan,
@@ -66,12 +73,10 @@ std::vector<std::string> DescribePlan(const internal::Plan& plan) {
         budget.cache_bytes() + budget.scratch_bytes() +
         (worker.has_cpu() ? budget.checkpoint_bytes() : 0);
     lines.push_back(absl::StrFormat(
-        "Worker %d: %s, %s; %slayers %d-%d; %s of weights, %s of cache and "
+        "Worker %d: %s, %s; %s; %s of weights, %s of cache and "
         "scratch",
-        index, worker.name(), DescribeDevice(worker),
-        DescribePart(worker.part()), worker.layers().begin(),
-        worker.layers().end() - 1, FormatBytes(budget.weight_bytes()),
-        FormatBytes(other_bytes)));
+        index, worker.name(), DescribeDevice(worker), DescribeWork(worker),
+        FormatBytes(budget.weight_bytes()), FormatBytes(other_bytes)));
   }
   DescribeLoans(plan, lines);
   if (capacity.draft_rows() > 0) {
@@ -79,6 +84,13 @@ std::vector<std::string> DescribePlan(const internal::Plan& plan) {
         "Drafts: up to %d a step, from %s", capacity.draft_rows(),
         plan.drafting() == internal::Plan::MTP ? "the model's MTP block"
                                                : "repeats in the text"));
+  }
+  if (plan.has_encoder()) {
+    const internal::Encoder& encoder = plan.encoder();
+    lines.push_back(absl::StrFormat(
+        "Images: up to %d tokens each, encoded on %s in %s",
+        encoder.max_tokens(), plan.workers(encoder.worker()).name(),
+        FormatBytes(DeviceBytes(encoder.budget()))));
   }
   return lines;
 }

@@ -201,6 +201,7 @@ bool HasShares(absl::Span<const Device> devices) {
 }
 
 bool MayUseCards(const PlanOptions& options) {
+  if (IsCard(options.encoder_on)) return true;
   return AllowsCards(options) && (options.devices.empty() ||
                                   std::ranges::any_of(options.devices, IsCard));
 }

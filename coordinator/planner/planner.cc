@@ -21,8 +21,8 @@ namespace {
 constexpr int kMaxSlots = 256;
 constexpr int kMaxThreads = 1024;
 
-constexpr absl::string_view kKernels[] = {"auto", "plain", "avx2", "portable",
-                                          "reference"};
+constexpr absl::string_view kKernels[] = {"auto", "plain",    "avx512",
+                                          "avx2", "portable", "reference"};
 constexpr absl::string_view kTransports[] = {"auto", "shm", "nccl"};
 
 absl::Status CheckRange(absl::string_view flag, std::optional<int> value,
@@ -206,53 +206,15 @@ int StreamingStages(const internal::Plan& plan) {
       std::ranges::count_if(plan.stages(), &internal::Stage::stream_rows));
 }
 
-}  // namespace
-
-absl::Status CheckOptions(const PlanOptions& options) {
-  RETURN_IF_ERROR(CheckRange("-c", options.context_tokens, 0, kMaxContext));
-  RETURN_IF_ERROR(CheckRange("-np", options.parallel, 1, kMaxSlots));
-  RETURN_IF_ERROR(CheckRange("-t", options.threads, 1, kMaxThreads));
-  RETURN_IF_ERROR(CheckRange("-b", options.batch_tokens, 1, kMaxContext));
-  RETURN_IF_ERROR(CheckRange("-ub", options.step_tokens, 1, kMaxContext));
-  RETURN_IF_ERROR(CheckRange("--n-cpu-moe", options.hosted_layers, 0,
-                             PlanOptions::kAllLayers));
-  RETURN_IF_ERROR(
-      CheckRange("--stream-from", options.stream_rows, 1, kMaxContext));
-  RETURN_IF_ERROR(
-      CheckRange("--spec-draft-n-max", options.most_drafts, 1, kMaxDrafts));
-  for (const double share : options.layer_shares) {
-    if (share >= 0 && share < 1e15) continue;
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "-ts has the share %g. Pass numbers from 0 up, such as 3,1.", share));
-  }
-  if (!absl::c_linear_search(kKernels, options.kernels)) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "There are no kernels named \"%s\". Pass --kernels with one of %s.",
-        options.kernels, absl::StrJoin(kKernels, ", ")));
-  }
-  if (!absl::c_linear_search(kTransports, options.transport)) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "There is no transport named \"%s\". Pass --transport with one of %s.",
-        options.transport, absl::StrJoin(kTransports, ", ")));
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
-                                 const internal::CardList& cards,
-                                 const PlanOptions& options, Offers others) {
-  RETURN_IF_ERROR(CheckOptions(options));
-  std::vector<Offer> offers = {
-      {.machine = machine, .cards = cards, .threads = options.threads}};
-  offers.insert(offers.end(), others.begin(), others.end());
-  if (options.transport == "nccl") LeaveRoomForNccl(offers);
+absl::StatusOr<Planned> PlanSteps(Offers offers, const ModelSpec& model,
+                                  const PlanOptions& options) {
   ASSIGN_OR_RETURN(Planned planned, PlanOn(offers, model, options));
   if (options.step_tokens) return planned;
 
   // A pipeline idles for one step of each prompt, and unlike a card, a CPU
   // loses little on shorter ones.
   const auto& workers = planned.plan.workers();
-  if (others.empty() && planned.plan.lanes() > 1 &&
+  if (offers.size() == 1 && planned.plan.lanes() > 1 &&
       absl::c_all_of(workers, [](const auto& w) { return w.has_cpu(); })) {
     PlanOptions shorter = options;
     shorter.step_tokens = kDefaultStepRows / 2;
@@ -281,6 +243,139 @@ absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
     }
   }
   return planned;
+}
+
+// The layers that CPUs have, and then those whose experts they have.
+std::pair<int, int> OffCards(const internal::Plan& plan) {
+  std::pair<int, int> layers;
+  for (const internal::WorkerPlan& worker : plan.workers()) {
+    if (worker.has_cuda()) continue;
+    (worker.part() == internal::WorkerPlan::EXPERTS ? layers.second
+                                                    : layers.first) +=
+        worker.layers().end() - worker.layers().begin();
+  }
+  return layers;
+}
+
+// Plans with the encoder on one of this machine's cards.
+absl::StatusOr<Planned> PlanAround(const Device& device, Offers offers,
+                                   const ModelSpec& model,
+                                   const PlanOptions& options) {
+  const int64_t bytes =
+      DeviceBytes(EncoderBudget(*model.encoder, /*on_card=*/true));
+  if (bytes > CardRoom(*device.card)) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "The image encoder needs %s, but %s has room for %s. Pass --mmproj-on "
+        "cpu, or a smaller --image-max-tokens.",
+        FormatBytes(bytes), device.name, FormatBytes(CardRoom(*device.card))));
+  }
+  std::vector<Offer> rest(offers.begin(), offers.end());
+  rest[0]
+      .cards.mutable_cards(device.card->index())
+      ->set_free_bytes(device.card->free_bytes() - bytes);
+  ASSIGN_OR_RETURN(Planned planned, PlanSteps(rest, model, options));
+  SeatEncoder(*model.encoder, device, options, planned.plan);
+  *planned.plan.mutable_workers(planned.plan.encoder().worker())
+       ->mutable_cuda()
+       ->mutable_card() = *device.card;
+  return planned;
+}
+
+absl::StatusOr<Planned> PlanImages(Offers offers, const ModelSpec& model,
+                                   const PlanOptions& options) {
+  ASSIGN_OR_RETURN(Planned planned, PlanSteps(offers, model, options));
+  if (!model.encoder) return planned;
+  const std::string& name = options.encoder_on;
+  if (IsDevice(name, "cuda")) {
+    ASSIGN_OR_RETURN(
+        const std::vector<Device> named,
+        ChooseDevices(offers, {.devices = {name}}, planned.notices));
+    if (named.back().is_card()) {
+      return PlanAround(named.back(), offers, model, options);
+    }
+  } else if (name == "auto") {
+    std::vector<std::string> said;
+    ASSIGN_OR_RETURN(const std::vector<Device> devices,
+                     ChooseDevices(offers, options, said));
+    for (const Device& device : devices) {
+      if (!device.is_card() || device.machine != 0) continue;
+      absl::StatusOr<Planned> tried =
+          PlanAround(device, offers, model, options);
+      if (tried.ok() && OffCards(tried->plan) <= OffCards(planned.plan)) {
+        return tried;
+      }
+    }
+  }
+  SeatEncoder(*model.encoder, {.name = "cpu", .offer = offers.data()}, options,
+              planned.plan);
+  return planned;
+}
+
+}  // namespace
+
+absl::Status CheckOptions(const PlanOptions& options) {
+  RETURN_IF_ERROR(CheckRange("-c", options.context_tokens, 0, kMaxContext));
+  RETURN_IF_ERROR(CheckRange("-np", options.parallel, 1, kMaxSlots));
+  RETURN_IF_ERROR(CheckRange("-t", options.threads, 1, kMaxThreads));
+  RETURN_IF_ERROR(CheckRange("-b", options.batch_tokens, 1, kMaxContext));
+  RETURN_IF_ERROR(CheckRange("-ub", options.step_tokens, 1, kMaxContext));
+  RETURN_IF_ERROR(CheckRange("--n-cpu-moe", options.hosted_layers, 0,
+                             PlanOptions::kAllLayers));
+  RETURN_IF_ERROR(
+      CheckRange("--stream-from", options.stream_rows, 1, kMaxContext));
+  RETURN_IF_ERROR(
+      CheckRange("--spec-draft-n-max", options.most_drafts, 1, kMaxDrafts));
+  for (const double share : options.layer_shares) {
+    if (share >= 0 && share < 1e15) continue;
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "-ts has the share %g. Pass numbers from 0 up, such as 3,1.", share));
+  }
+  if (!absl::c_linear_search(kKernels, options.kernels)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "There are no kernels named \"%s\". Pass --kernels with one of %s.",
+        options.kernels, absl::StrJoin(kKernels, ", ")));
+  }
+  if (const std::string& on = options.encoder_on;
+      on != "auto" && !IsDevice(on, "cpu") && !IsDevice(on, "cuda")) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--mmproj-on is \"%s\". Pass auto, cpu, or a card of this machine "
+        "such as cuda:1.",
+        on));
+  }
+  if (!absl::c_linear_search(kTransports, options.transport)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "There is no transport named \"%s\". Pass --transport with one of %s.",
+        options.transport, absl::StrJoin(kTransports, ", ")));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
+                                 const internal::CardList& cards,
+                                 const PlanOptions& options, Offers others) {
+  RETURN_IF_ERROR(CheckOptions(options));
+  std::vector<Offer> offers = {
+      {.machine = machine, .cards = cards, .threads = options.threads}};
+  offers.insert(offers.end(), others.begin(), others.end());
+  if (options.transport == "nccl") LeaveRoomForNccl(offers);
+  absl::StatusOr<Planned> planned = PlanImages(offers, model, options);
+  if (!model.drafter || options.drafting != PlanOptions::Drafting::kAuto) {
+    return planned;
+  }
+  if (planned.ok() && std::ranges::none_of(planned->plan.workers(),
+                                           &internal::WorkerPlan::has_cuda)) {
+    return planned;
+  }
+  ModelSpec plain = model;
+  plain.drafter.reset();
+  ASSIGN_OR_RETURN(Planned without, PlanImages(offers, plain, options));
+  if (planned.ok() && OffCards(planned->plan) <= OffCards(without.plan)) {
+    return planned;
+  }
+  without.notices.emplace_back(
+      "Drafting is off, since the MTP block would take the room of layers. "
+      "--spec-type draft-mtp keeps it.");
+  return without;
 }
 
 }  // namespace motley

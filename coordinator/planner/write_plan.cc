@@ -46,6 +46,15 @@ internal::WorkerPlan WorkerFor(const Device& device,
   return worker;
 }
 
+void AddBudget(const internal::Budget& budget, internal::WorkerPlan& worker) {
+  internal::Budget& sum = *worker.mutable_budget();
+  sum.set_weight_bytes(sum.weight_bytes() + budget.weight_bytes());
+  sum.set_cache_bytes(sum.cache_bytes() + budget.cache_bytes());
+  sum.set_scratch_bytes(sum.scratch_bytes() + budget.scratch_bytes());
+  sum.set_checkpoint_bytes(sum.checkpoint_bytes() + budget.checkpoint_bytes());
+  sum.set_staging_bytes(sum.staging_bytes() + budget.staging_bytes());
+}
+
 // Adds what a worker has in one stage to what it has in those before.
 void AddSeat(const StageLayout& stage, Range hosted, const Member& member,
              internal::WorkerPlan& worker) {
@@ -59,13 +68,7 @@ void AddSeat(const StageLayout& stage, Range hosted, const Member& member,
   for (const LayerShare& layer : member.share.layers) {
     worker.set_cached_experts(worker.cached_experts() + layer.cached_experts);
   }
-  const internal::Budget& budget = member.budget;
-  internal::Budget& sum = *worker.mutable_budget();
-  sum.set_weight_bytes(sum.weight_bytes() + budget.weight_bytes());
-  sum.set_cache_bytes(sum.cache_bytes() + budget.cache_bytes());
-  sum.set_scratch_bytes(sum.scratch_bytes() + budget.scratch_bytes());
-  sum.set_checkpoint_bytes(sum.checkpoint_bytes() + budget.checkpoint_bytes());
-  sum.set_staging_bytes(sum.staging_bytes() + budget.staging_bytes());
+  AddBudget(member.budget, worker);
 }
 
 // A slot holds a step's residual stream, or the logits that a member posts.
@@ -143,6 +146,33 @@ internal::Plan WritePlan(const ModelSpec& model, const Layout& layout,
     }
   }
   return plan;
+}
+
+void SeatEncoder(const EncoderNeeds& needs, const Device& device,
+                 const PlanOptions& options, internal::Plan& plan) {
+  using Worker = internal::WorkerPlan;
+  const auto suits = [&](const Worker& worker) {
+    if (device.is_card()) return worker.name() == device.name;
+    return worker.has_cpu() && worker.machine() == 0 &&
+           worker.part() != Worker::EXPERTS;
+  };
+  const auto index = static_cast<int>(absl::c_find_if(plan.workers(), suits) -
+                                      plan.workers().begin());
+  if (index == plan.workers_size()) {
+    Worker& added = *plan.add_workers();
+    added = WorkerFor(device, Worker::IMAGES, options);
+    if (added.has_cpu()) {
+      added.mutable_cpu()->set_threads(
+          device.offer->threads.value_or(device.offer->machine.cores));
+    }
+  }
+  internal::Encoder& encoder = *plan.mutable_encoder();
+  encoder.set_path(needs.path);
+  encoder.set_worker(index);
+  encoder.set_min_tokens(needs.min_tokens);
+  encoder.set_max_tokens(needs.max_tokens);
+  *encoder.mutable_budget() = EncoderBudget(needs, device.is_card());
+  AddBudget(encoder.budget(), *plan.mutable_workers(index));
 }
 
 }  // namespace motley

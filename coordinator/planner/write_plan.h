@@ -14,6 +14,11 @@ internal::Plan WritePlan(const ModelSpec& model, const Layout& layout,
                          const internal::Capacity& capacity,
                          const PlanOptions& options);
 
+// Gives the encoder to the card's worker, or to a CPU worker of this machine
+// that has layers. If there is none, it gets a worker of its own, the last.
+void SeatEncoder(const EncoderNeeds& needs, const Device& device,
+                 const PlanOptions& options, internal::Plan& plan);
+
 }  // namespace motley
 
 #endif  // MOTLEY_COORDINATOR_PLANNER_WRITE_PLAN_H_

@@ -294,6 +294,40 @@ TEST(CardPlannerTest, AnyPlanHasEachLayerOnceAndFitsItsCards) {
   EXPECT_GT(spills, 50);
 }
 
+TEST(CardPlannerTest, TheEncoderGoesWhereItDisplacesNoLayer) {
+  ModelSpec model = DenseModel(12);
+  model.encoder = {.path = "mmproj.gguf",
+                   .max_tokens = 1024,
+                   .weight_bytes = 800 * kMiB,
+                   .card_weight_bytes = 900 * kMiB};
+  const struct {
+    std::vector<int> cards;
+    PlanOptions options;
+    const char* want;
+  } cases[] = {
+      {{}, {}, "cpu LAYERS"},
+      {{8192}, {}, "cuda:0 LAYERS"},
+      {{2048}, {}, "cpu IMAGES"},
+      {{8192}, {.encoder_on = "cpu"}, "cpu IMAGES"},
+      {{2048}, {.encoder_on = "cuda:0"}, "cuda:0 LAYERS"},
+      {{8192}, {.devices = {"cpu"}, .encoder_on = "CUDA0"}, "cuda:0 IMAGES"},
+  };
+  for (const auto& [cards, options, want] : cases) {
+    SCOPED_TRACE(want);
+    const internal::Plan plan =
+        MakePlan(model, kHost, Cards(cards), options).value().plan;
+    const internal::WorkerPlan& worker = plan.workers(plan.encoder().worker());
+    EXPECT_EQ(absl::StrCat(worker.name(), " ",
+                           internal::WorkerPlan::Part_Name(worker.part())),
+              want);
+    EXPECT_EQ(plan.encoder().budget().weight_bytes(),
+              (worker.has_cuda() ? 900 : 800) * kMiB);
+    EXPECT_THAT(DescribePlan(plan).back(), HasSubstr(worker.name()));
+    if (!worker.has_cuda()) continue;
+    EXPECT_LE(DeviceBytes(worker.budget()), CardRoom(worker.cuda().card()));
+  }
+}
+
 size_t FreeOnCard() {
   size_t free_bytes = 0;
   size_t total_bytes = 0;
