@@ -1,4 +1,5 @@
 add_subdirectory(gguf)
 add_subdirectory(architectures)
 add_subdirectory(tokenizer)
+add_subdirectory(images)
 add_subdirectory(hub)
