@@ -64,12 +64,14 @@ absl::StatusOr<OllamaModel> Open(const OllamaPlace& place) {
   OllamaModel model;
   for (const OllamaBlob& blob : *blobs) {
     model.bytes += blob.bytes;
+    const std::string file = absl::StrCat(place.blobs, "/", blob.file_name());
+    if (blob.kind == "projector") model.projector = file;
     for (const auto& [kind, path] : {std::pair("model", &model.weights),
                                      std::pair("params", &model.params),
                                      std::pair("system", &model.system),
                                      std::pair("messages", &model.messages)}) {
       if (blob.kind != kind) continue;
-      *path = absl::StrCat(place.blobs, "/", blob.file_name());
+      *path = file;
       if (access(path->c_str(), R_OK) != 0 && errno == EACCES) {
         return SystemError(*path);
       }

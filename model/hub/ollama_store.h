@@ -21,15 +21,18 @@ struct OllamaPlace {
   bool in_own_store = false;
 };
 
-// The paths of a model's files. The last three may be empty.
+// The paths of a model's files. All but the weights may be empty.
 struct OllamaModel {
   bool HasSettingsOf(const OllamaModel& other) const {
     return params == other.params && system == other.system &&
-           messages == other.messages;
+           messages == other.messages && projector == other.projector;
   }
 
-  int64_t bytes = 0;     // Of all its blobs.
-  std::string weights;   // GGUF.
+  int64_t bytes = 0;    // Of all its blobs.
+  std::string weights;  // GGUF.
+  // GGUF: an image encoder, perhaps of a kind that motley cannot run. Not
+  // checked, since the model answers text without it.
+  std::string projector;
   std::string params;    // A JSON object.
   std::string system;    // Text.
   std::string messages;  // A JSON list, with which conversations begin.

@@ -19,6 +19,10 @@
 namespace motley {
 
 struct FoundModel {
+  // The image encoder that a store names for the model, if it does not lie
+  // beside it under a telling name. It may be missing, damaged or unsupported.
+  std::string encoder() const { return ollama ? ollama->projector : ""; }
+
   std::string path;  // Of a GGUF file.
   std::optional<hub::OllamaModel> ollama;
 };
