@@ -1,3 +1,3 @@
 motley_library(topology
-  SOURCES topology.cc
+  SOURCES card_catalogue.cc complete.cc cpu_catalogue.cc imagine.cc topology.cc
   DEPS motley_base)

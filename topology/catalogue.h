@@ -17,6 +17,9 @@ namespace motley {
 // The card is in a slot that does not slow it, and has no UUID, bus id or node.
 std::optional<Gpu> CatalogueGpu(absl::string_view name);
 
+// Likewise, by the device id under NVIDIA's vendor id.
+std::optional<Gpu> CatalogueGpuWithPciId(int device);
+
 // Sets `gpu.rates` and `gpu.upload_bytes_per_second`, and fills in those of its
 // sm, multiprocessors and memory that are not known. A card that is not in the
 // catalogue gets the rates of a middling one of its sm, marked as guessed.
@@ -39,6 +42,10 @@ double NvLinkBytesPerSecond(int sm);
 // How many NVLinks join a pair of such cards where they have a bridge or a
 // board for it. 0 if the model has none.
 int NvLinksOf(const Gpu& gpu);
+
+// The architecture of any NVIDIA card, by its device id. It tells only families
+// apart among those before Maxwell: 10 is Tesla, 20 Fermi and 30 Kepler.
+int SmOfPciDevice(int device);
 
 // "Pascal" for 60. Empty if it is not known.
 absl::string_view ArchitectureName(int sm);

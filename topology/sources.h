@@ -21,6 +21,11 @@ namespace motley {
 // give one that is missing to EstimateRates().
 Topology ThisTopology();
 
+// The same with exactly the cards of these UUIDs, for a caller that has asked
+// CUDA. Without CUDA, what a number in CUDA_VISIBLE_DEVICES means among unlike
+// cards is a guess.
+Topology ThisTopology(const std::vector<std::string>& visible_uuids);
+
 // From hwloc's XML, the output of `nvidia-smi topo -m`, or that of `motley
 // topology --json`. "-" is the standard input. What the file does not say stays
 // unknown: a matrix has no card's name, sm or memory, and no RAM.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "absl/strings/str_cat.h"
 #include "glog/logging.h"
@@ -14,6 +15,11 @@ double Pcie::BytesPerSecond() const {
                                               1.56e9, 3.1e9, 6.2e9};
   const int last = kLaneBytesPerSecond.size() - 1;
   return width * kLaneBytesPerSecond[std::clamp(generation, 0, last)];
+}
+
+double Pcie::RawBytesPerSecond() const {
+  if (generation <= 2) return 0.25e9 * generation * width;
+  return std::ldexp(1e9 * 128 / 130, generation - 3) * width;
 }
 
 std::string GpuLink::Name() const {

@@ -42,6 +42,8 @@ struct DeviceRates {
 struct Pcie {
   // What copies from pinned memory get in one direction. 0 if not known.
   double BytesPerSecond() const;
+  // What data sheets and hwloc give: 15.75e9 for 3.0 x16.
+  double RawBytesPerSecond() const;
 
   int generation = 0;
   int width = 0;
@@ -63,7 +65,8 @@ struct Gpu {
   std::vector<int> cpus;
   int celsius = 0;
   DeviceRates rates;
-  // Of a copy from the host. It is never 0: an unknown link counts as 3.0 x16.
+  // Of a copy from the host. It is never 0: an unknown link counts as the
+  // model's own, or as 3.0 x16.
   double upload_bytes_per_second = 0;
 
   bool operator==(const Gpu&) const = default;
@@ -109,6 +112,7 @@ struct CpuCore {
 struct NumaNode {
   int index = 0;  // The system's own, which may skip numbers.
   int socket = 0;
+  int sockets = 1;  // More, from `socket` on, if the firmware hides NUMA.
   std::string cpu_name;
   int64_t memory_bytes = 0;
   // Those within the affinity mask, the fastest kind first. It may be empty.
