@@ -6,49 +6,60 @@
 namespace motley {
 namespace {
 
-constexpr int kShortestPause = 4;
-constexpr int kLongestPause = 128;
-constexpr int kLongestHandedWait = 16;
-
 // Moves an average a little towards a cost that may be an outlier.
 void Learn(double seen, double& average) {
-  average += (std::clamp(seen, 0.0, 1.0) - average) / 8;
+  average += (std::clamp(seen, -0.5, 1.0) - average) / 8;
 }
 
 }  // namespace
 
+double DraftOdds::chance() const {
+  constexpr double kHope = 0.3;  // In hits.
+  return (hits_ + kHope) / (hits_ + kHope + misses_);
+}
+
+void DraftOdds::Fade(double kept) {
+  hits_ *= kept;
+  misses_ *= kept;
+}
+
 void DraftOdds::Record(int checked, int accepted) {
-  if (checked == 0) {
-    wait_ = std::max(wait_ - 1, 0);
-    return;
-  }
-  constexpr double kKept = 0.92;
-  hits_ = kKept * hits_ + accepted;
-  misses_ = kKept * misses_ + (accepted < checked ? 1 : 0);
-  pause_ =
-      accepted > 0 ? 0 : std::clamp(2 * pause_, kShortestPause, kLongestPause);
-  wait_ = pause_;
+  Fade(checked > 0 ? 0.94 : 0.975);
+  hits_ += accepted;
+  if (accepted < checked) ++misses_;
 }
 
 DraftOdds DraftOdds::Handed() const {
+  constexpr double kMostEvidence = 3;
   DraftOdds odds = *this;
-  odds.hits_ = 3 * chance();
-  odds.misses_ = 3 - odds.hits_;
-  odds.wait_ = std::min(wait_, kLongestHandedWait);
+  odds.Fade(kMostEvidence / std::max(hits_ + misses_, kMostEvidence));
   return odds;
+}
+
+double DraftPolicy::StepCost(int rows) const {
+  constexpr double kCheapestRow = 0.02;
+  return 1 + std::max(row_cost_, kCheapestRow) * (rows - 1);
 }
 
 // Only neighbouring steps are compared, since the cost of all grows with the
 // context and changes with the machine's load.
 void DraftPolicy::Observe(const Timing& step) {
   if (step.checking <= absl::ZeroDuration()) return;
+  if (step.drafts == 0) {
+    // Costs that stop all drafting would otherwise never be measured again.
+    constexpr double kKept = 0.998;
+    row_cost_ *= kKept;
+    round_cost_ *= kKept;
+  }
   if (step.draft_rounds > 0) {
     Learn(absl::FDivDuration(step.drafting, step.checking) *
               StepCost(step.rows) / step.draft_rounds,
           round_cost_);
   }
   const std::optional<Timing> before = std::exchange(previous_, step);
+  ++steady_steps_;
   if (!before || before->rows == step.rows) return;
+  steady_steps_ = 0;
   const auto [few, many] = std::minmax(
       *before, step, [](auto& a, auto& b) { return a.rows < b.rows; });
   // Solves StepCost(many.rows) / StepCost(few.rows) = ratio.
@@ -71,7 +82,9 @@ int DraftPolicy::Depth(const DraftOdds& odds, int sequences, int most) const {
     best = depth;
     best_rate = rate;
   }
-  return best == 0 && most > 0 && odds.probe_is_due() ? 1 : best;
+  // What a row costs shows only when their number changes.
+  constexpr int kMostSteadySteps = 16;
+  return steady_steps_ >= kMostSteadySteps ? std::max(best - 1, 0) : best;
 }
 
 }  // namespace motley

@@ -7,14 +7,13 @@
 
 namespace motley {
 
-// How often one sequence's drafts have lately been right.
+// How often one sequence's drafts have lately been right. It hopes for the best
+// where it knows little, and forgets. So drafting that has stopped is tried
+// again now and then, the more seldom the more a try costs.
 class DraftOdds {
  public:
   // That a draft is right, given that those before it are.
-  double chance() const { return hits_ / (hits_ + misses_); }
-  // Whether to check a draft that is not expected to pay, in case the odds have
-  // changed. Each miss doubles the pause before the next.
-  bool probe_is_due() const { return wait_ == 0; }
+  double chance() const;
 
   // After each step, also one that checked none.
   void Record(int checked, int accepted);
@@ -23,10 +22,10 @@ class DraftOdds {
   DraftOdds Handed() const;
 
  private:
-  double hits_ = 2;
-  double misses_ = 1;
-  int pause_ = 0;  // In steps.
-  int wait_ = 0;
+  void Fade(double kept);
+
+  double hits_ = 1;
+  double misses_ = 0.5;
 };
 
 // Decides how many drafts pay, from what steps have been seen to cost. That
@@ -37,6 +36,7 @@ class DraftPolicy {
   // A step in which all sequences were generating.
   struct Timing {
     int rows = 0;
+    int drafts = 0;  // Among those.
     int draft_rounds = 0;
     absl::Duration checking;
     absl::Duration drafting;
@@ -49,12 +49,13 @@ class DraftPolicy {
   int Depth(const DraftOdds& odds, int sequences, int most) const;
 
  private:
-  double StepCost(int rows) const { return 1 + row_cost_ * (rows - 1); }
+  double StepCost(int rows) const;
 
   // Both in steps of one row.
   double row_cost_ = 0.2;
   double round_cost_ = 0;
   std::optional<Timing> previous_;
+  int steady_steps_ = 0;  // Since the number of rows last changed.
 };
 
 }  // namespace motley

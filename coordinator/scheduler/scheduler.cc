@@ -105,6 +105,7 @@ void Scheduler::Launch(Forming& forming) {
          .drafts = part.draft_rows,
          .vectors = {s.seat.sent - part.readout_rows, s.seat.sent}});
     has_prompt = has_prompt || part.rows > part.output_rows;
+    timing.drafts += part.draft_rows;
     timing.draft_rounds = std::max(timing.draft_rounds, part.wanted_drafts);
   }
   if (!has_prompt) flight.timing = timing;

@@ -58,7 +58,7 @@ TEST(LlamaFlagsTest, RenamesOrDropsEachFlag) {
       {"--no-context-shift --cache-reuse 256 -kvu a --slots --no-slots "
        "--metrics b",
        "a b", 6},
-      {"--timeout 600 -cram -1 --swa-full a --no-perf --mmproj p.gguf", "a", 5},
+      {"--timeout 600 -cram -1 --swa-full a --no-perf -to 5", "a", 5},
       {"-- -np", "-- -np", 0},
   };
   for (const auto& c : kCases) {
@@ -74,7 +74,7 @@ TEST(LlamaFlagsTest, DroppedFlagsChangeNothingWhereverTheyStand) {
   const char* kept[] = {"model.gguf", "-c 64", "--temp -1", "-a -fa"};
   const char* dropped[] = {"-ot a=CPU", "-fa",     "-fa off",
                            "-fit=on",   "--mlock", "--numa isolate",
-                           "-ctk q8_0", "-tb -1"};
+                           "--prio 2",  "-tb -1"};
   std::mt19937 random(3);
   for (int round = 0; round < 300; ++round) {
     std::vector<const char*> parts(std::begin(kept), std::end(kept));
@@ -133,6 +133,39 @@ TEST(CommandLineTest, ReadsTheFlagsForCards) {
   EXPECT_THAT(
       Parse<BenchCommand>("bench --kernels --devices cuda:1,CUDA0").devices,
       ElementsAre("cuda:1", "CUDA0"));
+}
+
+TEST(CommandLineTest, TakesEachOfLlamaServersCachesAndDrafters) {
+  using enum TensorType;
+  using enum PlanOptions::Drafting;
+  const struct {
+    std::string flags;
+    CacheTypes cache;
+    PlanOptions::Drafting drafting;
+    int most_drafts;
+    size_t notices;
+  } cases[] = {
+      {"", {kF16, kF16}, kAuto, 4, 0},
+      {"-ctk Q8_0 -ctv q4_0 --spec-type none", {kQ8_0, kQ4_0}, kNone, 4, 0},
+      {"-ctk q5_1 -ctv bf16", {kQ8_0, kF16}, kAuto, 4, 2},
+      {"--spec-type ngram-mod --draft-max 48", {}, kNgram, kMaxDrafts, 1},
+      {"--spec-type draft-mtp,ngram-simple --draft-max 2", {}, kMtp, 2, 0},
+      {"--spec-type draft-simple", {}, kAuto, 4, 1},
+      {"--spec-type draft-mtp --spec-draft-n-max 0", {}, kNone, 1, 0},
+  };
+  for (const auto& c : cases) {
+    SCOPED_TRACE(c.flags);
+    ASSERT_OK_AND_ASSIGN(const CommandLine line,
+                         ParseCommandLine(Words("serve a " + c.flags)));
+    const PlanOptions& plan = std::get<ServeCommand>(line.command).plan;
+    EXPECT_EQ(plan.cache, c.cache);
+    EXPECT_EQ(plan.drafting, c.drafting);
+    EXPECT_EQ(plan.most_drafts, c.most_drafts);
+    EXPECT_EQ(line.notices.size(), c.notices);
+  }
+  for (const char* line : {"serve a -ctk q3", "serve a --spec-type q3"}) {
+    EXPECT_THAT(MessageOf(ParseCommandLine(Words(line))), HasSubstr("\"q3\""));
+  }
 }
 
 TEST(CommandLineTest, ReadsIntegersInBaseTen) {

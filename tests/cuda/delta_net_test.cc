@@ -15,32 +15,48 @@ using ::testing::Not;
 class DeltaNetTest : public CardTest {};
 MOTLEY_ON_EACH_CARD(DeltaNetTest);
 
-// For each step, how many rows each sequence has in it.
-using Schedule = std::vector<std::vector<int>>;
+struct Schedule {
+  // For each step, how many rows each sequence has in it.
+  std::vector<std::vector<int>> steps;
+  // Up to so many of those are drafts, and a wrong draft follows them.
+  int right_drafts = 0;
+
+  int log_room() const { return right_drafts > 0 ? right_drafts + 1 : 0; }
+};
 
 // Runs `step(batch, inputs)` for each step, and returns the rows that it gives,
 // sequence by sequence. A sequence's inputs do not depend on the schedule. Slot
 // 0 stays unused, and the others are dealt out backwards.
 Values RunSteps(Harness& h, const Schedule& schedule, int cols, auto step) {
-  const int count = static_cast<int>(schedule.front().size());
+  const int count = static_cast<int>(schedule.steps.front().size());
   std::vector<int> done(count);
+  std::vector<SequenceRows> last(count);
+  const int wrong = schedule.right_drafts > 0 ? 1 : 0;
   std::vector<Values> outputs(count);
-  for (const std::vector<int>& lengths : schedule) {
+  for (const std::vector<int>& lengths : schedule.steps) {
     std::vector<SequenceRows> sequences;
     Values inputs;
     int rows = 0;
     for (int s = 0; s < count; ++s) {
       if (lengths[s] == 0) continue;
-      sequences.push_back({{rows, rows + lengths[s]}, count - s, done[s]});
-      for (int t = 0; t < lengths[s]; ++t, ++rows) {
-        const Values row = RandomFloats(cols, 1000 * s + done[s]++, 2);
+      last[s] = sequences.emplace_back(SequenceRows{
+          .rows = {rows, rows + lengths[s] + wrong},
+          .slot = count - s,
+          .first_index = done[s],
+          .drafts = std::min(lengths[s] - 1, schedule.right_drafts) + wrong,
+          .accepted = std::max(last[s].drafts - 1, 0),
+          .log = 1 - last[s].log});
+      for (int t = 0; t < lengths[s] + wrong; ++t, ++rows) {
+        const Values row =
+            RandomFloats(cols, t < lengths[s] ? 1000 * s + done[s]++ : 999, 2);
         inputs.insert(inputs.end(), row.begin(), row.end());
       }
     }
     const Batch batch = {h.Put(sequences), static_cast<int>(sequences.size())};
     const Matrix out = step(batch, ConstMatrix{inputs.data(), rows, cols});
     for (const SequenceRows& sequence : sequences) {
-      const Values got = h.Get(out.Rows(sequence.rows));
+      const Values got =
+          h.Get(out.Rows({sequence.rows.begin, sequence.rows.end - wrong}));
       Values& output = outputs[count - sequence.slot];
       output.insert(output.end(), got.begin(), got.end());
     }
@@ -53,17 +69,23 @@ Values RunSteps(Harness& h, const Schedule& schedule, int cols, auto step) {
 // The same 24, 3 and 12 rows. Long steps have runs that straddle sequences, and
 // sequences shorter than the convolution.
 const Schedule& LongSteps() {
-  static const Schedule steps = {{19, 1, 9}, {5, 2, 3}};
+  static const Schedule steps = {{{19, 1, 9}, {5, 2, 3}}};
   return steps;
 }
 const Schedule& ShortSteps() {
   static const Schedule steps = {
-      {8, 0, 0}, {1, 1, 6}, {7, 0, 1}, {2, 2, 4}, {6, 0, 1}};
+      {{8, 0, 0}, {1, 1, 6}, {7, 0, 1}, {2, 2, 4}, {6, 0, 1}}};
   return steps;
 }
 const Schedule& StepsAlone() {
-  static const Schedule steps = {{3, 0, 0}, {5, 0, 0}, {8, 0, 0}, {8, 0, 0},
-                                 {0, 3, 0}, {0, 0, 8}, {0, 0, 1}, {0, 0, 3}};
+  static const Schedule steps = {{{3, 0, 0},
+                                  {5, 0, 0},
+                                  {8, 0, 0},
+                                  {8, 0, 0},
+                                  {0, 3, 0},
+                                  {0, 0, 8},
+                                  {0, 0, 1},
+                                  {0, 0, 3}}};
   return steps;
 }
 
@@ -80,7 +102,9 @@ Matrix PutColumns(Harness& h, ConstMatrix host, Range cols) {
 Values Convolved(Harness& h, int taps, int channels, const Schedule& schedule) {
   const Matrix weights = h.Put(RandomFloats(taps * channels, taps), channels);
   const Matrix states =
-      taps > 1 ? h.Blank(4, (taps - 1) * channels) : Matrix{nullptr, 4, 0};
+      taps + schedule.log_room() > 1
+          ? h.Blank(4, (taps - 1 + schedule.log_room()) * channels)
+          : Matrix{nullptr, 4, 0};
   return RunSteps(h, schedule, channels, [&](Batch batch, ConstMatrix in) {
     const Matrix out = h.Blank(in.rows, channels);
     h->Convolve(batch, PutColumns(h, in, {0, channels}), weights, states, out);
@@ -99,7 +123,7 @@ TEST_P(DeltaNetTest, Convolves) {
         return Convolved(h, c.taps, c.channels, schedule);
       });
     };
-    check(LongSteps());
+    EXPECT_EQ(check(LongSteps()), check({LongSteps().steps, 5}));
     EXPECT_EQ(check(ShortSteps()), check(StepsAlone()));
   }
 }
@@ -120,6 +144,10 @@ TEST_P(DeltaNetTest, ANanLastsAsLongAsTheConvolution) {
 struct Heads {
   int channels() const { return (2 * keys + values) * size; }
   int state_floats() const { return values * size * size; }
+  Matrix BlankStates(Harness& h, const Schedule& schedule) const {
+    return h.Blank(4, state_floats() + schedule.log_room() * 2 * values *
+                                           DeltaChange::Floats(size));
+  }
 
   int keys, values, size;
 };
@@ -132,15 +160,15 @@ const float* DecayRate(Harness& h) {
 
 // Prompts and decoding have kernels of their own, which must agree on the order
 // of the state. So both are held to the reference's.
-Values WithState(Harness& h, Values results, Matrix states) {
+Values WithState(Harness& h, Values results, Matrix states, Heads heads) {
   EXPECT_THAT(h.Get(states.row(1) - 8, 8), Each(IsNan()));  // Of slot 0.
-  const Values state = h.Get(states.Rows({1, 2}));
+  const Values state = h.Get(states.row(1), heads.state_floats());
   results.insert(results.end(), state.begin(), state.end());
   return results;
 }
 
 Values Recalled(Harness& h, Heads heads, const Schedule& schedule) {
-  const Matrix states = h.Blank(4, heads.state_floats());
+  const Matrix states = heads.BlankStates(h, schedule);
   const int alpha = heads.channels();
   const int beta = alpha + heads.values;
   const int cols = beta + heads.values;
@@ -155,7 +183,7 @@ Values Recalled(Harness& h, Heads heads, const Schedule& schedule) {
             states, out);
         return out;
       });
-  return WithState(h, results, states);
+  return WithState(h, results, states, heads);
 }
 
 TEST_P(DeltaNetTest, FollowsTheDeltaRule) {
@@ -165,7 +193,20 @@ TEST_P(DeltaNetTest, FollowsTheDeltaRule) {
   }
   for (const Heads heads : {Heads{1, 1, 136}, {1, 1, kMaxDeltaHeadSize}}) {
     SCOPED_TRACE(heads.size);
-    Check(5e-6, [&](Harness& h) { return Recalled(h, heads, {{2}, {2}}); });
+    Check(5e-6, [&](Harness& h) { return Recalled(h, heads, {{{2}, {2}}}); });
+  }
+}
+
+TEST_P(DeltaNetTest, DraftsEnterTheStateOnlyIfTheyAreAccepted) {
+  // A head of 136 takes several blocks. After the last step nothing is pending.
+  for (const Heads heads : {Heads{2, 4, 8}, {1, 1, 136}}) {
+    SCOPED_TRACE(heads.size);
+    const auto check = [&](int right_drafts) {
+      return Check(5e-6, [&](Harness& h) {
+        return Recalled(h, heads, {{{9, 2}, {3, 0}, {1, 1}}, right_drafts});
+      });
+    };
+    EXPECT_EQ(check(4), check(0));
   }
 }
 
@@ -204,7 +245,7 @@ Values Mixed(Harness& h, Heads heads, const Schedule& schedule) {
   const auto weights = [&](int rows, int cols) {
     return h.Load(Stored(TensorType::kF32, 1, rows, cols));
   };
-  const Matrix states = h.Blank(4, heads.state_floats());
+  const Matrix states = heads.BlankStates(h, schedule);
   const HalfLayer layer = {
       h.Put(RandomFloats(kWidth, 1)),
       DeltaNetLayer{.key_heads = heads.keys,
@@ -220,7 +261,8 @@ Values Mixed(Harness& h, Heads heads, const Schedule& schedule) {
                     .alpha_bias = AlphaBias(h),
                     .decay_rate = DecayRate(h),
                     .norm = h.Put(RandomFloats(heads.size, 3)),
-                    .conv_states = h.Blank(4, heads.channels()),
+                    .conv_states = h.Blank(
+                        4, (1 + schedule.log_room()) * heads.channels()),
                     .memories = states}};
   const Values results =
       RunSteps(h, schedule, kWidth, [&](Batch batch, ConstMatrix in) {
@@ -231,14 +273,16 @@ Values Mixed(Harness& h, Heads heads, const Schedule& schedule) {
                      Scratch(absl::MakeSpan(scratch.data, scratch.size())));
         return stream;
       });
-  return WithState(h, results, states);
+  return WithState(h, results, states, heads);
 }
 
 TEST_P(DeltaNetTest, NormsAndGatesInShortSteps) {
-  Check(2e-5, [](Harness& h) { return Mixed(h, {2, 4, 8}, {{8, 0}, {1, 2}}); });
+  Check(2e-5,
+        [](Harness& h) { return Mixed(h, {2, 4, 8}, {{{8, 0}, {1, 2}}}); });
   for (const int size : {128, 136}) {
     SCOPED_TRACE(size);
-    Check(2e-5, [&](Harness& h) { return Mixed(h, {1, 1, size}, {{1}, {2}}); });
+    Check(2e-5,
+          [&](Harness& h) { return Mixed(h, {1, 1, size}, {{{2}, {1}}, 1}); });
   }
 }
 

@@ -22,6 +22,8 @@ TEST_P(RowsTest, GathersNormsAndGates) {
       h->RmsNorm(x, weight, 1e-3F, x);
       h->Gate(Activation::kSilu, gate, x);
       h->AddBias(weight, x);
+      h->LayerNorm(x, weight, gate.row(1), 1e-3F, x);
+      h->Gate(Activation::kGeluShare, x, x);
       h->Gate(Activation::kSigmoid, gate, x);
       h->Gate(Activation::kSigmoid, h.Put({-1, 200, 2}, 1), x);
       return h.Get(x);

@@ -96,6 +96,15 @@ TEST_F(StepsTest, ShortStepsGiveTheSameBitsReplayedBatchedSplitOrResumed) {
   }
 }
 
+TEST_F(StepsTest, DraftsChangeNoBitAndTheirStepIsOneGraph) {
+  Stages stages = OnCard("p104", {kTinyLayers});
+  virtual_gpu::TakeCounts();
+  const auto [plain, drafted] =
+      WithoutAndWithDrafts(stages, {{7, 2}, {1, 1}, {2, 0}, {0, 0}});
+  EXPECT_EQ(drafted, plain);
+  EXPECT_EQ(virtual_gpu::TakeCounts().graph_launches, 7 + 4);
+}
+
 TEST_F(StepsTest, SaysWhatToDoWhenTheCardIsFull) {
   virtual_gpu::Install("p104:16M");
   const auto backend = MakeCudaBackend({.arena_bytes = 20 * kMiB});

@@ -3,6 +3,8 @@
 #ifndef MOTLEY_TESTS_SUPPORT_STAGES_H_
 #define MOTLEY_TESTS_SUPPORT_STAGES_H_
 
+#include <algorithm>
+#include <iterator>
 #include <memory>
 #include <numeric>
 #include <utility>
@@ -24,7 +26,8 @@ inline constexpr Capacity kCapacity = {
     .pages = 3 * kSlotPages,
     .checkpoints = 2,
     .sequence_tokens = kSlotPages * kPageTokens,
-    .step_rows = 300};
+    .step_rows = 300,
+    .draft_rows = kMaxDrafts};
 
 inline Logits LogitsOf(const Stage::Output& output) {
   Logits logits;
@@ -61,13 +64,18 @@ class Stages {
     }
   }
 
-  absl::StatusOr<Logits> Run(Step step) {
+  absl::StatusOr<Logits> Run(const Step& step) {
+    ASSIGN_OR_RETURN(const Stage::Output output, OutputOf(step));
+    return LogitsOf(output);
+  }
+
+  absl::StatusOr<Stage::Output> OutputOf(Step step) {
     Stage::Output out;
     for (const auto& stage : stages_) {
       ASSIGN_OR_RETURN(out, stage->Run(step));
       step.activations = out.stream;
     }
-    return LogitsOf(out);
+    return out;
   }
 
  private:
@@ -91,6 +99,49 @@ inline StepSequence& Add(Step& step, int slot, const Tokens& tokens,
       .rows = part.size(),
       .output_rows = part.end == std::ssize(tokens) ? 1 : 0,
       .sampler = {.logprobs = true, .top_logprobs = kTinyVocabulary}});
+}
+
+// So many drafts, of which the first `right` are.
+struct Guess {
+  int drafts = 0;
+  int right = 0;
+};
+
+// Generates after a short prompt one token at a time, and then in another slot
+// with a step for each guess. The two must be the same.
+inline std::pair<Logits, Logits> WithoutAndWithDrafts(
+    Stages& stages, const std::vector<Guess>& guesses) {
+  constexpr int kPrompt = 3;
+  Tokens tokens = {3, 1, 4};
+  Logits plain;
+  int count = 1;
+  for (const Guess& guess : guesses) count += 1 + guess.right;
+  for (int sent = 0; count > 0; --count) {
+    Step step;
+    const int end = static_cast<int>(tokens.size());
+    Add(step, 0, tokens, {std::exchange(sent, end), end});
+    const Stage::Output output = stages.OutputOf(step).value();
+    tokens.push_back(output.results.front().tokens.front().token);
+    std::ranges::copy(LogitsOf(output), std::back_inserter(plain));
+  }
+
+  Step prompt;
+  Add(prompt, 1, tokens, {0, kPrompt}).output_rows = 1;
+  Logits drafted = stages.Run(prompt).value();
+  int sent = kPrompt;
+  for (int accepted = 0; const auto [drafts, right] : guesses) {
+    const int end = sent + 1 + drafts;
+    Tokens guessed(tokens.begin(), tokens.begin() + sent + 1 + right);
+    guessed.resize(end, (tokens[sent + 1 + right] + 1) % kTinyVocabulary);
+    Step step;
+    StepSequence& sequence = Add(step, 1, guessed, {sent, end});
+    sequence.accepted_drafts = std::exchange(accepted, right);
+    sequence.draft_rows = drafts;
+    sequence.output_rows += drafts;
+    std::ranges::copy(stages.Run(step).value(), std::back_inserter(drafted));
+    sent += 1 + right;
+  }
+  return {plain, drafted};
 }
 
 }  // namespace motley

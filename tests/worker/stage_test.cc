@@ -84,6 +84,20 @@ TEST_F(StageTest, AnotherSlotResumesFromSharedPagesAndACheckpoint) {
   EXPECT_EQ(stages.Run(resume).value(), want);
 }
 
+TEST_F(StageTest, DraftsChangeNoBitWhetherRightOrWrong) {
+  std::vector<Guess> guesses(20);
+  for (Guess& guess : guesses) {
+    guess.drafts = Below(kMaxDrafts + 1);
+    guess.right = Below(guess.drafts + 1);
+  }
+  for (const char* kernels : {"auto", "reference"}) {
+    Stages stages(model_, {1, kTinyLayers},
+                  [&](Range) { return MakeCpuBackend(kernels, 1).value(); });
+    const auto [plain, drafted] = WithoutAndWithDrafts(stages, guesses);
+    EXPECT_EQ(drafted, plain) << kernels;
+  }
+}
+
 TEST_F(StageTest, AnEmbeddedRowStandsInForItsToken) {
   const Tokens tokens = RandomTokens(5);
   Step step = Whole(tokens);
@@ -106,6 +120,9 @@ TEST_F(StageTest, RefusesStepsBeyondItsCapacity) {
       [](Step& s) { s.sequences[0].save_checkpoint = kCapacity.checkpoints; },
       [](Step& s) { s.sequences[0].output_rows = 2; },
       [](Step& s) { s.sequences[0].draft_rows = 1; },
+      [](Step& s) { s.sequences[0].accepted_drafts = kMaxDrafts + 1; },
+      [](Step& s) { s.sequences[0].wanted_drafts = kMaxDrafts + 1; },
+      [](Step& s) { s.sequences[0].readout_rows = 1; },
       [](Step& s) { s.rows[0].token = kTinyVocabulary; },
       [](Step& s) { s.rows[0].token = kEmbeddedRow; },
       [](Step& s) { s.rows.pop_back(); },

@@ -1,16 +1,12 @@
-// The scheduler against a mock model whose next token is a hash of all that it
-// finds in its pages and its recurrent state. Any slip in the books changes the
-// answer.
-
 #include "coordinator/scheduler/scheduler.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <deque>
 #include <functional>
 #include <random>
 
+#include "tests/scheduler/mock_model.h"
 #include "tests/support/status_matchers.h"
 
 namespace motley {
@@ -18,83 +14,17 @@ namespace {
 
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-using Tokens = std::vector<int32_t>;
-
-constexpr int kVocabulary = 1000;
-
-uint32_t Mix(uint32_t hash, uint32_t value) {
-  return (hash ^ hash >> 13) * 2654435761U + value + 1;
-}
-
-// What the mock model says when nothing is in its way.
-Tokens AnswerTo(const Tokens& prompt, int count) {
-  uint32_t hash = 0;
-  for (const int32_t token : prompt) hash = Mix(hash, token);
-  Tokens answer(count);
-  for (int32_t& token : answer) {
-    token = static_cast<int32_t>(hash % kVocabulary);
-    hash = Mix(hash, token);
-  }
-  return answer;
-}
-
-class MockModel {
- public:
-  explicit MockModel(const Scheduler::Limits& limits)
-      : pages_(limits.pages),
-        tables_(limits.slots),
-        states_(limits.slots),
-        checkpoints_(limits.checkpoints) {}
-
-  StepResult Run(const Step& step) {
-    for (const StepSequence& s : step.sequences) {
-      tables_.at(s.slot).resize(s.first_page);
-      std::ranges::copy(s.pages, std::back_inserter(tables_[s.slot]));
-      if (s.first_index == 0) states_[s.slot] = 0;
-      if (s.restore_checkpoint == kNoCheckpoint) continue;
-      states_[s.slot] = checkpoints_.at(s.restore_checkpoint);
-    }
-    auto row = step.rows.begin();
-    for (const StepSequence& s : step.sequences) {
-      for (int i = s.first_index; i < s.first_index + s.rows; ++i, ++row) {
-        EXPECT_EQ(row->position.axes[0], i);
-        Cached(s.slot, i) = row->token;
-        states_[s.slot] = Mix(states_[s.slot], row->token);
-      }
-    }
-    StepResult result = {step.epoch, step.id};
-    for (const StepSequence& s : step.sequences) {
-      uint32_t hash = 0;
-      for (int i = 0; i < s.first_index + s.rows; ++i) {
-        hash = Mix(hash, Cached(s.slot, i));
-      }
-      EXPECT_TRUE(checkpoints_.empty() || states_[s.slot] == hash);
-      if (s.save_checkpoint != kNoCheckpoint) {
-        checkpoints_.at(s.save_checkpoint) = states_[s.slot];
-      }
-      result.sequences.emplace_back().tokens.assign(
-          s.output_rows, {static_cast<int32_t>(hash % kVocabulary)});
-    }
-    return result;
-  }
-
- private:
-  int32_t& Cached(int slot, int index) {
-    return pages_.at(
-        tables_[slot].at(index / kPageTokens))[index % kPageTokens];
-  }
-
-  std::vector<std::array<int32_t, kPageTokens>> pages_;
-  std::vector<Tokens> tables_;
-  std::vector<uint32_t> states_;
-  std::vector<uint32_t> checkpoints_;
-};
 
 struct Client : TokenSink {
   bool OnToken(const SampledToken& token) override {
     EXPECT_FALSE(outcome);
     answer.push_back(token.token);
     return std::ssize(answer) != stop_after;
+  }
+  bool OnVector(absl::Span<const float> vector) override {
+    EXPECT_EQ(vector.size(), 1);
+    vectors.push_back(vector.front());
+    return true;
   }
   void OnEnd(const TokenOutcome& end) override {
     EXPECT_FALSE(outcome);
@@ -105,6 +35,7 @@ struct Client : TokenSink {
   TokenRequest request;
   int stop_after = -1;
   Tokens answer;
+  std::vector<float> vectors;
   std::optional<TokenOutcome> outcome;
 };
 
@@ -124,6 +55,8 @@ class Rig {
     while (std::optional<Step> step = scheduler.NextStep()) {
       EXPECT_LE(std::ssize(step->rows), limits.step_rows);
       rows_sent += std::ssize(step->rows);
+      step->activations = embeddings_.emplace_back(step->activations.begin(),
+                                                   step->activations.end());
       in_flight.push_back(*std::move(step));
     }
     EXPECT_LE(std::ssize(in_flight), limits.max_steps_in_flight);
@@ -160,6 +93,7 @@ class Rig {
 
  private:
   MockModel model_;
+  std::deque<std::vector<float>> embeddings_;
 };
 
 constexpr Scheduler::Limits kRoomy = {.vocabulary = kVocabulary,
@@ -173,6 +107,15 @@ Scheduler::Limits RoomyBut(const std::function<void(Scheduler::Limits&)>& set) {
   Scheduler::Limits limits = kRoomy;
   set(limits);
   return limits;
+}
+
+// Images with other ids have other embeddings.
+std::shared_ptr<EncodedImage> ImageOf(int id, int rows, int cols) {
+  auto image = std::make_shared<EncodedImage>(EncodedImage{id, rows, cols});
+  for (int cell = 0; cell < rows * cols; ++cell) {
+    image->embeddings.push_back(static_cast<float>(kVocabulary * id + cell));
+  }
+  return image;
 }
 
 TEST(SchedulerTest, QueuesChunksOfALonePromptButNeverAheadOfAStream) {
@@ -240,6 +183,69 @@ TEST(SchedulerTest, AHybridLearnsWherePromptsPart) {
   EXPECT_THAT(cached, ElementsAre(0, 0, 96, 96));
 }
 
+TEST(SchedulerTest, AnImageLiesInAPlaneAndTextGoesOnBeyondItsLongerSide) {
+  Rig rig(kRoomy);
+  rig.Submit({.prompt = Tokens(12, 5),
+              .sampler = {.presence_penalty = 1},
+              .images = {{1, ImageOf(0, 2, 3)}, {8, ImageOf(1, 3, 1)}}});
+  rig.Send();
+  std::vector<std::vector<int>> got;
+  for (const auto& [token, position] : rig.in_flight[0].rows) {
+    const auto [time, y, x] = position.axes;
+    got.push_back({token, time, y, x});
+  }
+  const std::vector<std::vector<int>> want = {
+      {5, 0, 0, 0},  {-1, 1, 1, 1}, {-1, 1, 1, 2}, {-1, 1, 1, 3},
+      {-1, 1, 2, 1}, {-1, 1, 2, 2}, {-1, 1, 2, 3}, {5, 4, 4, 4},
+      {-1, 5, 5, 5}, {-1, 5, 6, 5}, {-1, 5, 7, 5}, {5, 8, 8, 8}};
+  EXPECT_EQ(got, want);
+  EXPECT_THAT(rig.in_flight[0].sequences[0].recent_tokens,
+              ElementsAre(5, 5, 5));
+}
+
+TEST(SchedulerTest, TheCacheTellsImagesApart) {
+  Rig rig(kRoomy);
+  std::vector<int> cached;
+  for (const int id : {0, 1, 0}) {
+    const auto client = rig.Submit({.prompt = Tokens(100, 1),
+                                    .max_tokens = 9,
+                                    .images = {{63, ImageOf(id, 2, 2)}}});
+    rig.Drain();
+    EXPECT_EQ(client->answer, AnswerTo(SeenIn(client->request), 9));
+    cached.push_back(client->outcome->cached_tokens);
+  }
+  EXPECT_THAT(cached, ElementsAre(0, 32, 96));
+}
+
+TEST(SchedulerTest, AReadoutMayFillTheContextAndReusesOnlyWhatComesBefore) {
+  Rig rig(kRoomy);
+  const Tokens prompt(kRoomy.sequence_tokens, 1);
+  for (const auto& [first, want_cached] :
+       {std::pair(0, 0), {70, 64}, {299, 288}, {0, 0}}) {
+    const auto client = rig.Submit(
+        {.prompt = prompt, .readout = PromptReadout{.first_token = first}});
+    rig.Drain();
+    EXPECT_EQ(client->vectors, VectorsOf(prompt, first));
+    EXPECT_EQ(client->outcome->cached_tokens, want_cached);
+  }
+}
+
+TEST(SchedulerTest, DraftsSaveSteps) {
+  for (const bool model_drafts : {true, false}) {
+    Rig rig(RoomyBut([&](auto& limits) {
+      limits.draft_rows = limits.least_drafts = 3;
+      limits.model_drafts = model_drafts;
+    }));
+    const auto client = rig.Submit({.prompt = {1}});
+    int steps = 0;
+    while (rig.Advance()) ++steps;
+    EXPECT_EQ(client->answer, AnswerTo({1}, 299));
+    EXPECT_EQ(steps, 299 - client->outcome->accepted_drafts);
+    EXPECT_EQ(rig.rows_sent, steps + client->outcome->drafts);
+    EXPECT_LT(steps, model_drafts ? 130 : 260);
+  }
+}
+
 TEST(SchedulerTest, SaysWhyARequestEnded) {
   Rig rig(kRoomy);
   const auto limited = rig.Submit({.prompt = {1}, .max_tokens = 2});
@@ -299,6 +305,9 @@ TEST(SchedulerTest, RefusesWhatItCannotRun) {
       {{{1}, {.top_p = 1.5}}, "top_p is 1.5"},
       {{{1}, {.temperature = NAN}}, "temperature"},
       {{{1}, {.top_logprobs = kMaxTopLogprobs + 1}}, "log-probabilities"},
+      {{.prompt = {1, 1}, .images = {{0, ImageOf(0, 1, 2)}}}, "Text must"},
+      {{.prompt = {1}, .readout = PromptReadout{.first_token = 1}}, "outside"},
+      {{.prompt = {1}, .readout = PromptReadout{Readout::kLogits}}, "logits"},
   };
   Rig rig(kRoomy);
   for (const auto& c : cases) {
@@ -312,8 +321,9 @@ TEST(SchedulerTest, RefusesWhatItCannotRun) {
 
 TEST(SchedulerTest, AnyTrafficGetsTheAnswersThatItWouldGetAlone) {
   int64_t cached_tokens = 0;
+  int64_t accepted_drafts = 0;
   int runs_that_computed_twice = 0;
-  for (uint32_t seed = 0; seed < 150; ++seed) {
+  for (uint32_t seed = 0; seed < 250; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     const auto below = [&](int n) { return static_cast<int>(random() % n); };
@@ -326,7 +336,11 @@ TEST(SchedulerTest, AnyTrafficGetsTheAnswersThatItWouldGetAlone) {
              .sequence_tokens = 5 * kPageTokens,
              .step_rows = 1 + below(90),
              .lanes = lanes,
-             .max_steps_in_flight = lanes + below(3)});
+             .max_steps_in_flight = lanes + below(3),
+             .logit_rows = 1 + below(40),
+             .draft_rows = below(kMaxDrafts + 1),
+             .least_drafts = kMaxDrafts,
+             .model_drafts = below(2) == 0});
 
     std::vector<std::shared_ptr<Client>> clients;
     for (int event = 0; event < 300; ++event) {
@@ -334,7 +348,15 @@ TEST(SchedulerTest, AnyTrafficGetsTheAnswersThatItWouldGetAlone) {
         // Two runs of two tokens, so that prompts often begin alike.
         Tokens prompt(1 + below(100), below(2));
         prompt.resize(prompt.size() + below(50), below(2));
-        clients.push_back(rig.Submit({prompt, {}, below(100), below(4) > 0}));
+        TokenRequest request = {prompt, {}, below(100), below(4) > 0};
+        const int size = static_cast<int>(prompt.size());
+        if (size > 45 && below(3) == 0) {
+          request.images = {{28, ImageOf(below(2), 3, 4)}};
+        }
+        if (below(5) == 0) {
+          request.readout = {static_cast<Readout>(below(2)), below(size)};
+        }
+        clients.push_back(rig.Submit(request));
         rig.Send();
       } else if (below(60) == 0 && !clients.empty()) {
         rig.scheduler.Cancel(clients[random() % clients.size()]->id);
@@ -347,20 +369,29 @@ TEST(SchedulerTest, AnyTrafficGetsTheAnswersThatItWouldGetAlone) {
     int64_t rows_needed = 0;
     for (const auto& client : clients) {
       ASSERT_TRUE(client->outcome);
-      const Tokens& prompt = client->request.prompt;
+      const Tokens prompt = SeenIn(client->request);
+      rows_needed += std::ssize(prompt);
+      if (const auto readout = client->request.readout) {
+        std::vector<float> want = VectorsOf(prompt, readout->first_token);
+        if (!client->outcome->error.ok()) want.resize(client->vectors.size());
+        ASSERT_EQ(client->vectors, want);
+        continue;
+      }
       const int room = 5 * kPageTokens - static_cast<int>(prompt.size());
       const int count = absl::IsCancelled(client->outcome->error)
                             ? client->outcome->generated_tokens
                             : std::min(*client->request.max_tokens, room);
       ASSERT_EQ(client->answer, AnswerTo(prompt, count));
       cached_tokens += client->outcome->cached_tokens;
-      rows_needed += std::ssize(prompt) + count;
+      rows_needed += count + client->outcome->drafts;
+      accepted_drafts += client->outcome->accepted_drafts;
     }
     runs_that_computed_twice += rig.rows_sent > rows_needed ? 1 : 0;
     ASSERT_EQ(rig.scheduler.load().cache_tokens_in_use, 0);
   }
   // The traffic did reach the cache, and did run out of pages.
   EXPECT_GT(cached_tokens, 0);
+  EXPECT_GT(accepted_drafts, 0);
   EXPECT_GT(runs_that_computed_twice, 0);
 }
 
