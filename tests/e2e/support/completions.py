@@ -26,6 +26,8 @@ class Completion:
     tokens: list[int]
     logprobs: Array  # [tokens, vocabulary]: what each token was chosen from.
     cached: int  # Prompt tokens that were not computed.
+    drafts: int
+    accepted_drafts: int
 
 
 def complete(server: Server, prompt: list[int], count: int, **settings: Any) -> Completion:
@@ -45,7 +47,8 @@ def complete(server: Server, prompt: list[int], count: int, **settings: Any) -> 
         for candidate in step["top_logprobs"]:
             row[candidate["id"]] = candidate["logprob"]
     assert np.isfinite(logprobs).all(), "some tokens have no log-probability"
-    return Completion([step["id"] for step in steps], logprobs, reply["timings"]["cache_n"])
+    counts = (reply["timings"].get(name, 0) for name in ("cache_n", "draft_n", "draft_n_accepted"))
+    return Completion([step["id"] for step in steps], logprobs, *counts)
 
 
 def assert_identical(got: Completion, want: Completion) -> None:

@@ -156,14 +156,37 @@ class _Block:
         return out
 
 
+def hidden(model: TinyModel, tokens: Sequence[int], int8_block: int | None = None) -> Array:
+    """Returns [tokens, width]: the last layer's result, normed."""
+    x = model.weights["token_embd.weight"][list(tokens)].astype(np.float64)
+    for layer in range(model.spec.layers):
+        x = _Block(model, layer, int8_block).forward(x)
+    return _rms_norm(x, model.weights["output_norm.weight"], model.spec.epsilon)
+
+
+def drafts(
+    model: TinyModel, tokens: list[int], known: Array, count: int, allowed: Sequence[int]
+) -> list[int]:
+    """The MTP block's likeliest guesses after `tokens`, whose hidden vectors start `known`."""
+    block = _Block(model, model.spec.layers, None)
+    embedding = model.weights["token_embd.weight"]
+    head = model.weights.get("output.weight", embedding)[list(allowed)]
+    before = np.vstack([np.zeros_like(known[0]), known[: len(tokens) - 1]])
+    guesses: list[int] = []
+    for _ in range(count):
+        own = block.norm(embedding[tokens + guesses], "nextn.enorm")
+        joined = np.hstack([own, block.norm(before, "nextn.hnorm")])
+        result = block.forward(block.project(joined, "nextn.eh_proj"))
+        before = np.vstack([before, block.norm(result[-1], "nextn.shared_head_norm")])
+        guesses.append(allowed[int(np.argmax(head @ before[-1]))])
+    return guesses
+
+
 def logprobs(model: TinyModel, tokens: Sequence[int], int8_block: int | None = None) -> Array:
     """Returns [tokens, vocabulary]: row p is the prediction for the token after tokens[p].
 
     With `int8_block`, the inputs of matrices are rounded to int8 in blocks of that length.
     """
     embedding = model.weights["token_embd.weight"]
-    x = embedding[list(tokens)].astype(np.float64)
-    for layer in range(model.spec.layers):
-        x = _Block(model, layer, int8_block).forward(x)
-    h = _rms_norm(x, model.weights["output_norm.weight"], model.spec.epsilon)
+    h = hidden(model, tokens, int8_block)
     return _log_softmax(_multiply(h, model.weights.get("output.weight", embedding), int8_block))

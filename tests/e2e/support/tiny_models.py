@@ -41,6 +41,7 @@ class Spec:
     delta_size: int = 32
     attention_interval: int = 2
     tied: bool = False
+    mtp: bool = False  # With a block for drafting.
     rope_freqs: bool = False
     rope_scaling: str = ""  # "linear" or "yarn".
     rope_factor: float = 4.0
@@ -64,7 +65,7 @@ class Spec:
         return self.architecture.endswith(("moe", "next"))
 
     def has_attention(self, layer: int) -> bool:
-        return not self.hybrid or (layer + 1) % self.attention_interval == 0
+        return not self.hybrid or layer == self.layers or (layer + 1) % self.attention_interval == 0
 
 
 _TRAITS: dict[str, dict[str, Any]] = {
@@ -120,6 +121,8 @@ class _Tensors:
         )
         for layer in range(spec.layers):
             self.block(layer)
+        if spec.mtp:
+            self.drafter()
         self.norm("output_norm.weight", spec.width)
         if not spec.tied:
             self.matrix("output.weight", spec.width, len(loudness), gain=loudness)
@@ -157,6 +160,13 @@ class _Tensors:
         if s.hybrid:
             self.floats(at + "ffn_gate_inp_shexp.weight", -0.2, 0.2, s.width)
             self.swiglu(at, "_shexp", s.shared_ffn_width)
+
+    def drafter(self) -> None:
+        s, at = self.spec, f"blk.{self.spec.layers}.nextn."
+        self.block(s.layers)
+        self.matrix(at + "eh_proj.weight", 2 * s.width, s.width)
+        for name in ("enorm", "hnorm", "shared_head_norm"):
+            self.norm(f"{at}{name}.weight", s.width)
 
     def attention(self, at: str) -> None:
         s = self.spec
@@ -230,6 +240,9 @@ def _metadata(s: Spec) -> dict[str, int | float | str | list[int]]:
         keys["rope.scaling.factor"] = s.rope_factor
     if s.rope_scaling == "yarn":
         keys["rope.scaling.original_context_length"] = s.original_context
+    if s.mtp and not s.like_ollama:
+        keys["block_count"] = s.layers + 1
+        keys["nextn_predict_layers"] = 1
     if s.like_ollama:
         del keys["full_attention_interval"]
         keys["attention.head_count_kv"] = [s.kv_heads * s.has_attention(i) for i in range(s.layers)]
@@ -256,12 +269,37 @@ def _join_by_key_head(s: Spec, stored: _Stored, at: str) -> None:
         join("ssm_in", *np.split(take("attn_qkv"), [keys, 2 * keys]), take("attn_gate"))
 
 
-def _as_ollama_writes(stored: _Stored) -> _Stored:
+def _drafter_as_ollama_writes(name: str, values: Array) -> dict[str, Array]:
+    """`name` is without the block's prefix."""
+    if "norm" in name:
+        values = values - 1
+    if "_exps" in name:
+        role = name.split("_")[1]
+        return {
+            f"mtp.layers.0.mlp.experts.{expert}.{role}_proj.weight": values[expert]
+            for expert in sorted(range(len(values)), key=str, reverse=True)
+        }
+    own = {
+        "nextn.eh_proj.weight": "fc.weight",
+        "nextn.enorm.weight": "pre_fc_norm_embedding.weight",
+        "nextn.hnorm.weight": "pre_fc_norm_hidden.weight",
+        "nextn.shared_head_norm.weight": "norm.weight",
+    }
+    return {"mtp." + own.get(name, f"layers.0.{name}"): values}
+
+
+def _as_ollama_writes(s: Spec, stored: _Stored) -> _Stored:
     f16 = gguf.GGMLQuantizationType.F16
-    return {name.replace("ssm_dt.bias", "ssm_dt"): tensor for name, tensor in stored.items()} | {
+    written = {
         "v.patch_embed.weight": (np.ones((3, 2, 16, 16), np.float16), f16),
         "mtp.layers.0.mlp.experts.0.up_proj.weight": (np.ones((4, 32), np.float16), f16),
     }
+    for name, (values, tensor_type) in stored.items():
+        parts = {name.replace("ssm_dt.bias", "ssm_dt"): values}
+        if name.startswith(f"blk.{s.layers}."):
+            parts = _drafter_as_ollama_writes(name.split(".", 2)[2], values)
+        written |= {part: (each, tensor_type) for part, each in parts.items()}
+    return written
 
 
 def write_model(spec: Spec, path: Path) -> TinyModel:
@@ -279,7 +317,7 @@ def write_model(spec: Spec, path: Path) -> TinyModel:
         if not spec.has_attention(layer):
             _join_by_key_head(spec, stored, f"blk.{layer}.")
     if spec.like_ollama:
-        stored = _as_ollama_writes(stored)
+        stored = _as_ollama_writes(spec, stored)
 
     per_part = -(-len(stored) // spec.parts) if spec.parts > 1 else 0
     writer = gguf.GGUFWriter(path, spec.architecture, split_max_tensors=per_part)
