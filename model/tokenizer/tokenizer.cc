@@ -17,11 +17,12 @@ namespace {
 class GgufTokenizer : public Tokenizer {
  public:
   GgufTokenizer(Vocabulary vocabulary, std::unique_ptr<TextEncoder> encoder,
-                bool wants_bos)
+                bool wants_bos, bool wants_eos)
       : vocabulary_(std::move(vocabulary)),
         special_tokens_(vocabulary_),
         encoder_(std::move(encoder)),
-        wants_bos_(wants_bos) {}
+        wants_bos_(wants_bos),
+        wants_eos_(wants_eos) {}
 
   std::vector<int32_t> Encode(const PromptText& text) const override {
     const absl::string_view bytes = text.bytes;
@@ -60,6 +61,10 @@ class GgufTokenizer : public Tokenizer {
   std::optional<int32_t> bos() const override { return vocabulary_.bos(); }
   std::optional<int32_t> eos() const override { return vocabulary_.eos(); }
   bool wants_bos() const override { return wants_bos_ && bos().has_value(); }
+  bool wants_eos() const override { return wants_eos_ && eos().has_value(); }
+  std::optional<InfillTokens> infill_tokens() const override {
+    return vocabulary_.infill_tokens();
+  }
 
  private:
   void EncodePlain(absl::string_view text, std::vector<int32_t>& tokens) const {
@@ -74,6 +79,7 @@ class GgufTokenizer : public Tokenizer {
   SpecialTokens special_tokens_;
   std::unique_ptr<TextEncoder> encoder_;
   bool wants_bos_;
+  bool wants_eos_;
 };
 
 }  // namespace
@@ -104,8 +110,10 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(
   ASSIGN_OR_RETURN(const int64_t wants_bos,
                    metadata.Int("tokenizer.ggml.add_bos_token",
                                 encoder->usually_wants_bos() ? 1 : 0));
-  return std::make_unique<GgufTokenizer>(std::move(vocabulary),
-                                         std::move(encoder), wants_bos != 0);
+  const bool wants_eos =
+      metadata.Int("tokenizer.ggml.add_eos_token").value_or(0) != 0;
+  return std::make_unique<GgufTokenizer>(
+      std::move(vocabulary), std::move(encoder), wants_bos != 0, wants_eos);
 }
 
 }  // namespace motley

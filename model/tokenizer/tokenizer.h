@@ -11,6 +11,7 @@
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "model/gguf/metadata.h"
+#include "model/tokenizer/infill_tokens.h"
 #include "model/tokenizer/prompt_text.h"
 
 namespace motley {
@@ -42,6 +43,10 @@ class Tokenizer {
   virtual std::optional<int32_t> eos() const = 0;
   // Whether the model expects every prompt to begin with bos().
   virtual bool wants_bos() const = 0;
+  // Whether it expects a text that it embeds to end with eos().
+  virtual bool wants_eos() const = 0;
+  // Nothing unless the model can fill in the middle.
+  virtual std::optional<InfillTokens> infill_tokens() const = 0;
 };
 
 }  // namespace motley

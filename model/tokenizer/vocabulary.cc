@@ -137,6 +137,12 @@ absl::Status Vocabulary::ReadRoles(
                      ReadTokenId(metadata, role, kNoToken, size()));
     if (token) end_tokens_.push_back(*token);
   }
+  infill_tokens_ = FindInfillTokens(metadata, spelled);
+  if (infill_tokens_) {
+    for (const auto& next : {infill_tokens_->project, infill_tokens_->file}) {
+      if (next) end_tokens_.push_back(*next);
+    }
+  }
 
   // Files often mistype these tokens, which would let a message end its turn.
   for (int32_t token = 0; token < size(); ++token) {
@@ -158,6 +164,11 @@ absl::Status Vocabulary::ReadRoles(
   };
   absl::c_for_each(end_tokens_, make_control);
   if (bos_) make_control(*bos_);
+  if (infill_tokens_) {
+    make_control(infill_tokens_->prefix);
+    make_control(infill_tokens_->suffix);
+    make_control(infill_tokens_->middle);
+  }
   return absl::OkStatus();
 }
 

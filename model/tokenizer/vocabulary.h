@@ -13,6 +13,7 @@
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "model/gguf/metadata.h"
+#include "model/tokenizer/infill_tokens.h"
 
 namespace motley {
 
@@ -79,6 +80,7 @@ class Vocabulary {
   std::optional<int32_t> bos() const { return bos_; }
   std::optional<int32_t> eos() const { return eos_; }
   absl::Span<const int32_t> end_tokens() const { return end_tokens_; }
+  std::optional<InfillTokens> infill_tokens() const { return infill_tokens_; }
 
  private:
   Vocabulary() = default;
@@ -97,6 +99,7 @@ class Vocabulary {
   std::optional<int32_t> bos_;
   std::optional<int32_t> eos_;
   std::vector<int32_t> end_tokens_;
+  std::optional<InfillTokens> infill_tokens_;
 };
 
 }  // namespace motley
