@@ -96,7 +96,11 @@ absl::StatusOr<std::unique_ptr<Service>> LoadService(
   if (found.ollama) {
     RETURN_IF_ERROR(ApplyOllamaSettings(*found.ollama, parts.defaults, plan));
   }
+  if (!plan.encoder_path && !found.encoder().empty()) {
+    plan.encoder_path = found.encoder();
+  }
   ApplyFlags(options.request, parts.defaults);
+  parts.defaults.infill_tokens = plan.batch_tokens;
   // First, so that the workers load while the vocabulary does.
   ASSIGN_OR_RETURN(parts.engine,
                    options.hosts ? StartSpreadEngine(file, plan, *options.hosts)

@@ -106,6 +106,14 @@ std::string LinksText(const v1::ModelStatus& model) {
   return text;
 }
 
+std::string DraftsText(const v1::Load& load) {
+  if (load.drafts() == 0) return "";
+  return absl::StrFormat("Drafts    %d of %d accepted (%.0f%%)\n",
+                         load.accepted_drafts(), load.drafts(),
+                         100.0 * static_cast<double>(load.accepted_drafts()) /
+                             static_cast<double>(load.drafts()));
+}
+
 std::string ModelText(const v1::ModelStatus& model) {
   const v1::Load& load = model.load();
   const std::string& why =
@@ -122,7 +130,8 @@ std::string ModelText(const v1::ModelStatus& model) {
       FormatBytes(model.weight_bytes()), model.path(), load.running_requests(),
       model.slots(), load.waiting_requests(), load.cache_tokens_in_use(),
       model.cache_tokens(), model.context_tokens(), load.prompt_tokens(),
-      load.generated_tokens(), WorkersText(model) + LinksText(model));
+      load.generated_tokens(),
+      DraftsText(load) + WorkersText(model) + LinksText(model));
 }
 
 std::string ReportText(const Report& report) {
@@ -153,12 +162,15 @@ Json ModelJson(const v1::ModelStatus& model) {
                {"slots", model.slots()},
                {"cache_tokens", model.cache_tokens()},
                {"context_tokens", model.context_tokens()},
+               {"takes_images", model.takes_images()},
                {"load",
                 {{"running_requests", load.running_requests()},
                  {"waiting_requests", load.waiting_requests()},
                  {"cache_tokens_in_use", load.cache_tokens_in_use()},
                  {"prompt_tokens", load.prompt_tokens()},
-                 {"generated_tokens", load.generated_tokens()}}},
+                 {"generated_tokens", load.generated_tokens()},
+                 {"drafts", load.drafts()},
+                 {"accepted_drafts", load.accepted_drafts()}}},
                {"workers", Json::array()}};
   for (const v1::Worker& worker : model.workers()) {
     json["workers"].push_back({{"device", worker.device()},

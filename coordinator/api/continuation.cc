@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <random>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_format.h"
 #include "base/status.h"
+#include "coordinator/api/attachments.h"
 
 namespace motley {
 namespace {
@@ -16,12 +15,6 @@ namespace {
 bool IsOpenTurn(const Json& message) {
   const Json* calls = FindField(message, "tool_calls");
   return message["role"] == "assistant" && (calls == nullptr || calls->empty());
-}
-
-// Only digits, which a template's filters leave alone, and in no other message.
-std::string NewMark() {
-  std::random_device random;
-  return absl::StrFormat("%010u%010u%010u", random(), random(), random());
 }
 
 void CutAt(size_t end, PromptText& text) {

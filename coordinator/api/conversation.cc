@@ -2,6 +2,7 @@
 
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
@@ -9,29 +10,52 @@
 namespace motley {
 namespace {
 
-// Parts are joined by line breaks, as llama-server joins them.
+// Returns the image's mark. Some clients leave out the object around `url`.
+absl::StatusOr<std::string> ReadImagePart(const Json& part,
+                                          const std::string& name,
+                                          Attachments& images) {
+  const Json* url = FindField(part, "image_url");
+  if (url != nullptr && url->is_object()) url = FindField(*url, "url");
+  if (url == nullptr || !url->is_string()) {
+    return WrongValue(name + ".image_url.url", "a data URL",
+                      url == nullptr ? Json() : *url);
+  }
+  Attachments::File file = {.name = absl::StrCat("`", name, "`")};
+  ASSIGN_OR_RETURN(
+      file.bytes,
+      ReadInlineFile(url->get_ref<const std::string&>(), file.name));
+  return images.Add(std::move(file));
+}
+
+absl::StatusOr<std::string> ReadPart(const Json& part, const std::string& name,
+                                     Attachments& images) {
+  const Json* type = FindField(part, "type");
+  if (type != nullptr && *type == "image_url") {
+    return ReadImagePart(part, name, images);
+  }
+  if (type != nullptr && *type != "text") {
+    return WrongValue(name + ".type", R"("text" or "image_url")", *type);
+  }
+  const Json* text = FindField(part, "text");
+  if (text == nullptr || !text->is_string()) {
+    return WrongValue(name, R"({"type": "text", "text": a string})", part);
+  }
+  return text->get<std::string>();
+}
+
 absl::StatusOr<std::string> ReadContent(const Json& content,
-                                        const std::string& name) {
+                                        const std::string& name,
+                                        Attachments& images) {
   if (content.is_string()) return content.get<std::string>();
   if (!content.is_array()) {
     return WrongValue(name, "a string or a list of parts", content);
   }
-  std::string text;
+  std::vector<std::string> parts;
   for (const Json& part : content) {
-    const Json* type = FindField(part, "type");
-    if (type != nullptr && *type != "text") {
-      return WrongValue(name + "[].type",
-                        R"("text", since this server takes only text)", *type);
-    }
-    const Json* part_text = FindField(part, "text");
-    if (part_text == nullptr || !part_text->is_string()) {
-      return WrongValue(name + "[]", R"({"type": "text", "text": a string})",
-                        part);
-    }
-    absl::StrAppend(&text, text.empty() ? "" : "\n",
-                    part_text->get_ref<const std::string&>());
+    const std::string part_name = absl::StrCat(name, "[", parts.size(), "]");
+    ASSIGN_OR_RETURN(parts.emplace_back(), ReadPart(part, part_name, images));
   }
-  return text;
+  return images.Join(parts);
 }
 
 // OpenAI sends a call's arguments as JSON inside a string. If a model wrote
@@ -46,7 +70,8 @@ void UnpackArguments(Json& call) {
   if (arguments.ok()) call["function"]["arguments"] = *std::move(arguments);
 }
 
-absl::StatusOr<Json> ReadMessage(const Json& given, const std::string& name) {
+absl::StatusOr<Json> ReadMessage(const Json& given, const std::string& name,
+                                 Attachments& images) {
   if (!given.is_object()) return WrongValue(name, "an object", given);
   Json message = Json::object();
   for (auto field = given.begin(); field != given.end(); ++field) {
@@ -61,7 +86,7 @@ absl::StatusOr<Json> ReadMessage(const Json& given, const std::string& name) {
 
   if (const Json* content = FindField(given, "content")) {
     ASSIGN_OR_RETURN(message["content"],
-                     ReadContent(*content, name + ".content"));
+                     ReadContent(*content, name + ".content", images));
   } else if (role == "assistant" || role == "tool") {
     message["content"] = "";
   } else {
@@ -94,7 +119,7 @@ absl::Status AddTools(const Json& body, Json& variables) {
 
 }  // namespace
 
-absl::StatusOr<Json> ReadConversation(const Json& body) {
+absl::StatusOr<Json> ReadConversation(const Json& body, Attachments& images) {
   Json variables = Json::object();
   if (const Json* extra = FindField(body, "chat_template_kwargs")) {
     if (!extra->is_object()) {
@@ -121,7 +146,8 @@ absl::StatusOr<Json> ReadConversation(const Json& body) {
   for (const Json& entry : *given) {
     ASSIGN_OR_RETURN(
         Json message,
-        ReadMessage(entry, absl::StrCat("messages[", messages.size(), "]")));
+        ReadMessage(entry, absl::StrCat("messages[", messages.size(), "]"),
+                    images));
     messages.push_back(std::move(message));
   }
   return variables;

@@ -196,6 +196,16 @@ void AnswerAsStream(HttpResponder& responder, Generation& generation,
 
 void Call::Reply(const Json& reply) const { SendJson(200, reply, responder); }
 
+absl::Status Call::SetPrompt(const PromptText& text, const Attachments& images,
+                             Request& request) const {
+  return service.SetPrompt(
+      text, images, [this] { return !responder.Abandoned(); }, request);
+}
+
+absl::StatusOr<Embeddings> Call::Embed(const EmbeddingRequest& request) const {
+  return service.Embed(request, [this] { return !responder.Abandoned(); });
+}
+
 int HttpStatusOf(const absl::Status& error) {
   switch (error.code()) {
     // Agents repeat a request that gets a 5xx, which cannot help with these.
@@ -317,6 +327,10 @@ Json TimingsJson(const Finish& finish) {
   // The first token comes out of the prompt's last step.
   AddRate("predicted", finish.generated_tokens, finish.generated_tokens - 1,
           finish.generation_time, json);
+  if (finish.drafts > 0) {
+    json["draft_n"] = finish.drafts;
+    json["draft_n_accepted"] = finish.accepted_drafts;
+  }
   return json;
 }
 

@@ -23,6 +23,11 @@ namespace motley {
 struct Call {
   void Reply(const Json& reply) const;
 
+  // The service's, for as long as the client is there.
+  absl::Status SetPrompt(const PromptText& text, const Attachments& images,
+                         Request& request) const;
+  absl::StatusOr<Embeddings> Embed(const EmbeddingRequest& request) const;
+
   const Service& service;
   const Json& body;  // An object.
   HttpResponder& responder;

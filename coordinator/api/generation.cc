@@ -86,7 +86,9 @@ class Generation::Sink final : public TokenSink {
                          .cached_tokens = outcome.cached_tokens,
                          .generated_tokens = outcome.generated_tokens,
                          .prompt_time = outcome.prompt_time,
-                         .generation_time = outcome.generation_time};
+                         .generation_time = outcome.generation_time,
+                         .drafts = outcome.drafts,
+                         .accepted_drafts = outcome.accepted_drafts};
   }
 
   // Returns as soon as there is something, and with nothing after `timeout`.
@@ -126,7 +128,8 @@ absl::StatusOr<std::unique_ptr<Generation>> Generation::Start(
   TokenRequest tokens = {.prompt = request.prompt,
                          .sampler = request.sampler,
                          .max_tokens = request.max_tokens,
-                         .cache_prompt = request.cache_prompt};
+                         .cache_prompt = request.cache_prompt,
+                         .images = request.images};
   if (request.ignore_eos) {
     for (const int32_t token : tokenizer.end_tokens()) {
       tokens.sampler.logit_biases.push_back(

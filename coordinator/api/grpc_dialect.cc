@@ -1,10 +1,12 @@
 #include "coordinator/api/grpc_dialect.h"
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "coordinator/api/conversation.h"
 #include "coordinator/api/json.h"
@@ -45,6 +47,52 @@ Request ReadOptions(const Service& service,
   return request;
 }
 
+Infill ReadInfill(const v1::Infill& message) {
+  Infill infill = {.prefix = message.prefix(), .suffix = message.suffix()};
+  if (message.files().empty()) return infill;
+  std::vector<Infill::File>& files = infill.files.emplace();
+  for (const v1::Infill::File& file : message.files()) {
+    files.push_back({file.name(), file.text()});
+  }
+  return infill;
+}
+
+absl::StatusOr<std::string> ReadContent(const v1::Message& turn, size_t index,
+                                        Attachments& images) {
+  std::vector<std::string> parts = {turn.content()};
+  for (const v1::Part& part : turn.parts()) {
+    if (part.kind_case() == v1::Part::kText) {
+      parts.push_back(part.text());
+      continue;
+    }
+    const std::string name =
+        absl::StrCat("`messages[", index, "].parts[", parts.size() - 1, "]`");
+    if (part.kind_case() != v1::Part::kImage) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(name, " is empty. Set `text` or `image`."));
+    }
+    ASSIGN_OR_RETURN(parts.emplace_back(), images.Add({name, part.image()}));
+  }
+  return images.Join(parts);
+}
+
+absl::StatusOr<std::optional<Pooling>> ReadPooling(
+    v1::EmbedRequest::Pooling pooling) {
+  switch (pooling) {
+    case v1::EmbedRequest::POOLING_UNSPECIFIED:
+      return std::nullopt;
+    case v1::EmbedRequest::POOLING_LAST:
+      return Pooling::kLast;
+    case v1::EmbedRequest::POOLING_MEAN:
+      return Pooling::kMean;
+    case v1::EmbedRequest::POOLING_CLS:
+      return Pooling::kCls;
+    default:
+      return absl::InvalidArgumentError(
+          "This server knows no such `pooling`. Ask for last, mean or cls.");
+  }
+}
+
 v1::Finish::Reason ReasonOf(FinishReason reason) {
   switch (reason) {
     case FinishReason::kEndToken:
@@ -77,6 +125,8 @@ void WriteLoad(const SchedulerLoad& load, v1::Load& out) {
   out.set_cache_tokens_in_use(load.cache_tokens_in_use);
   out.set_prompt_tokens(load.prompt_tokens);
   out.set_generated_tokens(load.generated_tokens);
+  out.set_drafts(load.drafts);
+  out.set_accepted_drafts(load.accepted_drafts);
 }
 
 void WriteWorker(const WorkerStatus& worker, v1::Worker& out) {
@@ -113,39 +163,46 @@ void WriteLink(const LinkStatus& link, v1::Link& out) {
 }  // namespace
 
 absl::StatusOr<Request> ReadRequest(const Service& service,
-                                    const v1::GenerateRequest& message) {
+                                    const v1::GenerateRequest& message,
+                                    Wanted wanted) {
   Request request = ReadOptions(service, message.options());
   if (message.has_tokens()) {
     const auto& ids = message.tokens().ids();
     request.prompt.assign(ids.begin(), ids.end());
   } else if (message.prompt_case() == v1::GenerateRequest::kText) {
-    RETURN_IF_ERROR(service.CheckPromptBytes(message.text().size()));
-    request.prompt = service.EncodePrompt(PromptText::Markup(message.text()));
+    RETURN_IF_ERROR(service.SetPrompt(PromptText::Markup(message.text()), {},
+                                      wanted, request));
+  } else if (message.has_infill()) {
+    ASSIGN_OR_RETURN(request.prompt,
+                     service.EncodeInfill(ReadInfill(message.infill())));
   } else {
     return absl::InvalidArgumentError(
-        "The request has no prompt. Set `text` or `tokens`.");
+        "The request has no prompt. Set `text`, `tokens` or `infill`.");
   }
   return request;
 }
 
 absl::StatusOr<Request> ReadRequest(const Service& service,
-                                    const v1::ChatRequest& message) {
+                                    const v1::ChatRequest& message,
+                                    Wanted wanted) {
   Json chat;
   if (!message.template_variables_json().empty()) {
     ASSIGN_OR_RETURN(chat["chat_template_kwargs"],
                      ParseJsonObject(message.template_variables_json(),
                                      "`template_variables_json`"));
   }
+  Attachments images;
   for (const v1::Message& turn : message.messages()) {
-    chat["messages"].push_back(
-        {{"role", turn.role()}, {"content", turn.content()}});
+    Json& turns = chat["messages"];
+    ASSIGN_OR_RETURN(std::string content,
+                     ReadContent(turn, turns.size(), images));
+    turns.push_back({{"role", turn.role()}, {"content", std::move(content)}});
   }
-  ASSIGN_OR_RETURN(Json variables, ReadConversation(chat));
+  ASSIGN_OR_RETURN(Json variables, ReadConversation(chat, images));
   ASSIGN_OR_RETURN(const PromptText prompt,
                    service.RenderChat(std::move(variables)));
-  RETURN_IF_ERROR(service.CheckPromptBytes(prompt.bytes.size()));
   Request request = ReadOptions(service, message.options());
-  request.prompt = service.EncodePrompt(prompt);
+  RETURN_IF_ERROR(service.SetPrompt(prompt, images, wanted, request));
   return request;
 }
 
@@ -178,7 +235,35 @@ v1::Finish ToProto(const Finish& finish, const Request& request) {
   usage.set_generated_tokens(finish.generated_tokens);
   usage.set_prompt_seconds(absl::ToDoubleSeconds(finish.prompt_time));
   usage.set_generation_seconds(absl::ToDoubleSeconds(finish.generation_time));
+  usage.set_drafts(finish.drafts);
+  usage.set_accepted_drafts(finish.accepted_drafts);
   return out;
+}
+
+absl::StatusOr<v1::EmbedResponse> Embed(const Service& service,
+                                        const v1::EmbedRequest& message,
+                                        Wanted wanted) {
+  EmbeddingRequest request;
+  ASSIGN_OR_RETURN(request.pooling, ReadPooling(message.pooling()));
+  if (message.has_dimensions()) request.dimensions = message.dimensions();
+  if (message.has_normalize()) request.normalize = message.normalize();
+  RETURN_IF_ERROR(CheckEmbeddingCount(message.inputs_size()));
+  for (const v1::EmbedRequest::Input& input : message.inputs()) {
+    const auto& ids = input.tokens().ids();
+    auto& tokens = request.inputs.emplace_back(ids.begin(), ids.end());
+    if (input.kind_case() != v1::EmbedRequest::Input::kText) continue;
+    RETURN_IF_ERROR(service.CheckInputBytes(input.text().size()));
+    tokens = service.EncodePrompt(PromptText::Markup(input.text()));
+    service.EndInput(tokens);
+  }
+  ASSIGN_OR_RETURN(const Embeddings embeddings, service.Embed(request, wanted));
+  v1::EmbedResponse response;
+  for (size_t i = 0; i < embeddings.size(); ++i) {
+    v1::Embedding& out = *response.add_embeddings();
+    out.mutable_values()->Add(embeddings[i].begin(), embeddings[i].end());
+    out.set_tokens(static_cast<int32_t>(request.inputs[i].size()));
+  }
+  return response;
 }
 
 v1::TokenizeResponse Tokenize(const Service& service,
@@ -213,6 +298,7 @@ v1::GetStatusResponse GetStatus(const Service& service) {
   model.set_slots(info.slots);
   model.set_cache_tokens(info.cache_tokens);
   model.set_context_tokens(info.request_context);
+  model.set_takes_images(info.images.ok());
   WriteLoad(status.load, *model.mutable_load());
   for (const WorkerStatus& worker : status.workers) {
     WriteWorker(worker, *model.add_workers());

@@ -10,16 +10,22 @@
 
 namespace motley::grpc_dialect {
 
+// They encode the images too.
 absl::StatusOr<Request> ReadRequest(const Service& service,
-                                    const v1::GenerateRequest& message);
+                                    const v1::GenerateRequest& message,
+                                    Wanted wanted);
 absl::StatusOr<Request> ReadRequest(const Service& service,
-                                    const v1::ChatRequest& message);
+                                    const v1::ChatRequest& message,
+                                    Wanted wanted);
 
 // The events of the answer to `request`.
 v1::Delta ToProto(const Delta& delta, const Request& request,
                   const Tokenizer& tokenizer);
 v1::Finish ToProto(const Finish& finish, const Request& request);
 
+absl::StatusOr<v1::EmbedResponse> Embed(const Service& service,
+                                        const v1::EmbedRequest& message,
+                                        Wanted wanted);
 v1::TokenizeResponse Tokenize(const Service& service,
                               const v1::TokenizeRequest& message);
 v1::GetStatusResponse GetStatus(const Service& service);

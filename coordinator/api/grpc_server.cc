@@ -50,8 +50,10 @@ absl::Status Answer(const ServiceSlot& slot, const grpc::ServerContext& context,
                     const Message& message,
                     grpc::ServerWriter<Response>& writer) {
   ASSIGN_OR_RETURN(const Service* service, Attached(slot));
+  // IsCancelled() is also true past the deadline.
+  const auto wanted = [&context] { return !context.IsCancelled(); };
   ASSIGN_OR_RETURN(const Request request,
-                   grpc_dialect::ReadRequest(*service, message));
+                   grpc_dialect::ReadRequest(*service, message, wanted));
   ASSIGN_OR_RETURN(const std::unique_ptr<Generation> generation,
                    service->Start(request));
   const auto forward = [&](absl::Span<const Delta> deltas) {
@@ -61,12 +63,21 @@ absl::Status Answer(const ServiceSlot& slot, const grpc::ServerContext& context,
           grpc_dialect::ToProto(delta, request, service->tokenizer());
       if (!writer.Write(response)) return false;
     }
-    return !context.IsCancelled();  // Also true past the deadline.
+    return wanted();
   };
   ASSIGN_OR_RETURN(const Finish finish, generation->Follow(forward));
   Response response;
   *response.mutable_finish() = grpc_dialect::ToProto(finish, request);
   writer.Write(response);
+  return absl::OkStatus();
+}
+
+absl::Status Answer(const ServiceSlot& slot, const grpc::ServerContext& context,
+                    const v1::EmbedRequest& message,
+                    v1::EmbedResponse& response) {
+  ASSIGN_OR_RETURN(const Service* service, Attached(slot));
+  const auto wanted = [&context] { return !context.IsCancelled(); };
+  ASSIGN_OR_RETURN(response, grpc_dialect::Embed(*service, message, wanted));
   return absl::OkStatus();
 }
 
@@ -84,6 +95,12 @@ class InferenceService final : public v1::Inference::Service {
                     const v1::ChatRequest* request,
                     grpc::ServerWriter<v1::ChatResponse>* writer) override {
     return ToGrpc(Answer(slot_, *context, *request, *writer));
+  }
+
+  grpc::Status Embed(grpc::ServerContext* context,
+                     const v1::EmbedRequest* request,
+                     v1::EmbedResponse* response) override {
+    return ToGrpc(Answer(slot_, *context, *request, *response));
   }
 
   grpc::Status Tokenize(grpc::ServerContext* /*context*/,

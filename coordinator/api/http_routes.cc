@@ -23,6 +23,9 @@ constexpr HttpRoute kRoutes[] = {
     {"GET", "/v1/health", llama_dialect::Health},
     {"POST", "/completion", llama_dialect::Completion},
     {"POST", "/completions", llama_dialect::Completion},
+    {"POST", "/infill", llama_dialect::FillIn},
+    {"POST", "/embedding", llama_dialect::Embed},
+    {"POST", "/embeddings", llama_dialect::Embed},
     {"POST", "/tokenize", llama_dialect::Tokenize},
     {"POST", "/detokenize", llama_dialect::Detokenize},
     {"POST", "/apply-template", llama_dialect::ApplyTemplate},
@@ -30,6 +33,8 @@ constexpr HttpRoute kRoutes[] = {
     {"GET", "/v1/models", openai_dialect::Models},
     {"POST", "/chat/completions", openai_dialect::ChatCompletions},
     {"POST", "/v1/chat/completions", openai_dialect::ChatCompletions},
+    {"POST", "/v1/completions", openai_dialect::Completions},
+    {"POST", "/v1/embeddings", openai_dialect::Embed},
 };
 
 absl::Status Run(const HttpRoute& route, const Service& service,

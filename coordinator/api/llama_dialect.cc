@@ -6,73 +6,42 @@
 #include <utility>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "coordinator/api/conversation.h"
+#include "coordinator/api/prompt_fields.h"
 #include "coordinator/api/text_filters.h"
 
 namespace motley::llama_dialect {
 namespace {
 
-struct Encoding {
-  bool add_bos = true;  // If the content begins with text.
-  bool parse_special = true;
-};
-
-// Reads a text, or a list of texts and token ids that are joined.
-absl::StatusOr<std::vector<int32_t>> ReadContent(const Json& content,
-                                                 absl::string_view name,
-                                                 const Service& service,
-                                                 Encoding encoding) {
-  if (!content.is_string() && !content.is_array()) {
-    return WrongValue(name, "a string or a list of token ids", content);
-  }
-  const std::string part_name = absl::StrCat(name, "[]");
-  std::vector<int32_t> tokens;
-  // A string iterates as a list that holds only itself.
-  for (const Json& part : content) {
-    const bool add_bos = std::exchange(encoding.add_bos, false);
-    if (part.is_string()) {
-      const PromptText text =
-          encoding.parse_special ? PromptText::Markup(part.get<std::string>())
-                                 : PromptText::Literal(part.get<std::string>());
-      const std::vector<int32_t> more = add_bos
-                                            ? service.EncodePrompt(text)
-                                            : service.tokenizer().Encode(text);
-      tokens.insert(tokens.end(), more.begin(), more.end());
-    } else {
-      ASSIGN_OR_RETURN(tokens.emplace_back(),
-                       ReadToken(part, part_name, service.tokenizer()));
-    }
-  }
-  return tokens;
-}
-
-absl::StatusOr<std::vector<int32_t>> ReadPrompt(const Call& call) {
-  const Json* prompt = FindField(call.body, "prompt");
-  if (prompt == nullptr) {
+absl::StatusOr<Infill> ReadInfill(const Json& body) {
+  if (FindField(body, "input_prefix") == nullptr &&
+      FindField(body, "input_suffix") == nullptr) {
     return absl::InvalidArgumentError(
-        "`prompt` is missing. Send a string or a list of token ids.");
+        "`input_prefix` and `input_suffix` are missing. Send the text before "
+        "and after the gap.");
   }
-  // To llama-server, a list without a token id in it is a list of prompts.
-  if (prompt->is_array() && !prompt->empty() &&
-      absl::c_none_of(*prompt,
-                      [](const Json& part) { return part.is_number(); })) {
-    if (prompt->size() > 1) {
-      return absl::InvalidArgumentError(
-          "A list of several prompts is not supported. Send a request for "
-          "each; they run together.");
+  Infill infill;
+  RETURN_IF_ERROR(ReadField(body, "input_prefix", infill.prefix));
+  RETURN_IF_ERROR(ReadField(body, "prompt", infill.line));
+  RETURN_IF_ERROR(ReadField(body, "input_suffix", infill.suffix));
+  std::vector<Infill::File>& files = infill.files.emplace();
+  const Json* extra = FindField(body, "input_extra");
+  if (extra == nullptr) return infill;
+  if (!extra->is_array()) return WrongValue("input_extra", "a list", *extra);
+  for (const Json& entry : *extra) {
+    if (FindField(entry, "text") == nullptr) {
+      return WrongValue("input_extra[]",
+                        R"({"filename": a string, "text": a string})", entry);
     }
-    prompt = &prompt->front();
+    Infill::File& file = files.emplace_back();
+    RETURN_IF_ERROR(ReadField(entry, "filename", file.name));
+    RETURN_IF_ERROR(ReadField(entry, "text", file.text));
   }
-  size_t bytes = 0;
-  for (const Json& part : *prompt) {
-    if (part.is_string()) bytes += part.get_ref<const std::string&>().size();
-  }
-  RETURN_IF_ERROR(call.service.CheckPromptBytes(bytes));
-  return ReadContent(*prompt, "prompt", call.service, {});
+  return infill;
 }
 
 std::string Spell(absl::Span<const int32_t> tokens,
@@ -168,6 +137,13 @@ class CompletionFormat final : public AnswerFormat {
   bool has_new_line_ = false;
 };
 
+absl::Status Complete(const Call& call, const Request& request) {
+  bool return_tokens = false;
+  RETURN_IF_ERROR(ReadField(call.body, "return_tokens", return_tokens));
+  CompletionFormat format(call.service, request, return_tokens);
+  return Answer(call, request, format);
+}
+
 }  // namespace
 
 absl::Status Health(const Call& call) {
@@ -186,11 +162,28 @@ absl::Status Health(const Call& call) {
 
 absl::Status Completion(const Call& call) {
   ASSIGN_OR_RETURN(Request request, ReadRequestOptions(call));
-  ASSIGN_OR_RETURN(request.prompt, ReadPrompt(call));
-  bool return_tokens = false;
-  RETURN_IF_ERROR(ReadField(call.body, "return_tokens", return_tokens));
-  CompletionFormat format(call.service, request, return_tokens);
-  return Answer(call, request, format);
+  RETURN_IF_ERROR(ReadPrompt(call, request));
+  return Complete(call, request);
+}
+
+absl::Status FillIn(const Call& call) {
+  ASSIGN_OR_RETURN(Request request, ReadRequestOptions(call));
+  ASSIGN_OR_RETURN(const Infill infill, ReadInfill(call.body));
+  ASSIGN_OR_RETURN(request.prompt, call.service.EncodeNearInfill(infill));
+  return Complete(call, request);
+}
+
+absl::Status Embed(const Call& call) {
+  ASSIGN_OR_RETURN(const EmbeddingRequest request, ReadEmbeddingRequest(call));
+  ASSIGN_OR_RETURN(const Embeddings embeddings, call.Embed(request));
+  Json reply = Json::array();
+  for (const std::vector<float>& values : embeddings) {
+    Json entry = {{"index", reply.size()}};
+    entry["embedding"].push_back(values);
+    reply.push_back(std::move(entry));
+  }
+  call.Reply(reply);
+  return absl::OkStatus();
 }
 
 absl::Status Tokenize(const Call& call) {
@@ -203,7 +196,7 @@ absl::Status Tokenize(const Call& call) {
   std::vector<int32_t> tokens;
   if (const Json* content = FindField(call.body, "content")) {
     ASSIGN_OR_RETURN(tokens,
-                     ReadContent(*content, "content", call.service, encoding));
+                     ReadTokens(*content, "content", call.service, encoding));
   }
   Json reply;
   Json& list = reply["tokens"] = Json::array();
@@ -239,10 +232,16 @@ absl::Status Detokenize(const Call& call) {
 }
 
 absl::Status ApplyTemplate(const Call& call) {
-  ASSIGN_OR_RETURN(Json variables, ReadConversation(call.body));
+  Attachments images;
+  ASSIGN_OR_RETURN(Json variables, ReadConversation(call.body, images));
   ASSIGN_OR_RETURN(const PromptText prompt,
                    call.service.RenderChat(std::move(variables)));
-  call.Reply({{"prompt", prompt.bytes}});
+  call.Reply(
+      {{"prompt", absl::StrJoin(images.CutAtMarks(prompt).texts,
+                                absl::StrCat(kImageStart, kImagePad, kImageEnd),
+                                [](std::string* out, const PromptText& text) {
+                                  *out += text.bytes;
+                                })}});
   return absl::OkStatus();
 }
 

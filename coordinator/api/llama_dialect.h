@@ -10,6 +10,8 @@ namespace motley::llama_dialect {
 
 absl::Status Health(const Call& call);
 absl::Status Completion(const Call& call);
+absl::Status FillIn(const Call& call);
+absl::Status Embed(const Call& call);
 absl::Status Tokenize(const Call& call);
 absl::Status Detokenize(const Call& call);
 absl::Status ApplyTemplate(const Call& call);

@@ -3,18 +3,26 @@
 #include <random>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "coordinator/api/conversation.h"
+#include "coordinator/api/prompt_fields.h"
 
 namespace motley::openai_dialect {
 namespace {
 
-std::string NewCompletionId() {
+// A chat's answer is a message, and a completion's is bare text.
+enum class Kind : uint8_t { kChat, kText };
+
+std::string NewCompletionId(Kind kind) {
   std::random_device random;
-  return absl::StrFormat("chatcmpl-%08x%08x%08x", random(), random(), random());
+  return absl::StrFormat("%s-%08x%08x%08x",
+                         kind == Kind::kChat ? "chatcmpl" : "cmpl", random(),
+                         random(), random());
 }
 
 const char* FinishReasonOf(const Finish& finish) {
@@ -38,9 +46,50 @@ absl::Status ReadLogprobs(const Json& body, SamplerSettings& sampler) {
   return absl::OkStatus();
 }
 
+// Here `logprobs` is the number of candidates.
+absl::Status ReadTextLogprobs(const Json& body, SamplerSettings& sampler) {
+  const Json* count = FindField(body, "logprobs");
+  if (count == nullptr || count->is_boolean()) {
+    return ReadLogprobs(body, sampler);
+  }
+  sampler.logprobs = true;
+  return ReadValue(*count, "logprobs", sampler.top_logprobs);
+}
+
+absl::Status ReadTextPrompt(const Call& call, Request& request) {
+  for (const auto& [key, neutral] :
+       {std::pair<const char*, Json>("echo", false), {"best_of", 1}}) {
+    const Json* value = FindField(call.body, key);
+    if (value != nullptr && *value != neutral) {
+      return WrongValue(key, "left out, since it is not supported", *value);
+    }
+  }
+  Infill infill;
+  RETURN_IF_ERROR(ReadField(call.body, "suffix", infill.suffix));
+  if (infill.suffix.empty()) return ReadPrompt(call, request);
+  ASSIGN_OR_RETURN(const Json* prefix, FindPrompt(call.body));
+  RETURN_IF_ERROR(ReadValue(*prefix, "prompt", infill.prefix));
+  ASSIGN_OR_RETURN(request.prompt, call.service.EncodeInfill(infill));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> ReadIncludeUsage(const Json& body) {
+  bool include_usage = false;
+  if (const Json* options = FindField(body, "stream_options")) {
+    RETURN_IF_ERROR(ReadField(*options, "include_usage", include_usage));
+  }
+  return include_usage;
+}
+
+// Of little-endian floats, as on every machine that motley runs on.
+std::string ToBase64(const std::vector<float>& values) {
+  return absl::Base64Escape({reinterpret_cast<const char*>(values.data()),
+                             values.size() * sizeof(float)});
+}
+
 // How llama-server describes a model to Ollama's clients, which expect every
 // one of these fields.
-Json OllamaModelJson(const std::string& name) {
+Json OllamaModelJson(const std::string& name, bool takes_images) {
   Json model = {{"name", name}, {"model", name}, {"type", "model"}};
   for (const char* key :
        {"modified_at", "size", "digest", "description", "parameters"}) {
@@ -48,6 +97,7 @@ Json OllamaModelJson(const std::string& name) {
   }
   model["tags"] = Json::array({""});
   model["capabilities"] = Json::array({"completion"});
+  if (takes_images) model["capabilities"].push_back("multimodal");
   Json& details = model["details"] = {{"format", "gguf"}};
   for (const char* key :
        {"parent_model", "family", "parameter_size", "quantization_level"}) {
@@ -57,14 +107,20 @@ Json OllamaModelJson(const std::string& name) {
   return model;
 }
 
-class ChatFormat final : public AnswerFormat {
+class ChoiceFormat final : public AnswerFormat {
  public:
-  ChatFormat(const Service& service, bool logprobs, bool include_usage)
-      : service_(service), logprobs_(logprobs), include_usage_(include_usage) {}
+  ChoiceFormat(const Service& service, Kind kind, bool logprobs,
+               bool include_usage)
+      : service_(service),
+        kind_(kind),
+        logprobs_(logprobs),
+        include_usage_(include_usage) {}
 
   Json Whole(absl::Span<const Delta> deltas, const Finish& finish) override {
     Json choice = Choice(deltas, FinishReasonOf(finish));
-    choice["message"] = {{"role", "assistant"}, {"content", TextOf(deltas)}};
+    if (kind_ == Kind::kChat) {
+      choice["message"] = {{"role", "assistant"}, {"content", TextOf(deltas)}};
+    }
     Json json = Envelope("chat.completion");
     json["choices"].push_back(std::move(choice));
     json["usage"] = UsageJson(finish);
@@ -73,6 +129,7 @@ class ChatFormat final : public AnswerFormat {
   }
 
   std::string Opening() override {
+    if (kind_ == Kind::kText) return "";
     return EventOf(
         Chunk(Choice({}, nullptr), {{"role", "assistant"}, {"content", ""}}));
   }
@@ -96,9 +153,9 @@ class ChatFormat final : public AnswerFormat {
   }
 
  private:
-  Json Envelope(const char* object) const {
+  Json Envelope(const char* chat_object) const {
     return {{"id", id_},
-            {"object", object},
+            {"object", kind_ == Kind::kChat ? chat_object : "text_completion"},
             {"created", absl::ToUnixSeconds(created_)},
             {"model", service_.name()},
             {"system_fingerprint", "motley-" MOTLEY_VERSION},
@@ -107,6 +164,10 @@ class ChatFormat final : public AnswerFormat {
 
   Json Choice(absl::Span<const Delta> deltas, const Json& finish_reason) const {
     Json choice = {{"index", 0}, {"finish_reason", finish_reason}};
+    if (kind_ == Kind::kText) {
+      choice["text"] = TextOf(deltas);
+      choice["logprobs"] = nullptr;
+    }
     if (logprobs_ && !deltas.empty()) {
       choice["logprobs"]["content"] =
           LogprobsJson(deltas, service_.tokenizer());
@@ -115,16 +176,17 @@ class ChatFormat final : public AnswerFormat {
   }
 
   Json Chunk(Json choice, Json delta) const {
-    choice["delta"] = std::move(delta);
+    if (kind_ == Kind::kChat) choice["delta"] = std::move(delta);
     Json json = Envelope("chat.completion.chunk");
     json["choices"].push_back(std::move(choice));
     return json;
   }
 
   const Service& service_;
+  const Kind kind_;
   const bool logprobs_;
   const bool include_usage_;
-  const std::string id_ = NewCompletionId();
+  const std::string id_ = NewCompletionId(kind_);
   const absl::Time created_ = absl::Now();
 };
 
@@ -143,7 +205,8 @@ absl::Status Models(const Call& call) {
        {"created", absl::ToUnixSeconds(call.service.start_time())},
        {"owned_by", "motley"},
        {"meta", meta}});
-  reply["models"].push_back(OllamaModelJson(call.service.name()));
+  reply["models"].push_back(
+      OllamaModelJson(call.service.name(), info.images.ok()));
   call.Reply(reply);
   return absl::OkStatus();
 }
@@ -151,17 +214,49 @@ absl::Status Models(const Call& call) {
 absl::Status ChatCompletions(const Call& call) {
   ASSIGN_OR_RETURN(Request request, ReadRequestOptions(call));
   RETURN_IF_ERROR(ReadLogprobs(call.body, request.sampler));
-  bool include_usage = false;
-  if (const Json* options = FindField(call.body, "stream_options")) {
-    RETURN_IF_ERROR(ReadField(*options, "include_usage", include_usage));
-  }
-  ASSIGN_OR_RETURN(Json variables, ReadConversation(call.body));
+  ASSIGN_OR_RETURN(const bool include_usage, ReadIncludeUsage(call.body));
+  Attachments images;
+  ASSIGN_OR_RETURN(Json variables, ReadConversation(call.body, images));
   ASSIGN_OR_RETURN(const PromptText prompt,
                    call.service.RenderChat(std::move(variables)));
-  RETURN_IF_ERROR(call.service.CheckPromptBytes(prompt.bytes.size()));
-  request.prompt = call.service.EncodePrompt(prompt);
-  ChatFormat format(call.service, request.sampler.logprobs, include_usage);
+  RETURN_IF_ERROR(call.SetPrompt(prompt, images, request));
+  ChoiceFormat format(call.service, Kind::kChat, request.sampler.logprobs,
+                      include_usage);
   return Answer(call, request, format);
+}
+
+absl::Status Completions(const Call& call) {
+  ASSIGN_OR_RETURN(Request request, ReadRequestOptions(call));
+  RETURN_IF_ERROR(ReadTextLogprobs(call.body, request.sampler));
+  ASSIGN_OR_RETURN(const bool include_usage, ReadIncludeUsage(call.body));
+  RETURN_IF_ERROR(ReadTextPrompt(call, request));
+  ChoiceFormat format(call.service, Kind::kText, request.sampler.logprobs,
+                      include_usage);
+  return Answer(call, request, format);
+}
+
+absl::Status Embed(const Call& call) {
+  const Json* format = FindField(call.body, "encoding_format");
+  const bool as_base64 = format != nullptr && *format == "base64";
+  if (format != nullptr && !as_base64 && *format != "float") {
+    return WrongValue("encoding_format", R"("float" or "base64")", *format);
+  }
+  ASSIGN_OR_RETURN(const EmbeddingRequest request, ReadEmbeddingRequest(call));
+  ASSIGN_OR_RETURN(const Embeddings embeddings, call.Embed(request));
+  size_t tokens = 0;
+  for (const auto& input : request.inputs) tokens += input.size();
+  Json reply = {
+      {"object", "list"},
+      {"model", call.service.name()},
+      {"usage", {{"prompt_tokens", tokens}, {"total_tokens", tokens}}}};
+  Json& data = reply["data"];
+  for (const std::vector<float>& values : embeddings) {
+    Json entry = {{"object", "embedding"}, {"index", data.size()}};
+    entry["embedding"] = as_base64 ? Json(ToBase64(values)) : Json(values);
+    data.push_back(std::move(entry));
+  }
+  call.Reply(reply);
+  return absl::OkStatus();
 }
 
 }  // namespace motley::openai_dialect

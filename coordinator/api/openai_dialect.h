@@ -11,6 +11,8 @@ namespace motley::openai_dialect {
 
 absl::Status Models(const Call& call);
 absl::Status ChatCompletions(const Call& call);
+absl::Status Completions(const Call& call);
+absl::Status Embed(const Call& call);
 
 }  // namespace motley::openai_dialect
 

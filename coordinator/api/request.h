@@ -11,6 +11,9 @@
 
 #include "absl/time/time.h"
 #include "base/units.h"
+#include "coordinator/api/allowance.h"
+#include "coordinator/api/pooling.h"
+#include "coordinator/scheduler/token_request.h"
 #include "kernels/sampling.h"
 
 namespace motley {
@@ -34,6 +37,8 @@ struct RequestDefaults {
   std::vector<std::string> stops;
   std::string system;  // For a conversation that does not begin with its own.
   std::vector<Message> opening;  // They follow the system message.
+  Pooling pooling = Pooling::kLast;
+  int infill_tokens = 2048;  // What /infill keeps around the gap.
 };
 
 // Start from Service::NewRequest(), which fills in the defaults and a seed.
@@ -45,6 +50,9 @@ struct Request {
   std::vector<std::string> stops;  // UTF-8.
   bool ignore_eos = false;         // Bans the tokens that end an answer.
   bool cache_prompt = true;
+  // Service::SetPrompt() sets these.
+  std::vector<PromptImage> images;
+  Allowance::Loan image_memory;
 };
 
 // The next part of an answer. There is one for each token, also for a token
@@ -70,6 +78,8 @@ struct Finish {
   int generated_tokens = 0;
   absl::Duration prompt_time;      // From leaving the queue to the first token.
   absl::Duration generation_time;  // From the first token to the last.
+  int drafts = 0;                  // That were checked.
+  int accepted_drafts = 0;
 };
 
 }  // namespace motley

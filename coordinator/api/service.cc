@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "base/status.h"
 #include "coordinator/api/continuation.h"
 #include "coordinator/api/json.h"
 
@@ -18,17 +19,35 @@ namespace {
 
 constexpr char kOverflowPayload[] = "motley/ContextOverflow";
 
-// `qualifier` goes before the number of tokens.
-absl::Status OverflowError(ContextOverflow overflow,
-                           absl::string_view qualifier) {
-  absl::Status error = absl::InvalidArgumentError(absl::StrFormat(
-      "The prompt has %s%d tokens, which leaves no room for an answer in a "
-      "context of %d. Shorten it, or start the server with a larger -c.",
-      qualifier, overflow.prompt_tokens, overflow.context_tokens));
+// Enough to keep the usual slots busy, where they are not yet known.
+constexpr int kFewestEmbeddingTurns = 4;
+
+absl::Status WithOverflow(absl::string_view message, ContextOverflow overflow) {
+  absl::Status error = absl::InvalidArgumentError(message);
   error.SetPayload(kOverflowPayload,
                    absl::Cord(absl::StrCat(overflow.prompt_tokens, " ",
                                            overflow.context_tokens)));
   return error;
+}
+
+// `qualifier` goes before the number of tokens.
+absl::Status OverflowError(ContextOverflow overflow,
+                           absl::string_view qualifier) {
+  return WithOverflow(
+      absl::StrFormat(
+          "The prompt has %s%d tokens, which leaves no room for an answer in a "
+          "context of %d. Shorten it, or start the server with a larger -c.",
+          qualifier, overflow.prompt_tokens, overflow.context_tokens),
+      overflow);
+}
+
+absl::Status InputOverflowError(ContextOverflow overflow,
+                                absl::string_view opening) {
+  return WithOverflow(
+      absl::StrFormat("%s %d tokens, which is more than the context of %d. "
+                      "Divide it, or start the server with a larger -c.",
+                      opening, overflow.prompt_tokens, overflow.context_tokens),
+      overflow);
 }
 
 void AddOpening(const RequestDefaults& defaults, Json& messages) {
@@ -74,7 +93,9 @@ uint64_t RandomSeed() {
 }
 
 Service::Service(Parts parts)
-    : parts_(std::move(parts)),
+    : embedding_turns_(
+          std::max(parts.engine->info().slots, kFewestEmbeddingTurns)),
+      parts_(std::move(parts)),
       longest_piece_bytes_(LongestPieceBytes(tokenizer())) {}
 
 absl::StatusOr<PromptText> Service::RenderChat(Json variables) const {
@@ -92,9 +113,13 @@ absl::StatusOr<PromptText> Service::RenderChat(Json variables) const {
   return RenderOrContinue(**parts_.chat_template, std::move(variables));
 }
 
+int64_t Service::FewestTokensIn(size_t bytes) const {
+  return static_cast<int64_t>((bytes + longest_piece_bytes_ - 1) /
+                              longest_piece_bytes_);
+}
+
 absl::Status Service::CheckPromptBytes(size_t bytes) const {
-  const auto fewest_tokens = static_cast<int64_t>(
-      (bytes + longest_piece_bytes_ - 1) / longest_piece_bytes_);
+  const int64_t fewest_tokens = FewestTokensIn(bytes);
   const int context = engine().info().request_context;
   if (fewest_tokens <= context) return absl::OkStatus();
   return OverflowError({fewest_tokens, context}, "at least ");
@@ -107,6 +132,85 @@ std::vector<int32_t> Service::EncodePrompt(const PromptText& text) const {
     tokens.insert(tokens.begin(), *bos);
   }
   return tokens;
+}
+
+absl::Status Service::SetPrompt(const PromptText& text,
+                                const Attachments& images, Wanted wanted,
+                                Request& request) const {
+  const Attachments::Cut cut = images.CutAtMarks(text);
+  size_t bytes = 0;
+  for (const PromptText& each : cut.texts) bytes += each.bytes.size();
+  RETURN_IF_ERROR(CheckPromptBytes(bytes));
+  request.prompt = EncodePrompt(cut.texts.front());
+  if (images.empty()) return absl::OkStatus();
+
+  const EngineInfo& info = engine().info();
+  ASSIGN_OR_RETURN(const ImageRules rules, absl::StatusOr(info.images));
+  ASSIGN_OR_RETURN(const std::vector<ImagePlace> places,
+                   LayOutImages(cut, rules, tokenizer(), request.prompt));
+  if (std::ssize(request.prompt) >= info.request_context) {
+    return WithOverflow(
+        absl::StrFormat(
+            "The prompt has %d tokens with its images, which leaves no room "
+            "for an answer in a context of %d. Send fewer or smaller ones, or "
+            "start the server with a larger -c or a smaller "
+            "--image-max-tokens.",
+            request.prompt.size(), info.request_context),
+        {std::ssize(request.prompt), info.request_context});
+  }
+  const absl::Status status = image_intake_.Encode(
+      places, rules, *parts_.engine, [&] { return !stopping_ && wanted(); },
+      request);
+  return stopping_ ? StoppingError() : status;
+}
+
+absl::StatusOr<std::vector<int32_t>> Service::EncodeInfill(
+    const Infill& infill) const {
+  RETURN_IF_ERROR(CheckPromptBytes(infill.bytes()));
+  return LayOutInfill(infill, tokenizer(), std::nullopt);
+}
+
+absl::StatusOr<std::vector<int32_t>> Service::EncodeNearInfill(
+    const Infill& infill) const {
+  const int64_t near_tokens = parts_.defaults.infill_tokens;
+  // llama-server reckons with its -n of -1 too.
+  const int64_t answer_tokens = parts_.defaults.max_tokens.value_or(-1);
+  return LayOutInfill(
+      infill, tokenizer(),
+      InfillWindow{.near_tokens = near_tokens,
+                   .file_tokens = engine().info().request_context -
+                                  near_tokens - 2 * answer_tokens});
+}
+
+absl::Status Service::CheckInputBytes(size_t bytes) const {
+  const int64_t fewest_tokens = FewestTokensIn(bytes);
+  const int context = engine().info().request_context;
+  if (fewest_tokens <= context) return absl::OkStatus();
+  return InputOverflowError({fewest_tokens, context}, "An input has at least");
+}
+
+void Service::EndInput(std::vector<int32_t>& tokens) const {
+  const std::optional<int32_t> eos = tokenizer().eos();
+  if (tokenizer().wants_eos() && eos &&
+      (tokens.empty() || tokens.back() != *eos)) {
+    tokens.push_back(*eos);
+  }
+}
+
+absl::StatusOr<Embeddings> Service::Embed(const EmbeddingRequest& request,
+                                          Wanted wanted) const {
+  const int context = engine().info().request_context;
+  for (size_t i = 0; i < request.inputs.size(); ++i) {
+    const int64_t tokens = std::ssize(request.inputs[i]);
+    if (tokens <= context) continue;
+    return InputOverflowError({tokens, context},
+                              absl::StrCat("Input ", i, " has"));
+  }
+  absl::StatusOr<Embeddings> embeddings = ComputeEmbeddings(
+      request, request.pooling.value_or(parts_.defaults.pooling),
+      *parts_.engine, embedding_turns_, [&] { return !stopping_ && wanted(); });
+  if (stopping_) return StoppingError();
+  return embeddings;
 }
 
 Request Service::NewRequest() const {

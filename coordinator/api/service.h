@@ -12,7 +12,12 @@
 #include "absl/status/statusor.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "coordinator/api/allowance.h"
+#include "coordinator/api/attachments.h"
+#include "coordinator/api/embedding.h"
 #include "coordinator/api/generation.h"
+#include "coordinator/api/image_intake.h"
+#include "coordinator/api/infill.h"
 #include "coordinator/api/request.h"
 #include "coordinator/chat/chat_template.h"
 #include "coordinator/engine/engine.h"
@@ -71,6 +76,26 @@ class Service {
   // and the text does not already begin with it.
   std::vector<int32_t> EncodePrompt(const PromptText& text) const;
 
+  // Checks and tokenizes `text` into `request`, with each of `images` in place
+  // of its mark. They are encoded only if all of it fits, which can take
+  // minutes. `request` must not outlive the service.
+  absl::Status SetPrompt(const PromptText& text, const Attachments& images,
+                         Wanted wanted, Request& request) const;
+
+  // The first takes all of `infill`. The second keeps as much as llama-server.
+  absl::StatusOr<std::vector<int32_t>> EncodeInfill(const Infill& infill) const;
+  absl::StatusOr<std::vector<int32_t>> EncodeNearInfill(
+      const Infill& infill) const;
+
+  // As CheckPromptBytes(), for a text to embed.
+  absl::Status CheckInputBytes(size_t bytes) const;
+
+  // Ends a text to embed with EOS, if the model wants that and it is not there.
+  void EndInput(std::vector<int32_t>& tokens) const;
+
+  absl::StatusOr<Embeddings> Embed(const EmbeddingRequest& request,
+                                   Wanted wanted) const;
+
   // A request with the server's defaults, a seed and no prompt.
   Request NewRequest() const;
 
@@ -83,6 +108,11 @@ class Service {
   bool stopping() const { return stopping_; }
 
  private:
+  int64_t FewestTokensIn(size_t bytes) const;
+
+  // Before the engine, whose requests pay back their loans as it goes.
+  mutable Allowance embedding_turns_;
+  mutable ImageIntake image_intake_;
   const Parts parts_;
   const size_t longest_piece_bytes_;
   std::atomic<bool> stopping_ = false;

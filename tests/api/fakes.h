@@ -21,7 +21,7 @@ inline constexpr int32_t kEnd = 257;  // </s>
 inline constexpr int32_t kMarker =
     258;  // <m>, a control token that ends nothing.
 
-inline std::vector<int32_t> Bytes(absl::string_view text) {
+inline std::vector<int32_t> TokensOf(absl::string_view text) {
   std::vector<int32_t> tokens;
   for (const unsigned char byte : text) tokens.push_back(byte);
   return tokens;
@@ -60,6 +60,10 @@ class FakeTokenizer final : public Tokenizer {
   std::optional<int32_t> bos() const override { return kBos; }
   std::optional<int32_t> eos() const override { return kEnd; }
   bool wants_bos() const override { return true; }
+  bool wants_eos() const override { return true; }
+  std::optional<InfillTokens> infill_tokens() const override {
+    return InfillTokens{'P', 'S', 'M', 'R', 'F'};
+  }
 
  private:
   std::vector<std::string> pieces_;

@@ -97,12 +97,14 @@ TEST(HttpRoutesTest, EndsAnswersAlikeWholeAndStreamed) {
     int tokens;
   } kCases[] = {
       {"end token", {'a', kEnd, 'b'}, R"("n": 1)", "a", "eos", "stop", 2},
-      {"limit", Bytes("abc"), R"("max_tokens": 2)", "ab", "limit", "length", 2},
-      {"no tokens", Bytes("a"), R"("n_predict": 0)", "", "limit", "length", 0},
-      {"full context", Bytes("ab"), R"("n_predict": -1)", "ab", "limit",
+      {"limit", TokensOf("abc"), R"("max_tokens": 2)", "ab", "limit", "length",
+       2},
+      {"no tokens", TokensOf("a"), R"("n_predict": 0)", "", "limit", "length",
+       0},
+      {"full context", TokensOf("ab"), R"("n_predict": -1)", "ab", "limit",
        "length", 2},
-      {"stop string", Bytes("a北京b"), R"("stop": "北京")", "a", "word", "stop",
-       7},
+      {"stop string", TokensOf("a北京b"), R"("stop": "北京")", "a", "word",
+       "stop", 7},
       {"start of a stop string",
        {'a', 'b', kEnd},
        R"("stop": ["bc"])",
@@ -124,7 +126,7 @@ TEST(HttpRoutesTest, EndsAnswersAlikeWholeAndStreamed) {
        "word",
        "stop",
        2},
-      {"half a character", Bytes("é北"), R"("max_tokens": 4)", "é\uFFFD",
+      {"half a character", TokensOf("é北"), R"("max_tokens": 4)", "é\uFFFD",
        "limit", "length", 4},
   };
   for (const auto& c : kCases) {
@@ -318,7 +320,7 @@ TEST(HttpRoutesTest, RefusesWrongRequestsByName) {
       {kChat, R"({"messages": [{"role": "user"}]})", "`messages[0].content`"},
       {kChat,
        R"({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]})",
-       "only text"},
+       "data URL"},
       {kChat, BodyWith(R"("temperature": "low")"), "must be a number"},
       {kChat, BodyWith(R"("top_k": 1.5)"), "whole number"},
       {kChat, BodyWith(R"("stream": 1)"), "`stream`"},
@@ -361,7 +363,7 @@ TEST(HttpRoutesTest, ReportsARefusalBeforeAStreamBegins) {
 
 TEST(HttpRoutesTest, NeverPassesAFailureOffAsAnAnswer) {
   const FakeService fake;
-  fake.engine->script = Bytes("ab");
+  fake.engine->script = TokensOf("ab");
   fake.engine->error = absl::InternalError("NaN");
   for (const char* path : {"/completion", kChat}) {
     EXPECT_EQ(Post(fake, path, BodyWith("")).status, 500);
