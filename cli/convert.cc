@@ -10,13 +10,14 @@
 namespace motley {
 
 absl::Status Execute(const ConvertCommand& command) {
-  ASSIGN_OR_RETURN(const std::string path,
+  ASSIGN_OR_RETURN(const ConvertedModel model,
                    ConvertModel({.directory = command.directory,
                                  .output = command.output,
                                  .type = command.type,
                                  .name = command.name,
                                  .reporter = ProgressDisplay().reporter()}));
-  return Print(path + "\n");
+  if (!model.encoder.empty()) Tell("The image encoder is " + model.encoder);
+  return Print(model.path + "\n");
 }
 
 }  // namespace motley

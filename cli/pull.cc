@@ -10,11 +10,8 @@
 namespace motley {
 
 absl::Status Execute(const PullCommand& command) {
-  ASSIGN_OR_RETURN(
-      const std::string path,
-      command.model.empty()
-          ? PullDefaultModel(ProgressDisplay().reporter())
-          : PullModel({command.model, ProgressDisplay().reporter()}));
+  ASSIGN_OR_RETURN(const std::string path,
+                   PullModel({command.model, ProgressDisplay().reporter()}));
   return Print(path + "\n");
 }
 

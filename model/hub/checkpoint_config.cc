@@ -138,6 +138,8 @@ class ConfigReader {
     c.norm_epsilon = Positive(json_, "rms_norm_eps", 1e-6);
     c.may_tie_embeddings = root_["tie_word_embeddings"].Bool() == true ||
                            json_["tie_word_embeddings"].Bool() != false;
+    c.has_drafter = json_["mtp_num_hidden_layers"].Int() > 0;
+    c.has_encoder = root_["vision_config"].is_object();
   }
 
   // Transformers 5 gathers in rope_parameters what was once spread out.
@@ -290,7 +292,8 @@ absl::StatusOr<CheckpointConfig> ReadConfig(const std::string& directory) {
   return config;
 }
 
-void WriteConfig(const CheckpointConfig& config, GgufWriter& writer) {
+void WriteConfig(const CheckpointConfig& config, bool with_drafter,
+                 GgufWriter& writer) {
   const Family& family = config.family;
   const auto key = [&](absl::string_view name) {
     return absl::StrCat(family.architecture, ".", name);
@@ -302,7 +305,8 @@ void WriteConfig(const CheckpointConfig& config, GgufWriter& writer) {
     writer.SetFloat(key(name), static_cast<float>(value));
   };
   writer.SetString("general.architecture", family.architecture);
-  size("block_count", config.layers);
+  size("block_count", config.layers + (with_drafter ? 1 : 0));
+  if (with_drafter) size("nextn_predict_layers", 1);
   size("context_length", config.context);
   size("embedding_length", config.width);
   size("attention.head_count", config.heads);

@@ -57,6 +57,9 @@ struct CheckpointConfig {
   int64_t shared_expert_width = 0;
   double norm_epsilon = 0;
   bool may_tie_embeddings = false;
+  // What config.json announces. The weights may tell otherwise.
+  bool has_drafter = false;
+  bool has_encoder = false;
   RopeConfig rope;
   DeltaNetConfig delta_net;
 };
@@ -64,7 +67,8 @@ struct CheckpointConfig {
 // Unimplemented means a model that motley would not compute rightly.
 absl::StatusOr<CheckpointConfig> ReadConfig(const std::string& directory);
 
-void WriteConfig(const CheckpointConfig& config, GgufWriter& writer);
+void WriteConfig(const CheckpointConfig& config, bool with_drafter,
+                 GgufWriter& writer);
 
 }  // namespace motley::hub
 

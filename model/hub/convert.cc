@@ -11,6 +11,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "base/machine.h"
 #include "base/mapped_memory.h"
 #include "base/status.h"
@@ -18,6 +19,7 @@
 #include "kernels/quant/quantize.h"
 #include "model/gguf/writer.h"
 #include "model/hub/checkpoint_config.h"
+#include "model/hub/encoder_map.h"
 #include "model/hub/json.h"
 #include "model/hub/safetensors.h"
 #include "model/hub/tensor_map.h"
@@ -35,12 +37,13 @@ struct Recipe {
   uint32_t file_type;  // GGUF's label for it.
   TensorType ordinary;
   TensorType sensitive;
+  const char* for_encoder = "f16";  // It is small, and suffers from rounding.
 };
 
 constexpr Recipe kRecipes[] = {
-    {"f32", 0, TensorType::kF32, TensorType::kF32},
+    {"f32", 0, TensorType::kF32, TensorType::kF32, "f32"},
     {"f16", 1, TensorType::kF16, TensorType::kF16},
-    {"bf16", 32, TensorType::kBF16, TensorType::kBF16},
+    {"bf16", 32, TensorType::kBF16, TensorType::kBF16, "bf16"},
     {"q8_0", 7, TensorType::kQ8_0, TensorType::kQ8_0},
     {"q4_k_m", 15, TensorType::kQ4_K, TensorType::kQ6_K},
 };
@@ -186,9 +189,58 @@ absl::Status WriteModel(const std::vector<MappedTensor>& tensors,
   return writer.Write(path);
 }
 
+// Encodes the block once in advance, since a bad weight that showed only while
+// writing would cost the whole file.
+absl::StatusOr<std::vector<MappedTensor>> SoundDrafter(
+    const hub::CheckpointConfig& config, const hub::SafeTensors& tensors,
+    const Recipe& recipe) {
+  ASSIGN_OR_RETURN(auto drafter, hub::MapDrafter(config, tensors));
+  const int threads = ThisMachine().cores;
+  for (const MappedTensor& tensor : drafter) {
+    RETURN_IF_ERROR(
+        Encode(tensor, FittingType(WantedType(tensor, recipe), tensor.shape[0]),
+               threads, [](absl::string_view) { return absl::OkStatus(); }));
+  }
+  return drafter;
+}
+
+// Returns whether there is a block, and it was added to `mapped`.
+bool AddDrafter(const hub::CheckpointConfig& config,
+                const hub::SafeTensors& tensors, const Recipe& recipe,
+                const Reporter& reporter, std::vector<MappedTensor>& mapped) {
+  if (hub::RootOf(hub::CheckpointPart::kDrafter, tensors).empty()) return false;
+  const auto drafter = SoundDrafter(config, tensors, recipe);
+  if (!drafter.ok()) {
+    reporter.notice(absl::StrCat("Leaving out the MTP block: ",
+                                 drafter.status().message()));
+    return false;
+  }
+  mapped.insert(mapped.end(), drafter->begin(), drafter->end());
+  return true;
+}
+
+// Returns the path of the file, which it puts beside `model`.
+absl::StatusOr<std::string> ConvertEncoder(const ConvertOptions& options,
+                                           const hub::CheckpointConfig& config,
+                                           const hub::SafeTensors& tensors,
+                                           const Recipe& recipe,
+                                           const fs::path& model,
+                                           GgufWriter writer) {
+  const std::string name = model.filename();
+  const std::string path =
+      model.parent_path() /
+      absl::StrCat("mmproj-", absl::StripSuffix(name, ".gguf"), ".gguf");
+  RETURN_IF_ERROR(CheckOutput(path));
+  ASSIGN_OR_RETURN(const auto mapped,
+                   hub::MapEncoder(options.directory, config, tensors, writer));
+  ASSIGN_OR_RETURN(const Recipe own, RecipeNamed(recipe.for_encoder));
+  RETURN_IF_ERROR(WriteModel(mapped, own, path, options.reporter, writer));
+  return path;
+}
+
 }  // namespace
 
-absl::StatusOr<std::string> ConvertModel(const ConvertOptions& options) {
+absl::StatusOr<ConvertedModel> ConvertModel(const ConvertOptions& options) {
   const std::string& directory = options.directory;
   ASSIGN_OR_RETURN(const Recipe recipe, RecipeNamed(options.type));
   const std::string folder = NameOfFolder(directory);
@@ -200,13 +252,15 @@ absl::StatusOr<std::string> ConvertModel(const ConvertOptions& options) {
   RETURN_IF_ERROR(CheckOutput(path));
   ASSIGN_OR_RETURN(const auto config, hub::ReadConfig(directory));
   ASSIGN_OR_RETURN(const auto checkpoint, hub::OpenCheckpoint(directory));
-  const auto tensors = hub::MapTensors(config, checkpoint.tensors);
+  auto tensors = hub::MapTensors(config, checkpoint.tensors);
   RETURN_IF_ERROR(WithContext(tensors.status(), directory));
+  const bool with_drafter = AddDrafter(config, checkpoint.tensors, recipe,
+                                       options.reporter, *tensors);
 
-  GgufWriter writer;
-  writer.SetString("general.name",
-                   options.name.empty() ? folder : options.name);
-  hub::WriteConfig(config, writer);
+  GgufWriter named;
+  named.SetString("general.name", options.name.empty() ? folder : options.name);
+  GgufWriter writer = named;
+  hub::WriteConfig(config, with_drafter, writer);
   RETURN_IF_ERROR(hub::WriteTextMetadata(directory, config.vocabulary, writer));
   if (const std::vector<float>& divisors = config.rope.divisors;
       !divisors.empty()) {
@@ -214,7 +268,20 @@ absl::StatusOr<std::string> ConvertModel(const ConvertOptions& options) {
                       {std::ssize(divisors)}, divisors);
   }
   RETURN_IF_ERROR(WriteModel(*tensors, recipe, path, options.reporter, writer));
-  return path;
+
+  if (!config.has_encoder &&
+      hub::RootOf(hub::CheckpointPart::kEncoder, checkpoint.tensors).empty()) {
+    return ConvertedModel{path};
+  }
+  const absl::StatusOr<std::string> encoder =
+      ConvertEncoder(options, config, checkpoint.tensors, recipe, path, named);
+  // A full disk is no fault of the encoder's, and trying again would mend it.
+  if (absl::IsResourceExhausted(encoder.status())) return encoder.status();
+  if (!encoder.ok()) {
+    options.reporter.notice(absl::StrCat("Leaving out the image encoder: ",
+                                         encoder.status().message()));
+  }
+  return ConvertedModel{path, encoder.value_or("")};
 }
 
 std::vector<std::string> ConversionTypes() {

@@ -1,4 +1,5 @@
-// Turns a Hugging Face checkpoint into a GGUF file.
+// Turns a Hugging Face checkpoint into a GGUF file, and its image encoder into
+// another.
 
 #ifndef MOTLEY_MODEL_HUB_CONVERT_H_
 #define MOTLEY_MODEL_HUB_CONVERT_H_
@@ -24,10 +25,16 @@ struct ConvertOptions {
   Reporter reporter;
 };
 
-// Returns the path of the new file, which appears only once it is whole. Uses
-// every core, and little memory whatever the model's size. The process may be
-// killed at any moment without leaving half a model behind.
-absl::StatusOr<std::string> ConvertModel(const ConvertOptions& options);
+// The paths of the new files.
+struct ConvertedModel {
+  std::string path;
+  std::string encoder;  // mmproj-NAME.gguf, beside it. Empty if there is none.
+};
+
+// A file appears only once it is whole, so the process may be killed at any
+// moment. Uses every core, and little memory whatever the model's size. An MTP
+// block or an image encoder that cannot be converted is left out with a notice.
+absl::StatusOr<ConvertedModel> ConvertModel(const ConvertOptions& options);
 
 // The values that ConvertOptions::type can take.
 std::vector<std::string> ConversionTypes();

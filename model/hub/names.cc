@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
+#include <tuple>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -18,6 +19,7 @@ namespace motley::hub {
 namespace {
 
 constexpr size_t kMaxWordBytes = 96;  // The hub's own limit.
+constexpr size_t kExtensionBytes = 5;
 
 // The quants whose files are made of types that motley computes with.
 constexpr absl::string_view kPreferred[] = {
@@ -95,10 +97,18 @@ Part PartOf(absl::string_view stem) {
   return {stem};
 }
 
+bool IsGguf(absl::string_view path) {
+  return absl::EndsWithIgnoreCase(path, ".gguf") && BaseName(path)[0] != '.';
+}
+
+bool IsEncoderFile(absl::string_view path) {
+  return IsGguf(path) &&
+         absl::StrContains(absl::AsciiStrToLower(BaseName(path)), "mmproj");
+}
+
 bool IsModelFile(absl::string_view path) {
   const std::string name = absl::AsciiStrToLower(BaseName(path));
-  return absl::EndsWith(name, ".gguf") && name[0] != '.' &&
-         !absl::StrContains(name, "mmproj") &&
+  return IsGguf(path) && !IsEncoderFile(path) &&
          !absl::StartsWith(name, "imatrix") &&
          !absl::EndsWith(name, ".imatrix.gguf") &&
          !absl::StartsWith(name, "mtp-");
@@ -149,7 +159,6 @@ bool MayRun(absl::string_view quant) {
 }
 
 std::vector<GgufChoice> GgufChoices(const std::vector<std::string>& paths) {
-  constexpr size_t kExtensionBytes = 5;
   // By stem and number of parts, then by part.
   std::map<std::pair<absl::string_view, size_t>, std::map<int, std::string>>
       models;
@@ -174,6 +183,27 @@ std::vector<GgufChoice> GgufChoices(const std::vector<std::string>& paths) {
   choices.erase(std::ranges::unique(choices, {}, &GgufChoice::quant).begin(),
                 choices.end());
   return choices;
+}
+
+std::string EncoderChoice(const std::vector<std::string>& paths,
+                          absl::string_view model_path) {
+  constexpr absl::string_view kTypes[] = {"F16", "FP16", "BF16",
+                                          "F32", "FP32", "Q8_0"};
+  const auto rank = [&](absl::string_view path) {
+    const absl::string_view folder = absl::StripSuffix(path, BaseName(path));
+    const std::string type =
+        QuantOf(path.substr(0, path.size() - kExtensionBytes));
+    const int nearness = absl::StartsWith(model_path, folder)
+                             ? static_cast<int>(folder.size())
+                             : -1;
+    return std::tuple(-nearness, absl::c_find(kTypes, type), path.size());
+  };
+  std::string best;
+  for (const std::string& path : paths) {
+    if (!IsEncoderFile(path)) continue;
+    if (best.empty() || rank(path) < rank(best)) best = path;
+  }
+  return best;
 }
 
 absl::string_view BaseName(absl::string_view path) {

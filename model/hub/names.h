@@ -37,6 +37,12 @@ struct GgufChoice {
 // first. Image encoders and split models that lack a part are left out.
 std::vector<GgufChoice> GgufChoices(const std::vector<std::string>& paths);
 
+// The image encoder among `paths` that suits the model at `model_path`: the
+// nearest in or above its folder, and of those F16, then BF16, F32 and Q8_0.
+// Empty if there is none.
+std::string EncoderChoice(const std::vector<std::string>& paths,
+                          absl::string_view model_path);
+
 // What follows the last slash.
 absl::string_view BaseName(absl::string_view path);
 

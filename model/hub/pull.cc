@@ -1,5 +1,6 @@
 #include "model/hub/pull.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <system_error>
 #include <utility>
@@ -35,9 +36,11 @@ constexpr const char* kDefaultModels[] = {
 
 // What conversion reads besides config.json and the weights.
 constexpr const char* kCheckpointFiles[] = {
-    "chat_template.jinja",     "chat_template.json", "generation_config.json",
-    "special_tokens_map.json", "tokenizer.json",     "tokenizer.model",
-    "tokenizer_config.json",   kShardIndex};
+    "chat_template.jinja",    "chat_template.json",
+    "generation_config.json", "preprocessor_config.json",
+    "processor_config.json",  "special_tokens_map.json",
+    "tokenizer.json",         "tokenizer.model",
+    "tokenizer_config.json",  kShardIndex};
 
 // A file's name does not tell which types it mixes, but its header does.
 absl::Status CheckTypes(absl::string_view start) {
@@ -58,6 +61,14 @@ absl::Status BlameModel(const absl::Status& status) {
   return absl::UnimplementedError(status.message());
 }
 
+void NoteMissingExtras(const absl::Status& status, const Reporter& reporter) {
+  if (status.ok()) return;
+  reporter.notice(absl::StrCat(
+      "The model works, but may lack its image encoder or MTP block until it "
+      "is pulled again: ",
+      status.message()));
+}
+
 // Fills a locked shelf from its repository.
 class Puller {
  public:
@@ -75,6 +86,24 @@ class Puller {
 
   absl::StatusOr<std::string> Pull() {
     return name_.quant.empty() ? PullBest() : PullNamed();
+  }
+
+  // For a quant that is on the shelf, and stays there whatever happens.
+  absl::Status AddExtras() {
+    const std::string& quant = name_.quant;
+    const auto choice = std::ranges::find(choices_, quant, &GgufChoice::quant);
+    if (choice != choices_.end()) return PullEncoder(*choice);
+    if (absl::c_linear_search(ConvertibleQuants(), quant)) {
+      ASSIGN_OR_RETURN(const std::string folder, shelf_.CheckpointFolder());
+      ASSIGN_OR_RETURN(const CheckpointConfig config, DownloadConfig(folder));
+      if (config.has_encoder || config.has_drafter) {
+        reporter_.notice(
+            "Converting the model again, for its image encoder or MTP block.");
+        return PullAndConvert(quant).status();
+      }
+      Remove(folder);
+    }
+    return shelf_.SetEncoders(quant, {}, reporter_);
   }
 
  private:
@@ -119,35 +148,73 @@ class Puller {
       files.push_back({std::string(BaseName(path)), repository_.Sha256(path)});
     }
     RETURN_IF_ERROR(shelf_.Publish(choice.quant, std::move(files), reporter_));
+    NoteMissingExtras(PullEncoder(choice), reporter_);
     return shelf_.Find(choice.quant);
   }
 
-  // The checkpoint stays after a failure, for the next try.
+  absl::Status PullEncoder(const GgufChoice& choice) {
+    const std::string path =
+        EncoderChoice(repository_.Paths(), choice.paths[0]);
+    if (path.empty()) return shelf_.SetEncoders(choice.quant, {}, reporter_);
+    ASSIGN_OR_RETURN(const std::string folder,
+                     shelf_.ModelFolder(choice.quant));
+    RETURN_IF_ERROR(repository_.Download({path}, folder));
+    return shelf_.SetEncoders(
+        choice.quant, {{std::string(BaseName(path)), repository_.Sha256(path)}},
+        reporter_);
+  }
+
+  // After a failure the checkpoint stays, for the next try. So does a model on
+  // the shelf, since the new one is made beside the checkpoint.
   absl::StatusOr<std::string> PullAndConvert(const std::string& quant) {
     ASSIGN_OR_RETURN(const std::string checkpoint, shelf_.CheckpointFolder());
     RETURN_IF_ERROR(DownloadCheckpoint(checkpoint));
-    ASSIGN_OR_RETURN(const std::string folder, shelf_.ModelFolder(quant));
     const std::string model(BaseName(name_.repository));
-    const std::string file = absl::StrCat(model, "-", quant, ".gguf");
-    const std::string output = absl::StrCat(folder, "/", file);
-    Remove(output);  // Conversion would not replace what is too damaged.
-    const absl::StatusOr<std::string> converted =
-        ConvertModel({.directory = checkpoint,
-                      .output = output,
-                      .type = quant,
-                      .name = model,
-                      .reporter = reporter_});
+    const absl::StatusOr<ConvertedModel> converted = ConvertModel(
+        {.directory = checkpoint,
+         .output = absl::StrCat(checkpoint, "/", model, "-", quant, ".gguf"),
+         .type = quant,
+         .name = model,
+         .reporter = reporter_});
     RETURN_IF_ERROR(BlameModel(converted.status()));
-    RETURN_IF_ERROR(shelf_.Publish(quant, {{file, ""}}, reporter_));
+
+    const absl::StatusOr<std::string> old = shelf_.Find(quant);
+    std::vector<StoredFile> encoders;
+    if (!converted->encoder.empty()) {
+      ASSIGN_OR_RETURN(encoders.emplace_back(),
+                       Shelve(converted->encoder, quant));
+    }
+    ASSIGN_OR_RETURN(const StoredFile file, Shelve(converted->path, quant));
+    RETURN_IF_ERROR(shelf_.Publish(quant, {file}, reporter_));
+    RETURN_IF_ERROR(shelf_.SetEncoders(quant, std::move(encoders), reporter_));
+    // The repository's name may have been typed in another case then.
+    if (old.ok() && BaseName(*old) != file.name) Remove(*old);
     Remove(checkpoint);
     return shelf_.Find(quant);
+  }
+
+  absl::StatusOr<StoredFile> Shelve(const std::string& path,
+                                    const std::string& quant) const {
+    ASSIGN_OR_RETURN(const std::string folder, shelf_.ModelFolder(quant));
+    const std::string name(BaseName(path));
+    const std::string target = absl::StrCat(folder, "/", name);
+    std::error_code error;
+    fs::rename(path, target, error);
+    if (error) return SystemError(target, error.value());
+    return StoredFile{name};
+  }
+
+  absl::StatusOr<CheckpointConfig> DownloadConfig(const std::string& folder) {
+    RETURN_IF_ERROR(repository_.Download({"config.json"}, folder));
+    absl::StatusOr<CheckpointConfig> config = ReadConfig(folder);
+    RETURN_IF_ERROR(InRepository(config.status(), folder));
+    return config;
   }
 
   // Small files first, since they can rule the large ones out.
   absl::Status DownloadCheckpoint(const std::string& folder) {
     RemoveStaleFiles(folder);
-    RETURN_IF_ERROR(repository_.Download({"config.json"}, folder));
-    RETURN_IF_ERROR(InRepository(ReadConfig(folder).status(), folder));
+    RETURN_IF_ERROR(DownloadConfig(folder).status());
     std::vector<std::string> files;
     for (const char* name : kCheckpointFiles) {
       if (absl::c_linear_search(top_level_, name)) files.emplace_back(name);
@@ -235,6 +302,27 @@ absl::StatusOr<std::vector<std::string>> DamagedQuants(
   return damaged;
 }
 
+absl::Status AddExtras(const ModelName& name, const Reporter& reporter) {
+  ASSIGN_OR_RETURN(const Shelf shelf, Shelf::For(name));
+  if (!shelf.MayLackExtras(name.quant)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(auto repository,
+                   Repository::Open(name.repository, reporter));
+  ASSIGN_OR_RETURN(const FileDescriptor lock, shelf.Lock(reporter));
+  // Another pull may have just done it.
+  if (!shelf.MayLackExtras(name.quant)) return absl::OkStatus();
+  return Puller(name, repository, shelf, reporter).AddExtras();
+}
+
+// Like FindPulled(), but first tries to fetch what the model may lack.
+absl::StatusOr<std::string> CompletePulled(absl::string_view model,
+                                           const Reporter& reporter) {
+  ASSIGN_OR_RETURN(const fs::path path, FindPulled(model));
+  ASSIGN_OR_RETURN(ModelName name, ParseModelName(model));
+  name.quant = path.parent_path().filename();
+  NoteMissingExtras(AddExtras(name, reporter), reporter);
+  return FindPulled(model);
+}
+
 absl::Status CheckLoads(const std::string& path) {
   ASSIGN_OR_RETURN(const GgufFile file, GgufFile::Open(path));
   RETURN_IF_ERROR(ReadModelSpec(file).status());
@@ -273,6 +361,13 @@ absl::StatusOr<std::string> PullCandidate(const char* model,
 
 absl::StatusOr<std::string> PullModel(const PullOptions& options) {
   const Reporter& reporter = options.reporter;
+  if (options.model.empty()) {
+    for (const char* model : hub::kDefaultModels) {
+      absl::StatusOr<std::string> path = hub::CompletePulled(model, reporter);
+      if (path.ok()) return path;
+    }
+    return PullDefaultModel(reporter);
+  }
   if (const auto ollama = hub::ParseOllamaName(options.model);
       ollama && hub::IsOnlyOllamaName(options.model)) {
     return hub::PullFromOllama(*ollama, reporter);
@@ -282,7 +377,8 @@ absl::StatusOr<std::string> PullModel(const PullOptions& options) {
   ASSIGN_OR_RETURN(const auto damaged,
                    hub::DamagedQuants(name, shelf, reporter));
   if (damaged.empty()) {
-    absl::StatusOr<std::string> path = shelf.Find(name.quant);
+    absl::StatusOr<std::string> path =
+        hub::CompletePulled(options.model, reporter);
     if (!absl::IsNotFound(path.status())) return path;
   }
 

@@ -12,7 +12,8 @@ namespace motley {
 
 struct PullOptions {
   // OWNER/NAME[:QUANT], bare or after hf.co/ or https://huggingface.co/. Or
-  // Ollama's NAME[:TAG], or ollama.com/OWNER/NAME[:TAG].
+  // Ollama's NAME[:TAG], or ollama.com/OWNER/NAME[:TAG]. Empty means the
+  // default model.
   std::string model;
   Reporter reporter;
 };
@@ -23,6 +24,9 @@ struct PullOptions {
 // no QUANT, that is every quant of the repository. The process may be killed at
 // any moment: the next call resumes. Reads HF_ENDPOINT, HF_TOKEN and the usual
 // proxy and CA variables.
+//
+// The model's image encoder is put beside it. A stored model that may lack that
+// or its MTP block is completed. Failing at either costs only a notice.
 absl::StatusOr<std::string> PullModel(const PullOptions& options);
 
 // The same for the model that is used when the user names none: a default that

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 #include <system_error>
@@ -36,30 +37,89 @@ struct Entry {
   std::string sha256;
 };
 
-// `folder` ends in a slash. A manifest that is missing or damaged lists
-// nothing, since pulling again mends either.
-absl::StatusOr<std::vector<Entry>> ReadManifest(const std::string& folder) {
-  std::vector<Entry> entries;
-  const absl::StatusOr<Json> manifest = Json::ReadOptional(folder + kManifest);
-  if (absl::IsDataLoss(manifest.status())) return entries;
-  RETURN_IF_ERROR(manifest.status());
-  if ((*manifest)["version"].Int().value_or(0) > kManifestVersion) {
-    return absl::FailedPreconditionError(
-        folder +
-        " was written by a newer motley. Update motley, or delete that "
-        "folder.");
+struct Manifest {
+  std::vector<Entry> AllFiles() const {
+    std::vector<Entry> all = files;
+    if (encoders) all.insert(all.end(), encoders->begin(), encoders->end());
+    return all;
   }
-  for (const Json& file : (*manifest)["files"].Elements()) {
+
+  std::vector<Entry> files;
+  std::optional<std::vector<Entry>> encoders;  // Unset if never looked for.
+};
+
+bool HaveTheirSizes(const std::vector<Entry>& files) {
+  return absl::c_all_of(
+      files, [](const Entry& file) { return SizeOf(file.path) == file.bytes; });
+}
+
+std::optional<std::vector<Entry>> ReadEntries(const Json& list,
+                                              const std::string& folder) {
+  if (!list.is_array()) return std::nullopt;
+  std::vector<Entry> entries;
+  for (const Json& file : list.Elements()) {
     const absl::string_view name = file["name"].String();
     const int64_t bytes = file["bytes"].Int().value_or(-1);
     if (!absl::EndsWithIgnoreCase(name, ".gguf") || name != BaseName(name) ||
         bytes < 0) {
-      return std::vector<Entry>();
+      return std::nullopt;
     }
     entries.push_back({absl::StrCat(folder, name), bytes,
                        std::string(file["sha256"].String())});
   }
   return entries;
+}
+
+// `folder` ends in a slash. A manifest that is missing or damaged lists
+// nothing, since pulling again mends either.
+absl::StatusOr<Manifest> ReadManifest(const std::string& folder) {
+  const absl::StatusOr<Json> json = Json::ReadOptional(folder + kManifest);
+  if (absl::IsDataLoss(json.status())) return Manifest();
+  RETURN_IF_ERROR(json.status());
+  if ((*json)["version"].Int().value_or(0) > kManifestVersion) {
+    return absl::FailedPreconditionError(
+        folder +
+        " was written by a newer motley. Update motley, or delete that "
+        "folder.");
+  }
+  auto files = ReadEntries((*json)["files"], folder);
+  if (!files) return Manifest();
+  return Manifest{*std::move(files), ReadEntries((*json)["encoders"], folder)};
+}
+
+absl::StatusOr<std::vector<Entry>> EntriesOf(std::vector<StoredFile> files,
+                                             const std::string& folder,
+                                             const Reporter& reporter) {
+  std::vector<Entry> entries;
+  for (StoredFile& file : files) {
+    const std::string path = folder + file.name;
+    if (file.sha256.empty()) {
+      ASSIGN_OR_RETURN(file.sha256, Sha256Of(path, reporter));
+    }
+    entries.push_back({path, SizeOf(path), std::move(file.sha256)});
+  }
+  return entries;
+}
+
+absl::Status WriteManifest(const Manifest& manifest,
+                           absl::string_view repository,
+                           absl::string_view quant, const std::string& folder) {
+  const auto entry = [](std::string* out, const Entry& file) {
+    absl::StrAppendFormat(out, R"({"name": %s, "bytes": %d, "sha256": %s})",
+                          Quoted(BaseName(file.path)), file.bytes,
+                          Quoted(file.sha256));
+  };
+  std::string text = absl::StrFormat(
+      R"({"version": %d, "repository": %s, "quant": %s, "files": [%s])",
+      kManifestVersion, Quoted(repository), Quoted(quant),
+      absl::StrJoin(manifest.files, ", ", entry));
+  if (manifest.encoders) {
+    absl::StrAppendFormat(&text, R"(, "encoders": [%s])",
+                          absl::StrJoin(*manifest.encoders, ", ", entry));
+  }
+  text += "}\n";
+  return WriteAtomically(folder + kManifest,
+                         [&](const ByteSink& sink) { return sink(text); });
 }
 
 // `path` is owner/name/QUANT, below `root`. NotFound if the model is not whole.
@@ -71,8 +131,10 @@ absl::StatusOr<ListedModel> Describe(const std::string& root,
   ASSIGN_OR_RETURN(const Shelf shelf, Shelf::For(name));
   ListedModel model = {.in_own_store = true};
   ASSIGN_OR_RETURN(model.path, shelf.Find(name.quant));
-  ASSIGN_OR_RETURN(const std::vector<Entry> files, ReadManifest(folder));
-  for (const Entry& file : files) model.bytes += file.bytes;
+  ASSIGN_OR_RETURN(const Manifest listed, ReadManifest(folder));
+  for (const Entry& file : listed.AllFiles()) {
+    model.bytes += std::max<int64_t>(SizeOf(file.path), 0);
+  }
   // Only the manifest keeps the name's case.
   ASSIGN_OR_RETURN(const Json manifest, Json::Read(folder + kManifest));
   const absl::string_view typed = manifest["repository"].String();
@@ -122,13 +184,23 @@ absl::StatusOr<std::string> Shelf::Find(const std::string& quant) const {
 
 absl::StatusOr<std::string> Shelf::FindExactly(const std::string& quant) const {
   const std::string folder = absl::StrCat(folder_, "/", quant, "/");
-  ASSIGN_OR_RETURN(const std::vector<Entry> files, ReadManifest(folder));
-  if (files.empty() || absl::c_any_of(files, [](const Entry& file) {
-        return SizeOf(file.path) != file.bytes;
-      })) {
+  ASSIGN_OR_RETURN(const Manifest manifest, ReadManifest(folder));
+  if (manifest.files.empty() || !HaveTheirSizes(manifest.files)) {
     return absl::NotFoundError(folder);
   }
-  return files[0].path;
+  return manifest.files[0].path;
+}
+
+bool Shelf::MayLackExtras(const std::string& quant) const {
+  const absl::StatusOr<Manifest> manifest =
+      ReadManifest(absl::StrCat(folder_, "/", quant, "/"));
+  if (!manifest.ok() || manifest->files.empty()) return false;
+  if (manifest->encoders) return !HaveTheirSizes(*manifest->encoders);
+  const absl::StatusOr<GgufFile> file = GgufFile::Open(manifest->files[0].path);
+  return file.ok() &&
+         absl::StartsWith(
+             file->metadata().String("general.architecture").value_or(""),
+             "qwen35");
 }
 
 std::vector<std::string> Shelf::Quants() const {
@@ -139,10 +211,10 @@ std::vector<std::string> Shelf::Quants() const {
 
 absl::StatusOr<std::vector<std::string>> Shelf::DamagedFiles(
     const std::string& quant, const Reporter& reporter) const {
-  ASSIGN_OR_RETURN(const std::vector<Entry> files,
+  ASSIGN_OR_RETURN(const Manifest manifest,
                    ReadManifest(absl::StrCat(folder_, "/", quant, "/")));
   std::vector<std::string> damaged;
-  for (const Entry& file : files) {
+  for (const Entry& file : manifest.AllFiles()) {
     const int64_t bytes = SizeOf(file.path);
     if (bytes < 0) continue;
     if (bytes == file.bytes) {
@@ -179,22 +251,21 @@ absl::Status Shelf::Publish(const std::string& quant,
                             std::vector<StoredFile> files,
                             const Reporter& reporter) const {
   const std::string folder = absl::StrCat(folder_, "/", quant, "/");
-  for (StoredFile& file : files) {
-    if (!file.sha256.empty()) continue;
-    ASSIGN_OR_RETURN(file.sha256, Sha256Of(folder + file.name, reporter));
-  }
-  const auto entry = [&](std::string* out, const StoredFile& file) {
-    absl::StrAppendFormat(out, R"({"name": %s, "bytes": %d, "sha256": "%s"})",
-                          Quoted(file.name), SizeOf(folder + file.name),
-                          file.sha256);
-  };
-  const std::string manifest = absl::StrFormat(
-      R"({"version": %d, "repository": %s, "quant": %s, "files": [%s]})"
-      "\n",
-      kManifestVersion, Quoted(repository_), Quoted(quant),
-      absl::StrJoin(files, ", ", entry));
-  return WriteAtomically(folder + kManifest,
-                         [&](const ByteSink& sink) { return sink(manifest); });
+  Manifest manifest;
+  ASSIGN_OR_RETURN(manifest.files,
+                   EntriesOf(std::move(files), folder, reporter));
+  return WriteManifest(manifest, repository_, quant, folder);
+}
+
+absl::Status Shelf::SetEncoders(const std::string& quant,
+                                std::vector<StoredFile> encoders,
+                                const Reporter& reporter) const {
+  if (encoders.empty() && !MayLackExtras(quant)) return absl::OkStatus();
+  const std::string folder = absl::StrCat(folder_, "/", quant, "/");
+  ASSIGN_OR_RETURN(Manifest manifest, ReadManifest(folder));
+  ASSIGN_OR_RETURN(manifest.encoders,
+                   EntriesOf(std::move(encoders), folder, reporter));
+  return WriteManifest(manifest, repository_, quant, folder);
 }
 
 absl::Status Shelf::WithdrawIfDamaged(const std::string& quant,
@@ -202,11 +273,11 @@ absl::Status Shelf::WithdrawIfDamaged(const std::string& quant,
   const std::string folder = absl::StrCat(folder_, "/", quant, "/");
   ASSIGN_OR_RETURN(const auto damaged, DamagedFiles(quant, reporter));
   if (damaged.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::vector<Entry> files, ReadManifest(folder));
+  ASSIGN_OR_RETURN(const Manifest listed, ReadManifest(folder));
   const std::string manifest = folder + kManifest;
   if (unlink(manifest.c_str()) != 0) return SystemError(manifest);
   // Not overwritten in place, since a server may have the file mapped.
-  for (const Entry& file : files) {
+  for (const Entry& file : listed.AllFiles()) {
     if (absl::c_linear_search(damaged, file.path) &&
         SizeOf(file.path) >= file.bytes && unlink(file.path.c_str()) != 0) {
       return SystemError(file.path);

@@ -67,6 +67,11 @@ class Shelf {
   // Every quant that has a folder here, the best first.
   std::vector<std::string> Quants() const;
 
+  // Whether a model that is here may lack an image encoder or an MTP block that
+  // its repository has: its encoder is lost, or it is of a kind that can have
+  // them and SetEncoders() was never called.
+  bool MayLackExtras(const std::string& quant) const;
+
   // Reads the model's files, and returns the paths of those that are there but
   // differ from its manifest. Empty if there is no such model.
   absl::StatusOr<std::vector<std::string>> DamagedFiles(
@@ -87,6 +92,13 @@ class Shelf {
   // Works out the digests that are empty.
   absl::Status Publish(const std::string& quant, std::vector<StoredFile> files,
                        const Reporter& reporter) const;
+
+  // Notes that a published model has all that its repository offers, including
+  // `encoders`, none or one, which are as the files of Publish(). The model
+  // stays usable if they are lost.
+  absl::Status SetEncoders(const std::string& quant,
+                           std::vector<StoredFile> encoders,
+                           const Reporter& reporter) const;
 
   // Undoes Publish() if the model is damaged. Keeps the files that are sound,
   // and those that are cut short, for a download to take up.

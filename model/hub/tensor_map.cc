@@ -1,22 +1,14 @@
 #include "model/hub/tensor_map.h"
 
-#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <numeric>
-#include <set>
-#include <utility>
+#include <string>
 
-#include "absl/strings/match.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
-#include "base/status.h"
-#include "model/hub/json.h"
+#include "absl/strings/str_cat.h"
 
 namespace motley::hub {
 namespace {
-
-using Shape = std::vector<int64_t>;  // As in safetensors: rows, then columns.
 
 // Reorders `total` indices whose last ones form groups of [a][b][run] into
 // groups of [b][a][run]. The first `fixed` stay where they are.
@@ -31,21 +23,12 @@ std::vector<int64_t> SwapAxes(int64_t total, int64_t fixed, int64_t a,
   return order;
 }
 
-bool IsLeftOut(absl::string_view name) {
-  for (const char* prefix :
-       {"model.visual.", "visual.", "mtp.", "model.mtp."}) {
-    if (absl::StartsWith(name, prefix)) return true;
-  }
-  return absl::EndsWith(name, ".rotary_emb.inv_freq");
-}
-
-// Keeps the first error. After one, the tensors that it makes are unusable.
-class Mapper {
+class Mapper : TensorMapper {
  public:
   Mapper(const CheckpointConfig& config, const SafeTensors& tensors)
-      : config_(config), family_(config.family), tensors_(tensors) {}
+      : TensorMapper(tensors), config_(config), family_(config.family) {}
 
-  absl::StatusOr<std::vector<MappedTensor>> Map() && {
+  absl::StatusOr<std::vector<MappedTensor>> MapText() && {
     std::string root = "model.";
     for (const std::string other :
          {"model.language_model.", "language_model.", ""}) {
@@ -58,15 +41,23 @@ class Mapper {
       to_ = absl::StrCat("blk.", layer_, ".");
       MapLayer();
     }
-    RETURN_IF_ERROR(status_);
-    for (const auto& [name, tensor] : tensors_) {
-      if (used_.contains(name) || IsLeftOut(name)) continue;
-      return absl::UnimplementedError(absl::StrFormat(
-          "tensor %s has no place in the %s model that config.json describes. "
-          "Use a checkpoint without it.",
-          Quoted(name), family_.architecture));
-    }
-    return std::move(mapped_);
+    return Finish(CheckpointPart::kText,
+                  absl::StrCat(family_.architecture, " model"));
+  }
+
+  absl::StatusOr<std::vector<MappedTensor>> MapDrafter() && {
+    const int64_t width = config_.width;
+    layer_ = config_.layers;
+    from_ = RootOf(CheckpointPart::kDrafter, tensors_);
+    to_ = absl::StrCat("blk.", layer_, ".");
+    Linear("nextn.eh_proj", "fc", width, 2 * width).precision =
+        Precision::kSensitive;
+    Norm("nextn.enorm", "pre_fc_norm_embedding", width);
+    Norm("nextn.hnorm", "pre_fc_norm_hidden", width);
+    Norm("nextn.shared_head_norm", "norm", width);
+    from_ += "layers.0.";
+    MapLayer();
+    return Finish(CheckpointPart::kDrafter, "one-layer block");
   }
 
  private:
@@ -93,7 +84,9 @@ class Mapper {
 
   void MapLayer() {
     Norm("attn_norm", "input_layernorm", config_.width);
-    if ((layer_ + 1) % config_.delta_net.attention_interval == 0) {
+    // The drafter, which follows the last layer, always has attention.
+    if (layer_ == config_.layers ||
+        (layer_ + 1) % config_.delta_net.attention_interval == 0) {
       MapAttention();
     } else {
       MapDeltaNet();
@@ -247,78 +240,24 @@ class Mapper {
     if (family_.hybrid) norm.transform = [](float w) { return 1 + w; };
   }
 
-  MappedTensor& Linear(const std::string& to, const std::string& from,
-                       int64_t rows, int64_t columns) {
-    return Add(to + ".weight", from + ".weight", {rows, columns});
-  }
-
-  // The result is valid until the next tensor is added.
-  MappedTensor& Add(const std::string& to, const std::string& from,
-                    const Shape& shape) {
-    return mapped_.emplace_back(
-        MappedTensor{.name = to_ + to,
-                     .shape = {shape.rbegin(), shape.rend()},
-                     .precision = shape.size() == 1 ? Precision::kExact
-                                                    : Precision::kOrdinary,
-                     .matrices = {Take(from, shape)}});
-  }
-
-  MappedTensor::Matrix Take(const std::string& from, const Shape& shape) {
-    const std::string name = from_ + from;
-    const auto found = tensors_.find(name);
-    if (found == tensors_.end()) {
-      status_.Update(absl::InvalidArgumentError(absl::StrFormat(
-          "tensor %s is missing. Download the whole checkpoint.", name)));
-      return {};
-    }
-    const SafeTensor& tensor = found->second;
-    if (!tensor.type) {
-      status_.Update(absl::UnimplementedError(absl::StrFormat(
-          "tensor %s has the type %s. Use a checkpoint in F32, F16 or BF16.",
-          name, Quoted(tensor.dtype))));
-      return {};
-    }
-    if (tensor.shape != shape) {
-      status_.Update(absl::InvalidArgumentError(absl::StrFormat(
-          "tensor %s has the shape [%s], but config.json calls for [%s]. Use "
-          "files of one and the same model.",
-          name, absl::StrJoin(tensor.shape, ", "),
-          absl::StrJoin(shape, ", "))));
-      return {};
-    }
-    used_.insert(name);
-    return {*tensor.type, tensor.data};
-  }
-
   const CheckpointConfig& config_;
   const Family& family_;
-  const SafeTensors& tensors_;
   int64_t layer_ = 0;
-  std::string from_;  // What names begin with at this point, in the checkpoint
-  std::string to_;    // and in GGUF.
-  std::set<std::string> used_;
-  std::vector<MappedTensor> mapped_;
-  absl::Status status_;
 };
 
 }  // namespace
 
-void MappedTensor::ReadRow(int64_t row, std::span<float> out) const {
-  const Matrix& matrix = matrices[row / rows_per_matrix()];
-  row %= rows_per_matrix();
-  if (!row_order.empty()) row = row_order[row];
-  Dequantize(matrix.type, &matrix.data[BytesOf(matrix.type, row * shape[0])],
-             out);
-  if (!column_order.empty()) {
-    const std::vector<float> stored(out.begin(), out.end());
-    for (size_t i = 0; i < out.size(); ++i) out[i] = stored[column_order[i]];
-  }
-  if (transform != nullptr) std::ranges::transform(out, out.begin(), transform);
-}
-
 absl::StatusOr<std::vector<MappedTensor>> MapTensors(
     const CheckpointConfig& config, const SafeTensors& tensors) {
-  return Mapper(config, tensors).Map();
+  return Mapper(config, tensors).MapText();
+}
+
+absl::StatusOr<std::vector<MappedTensor>> MapDrafter(
+    const CheckpointConfig& config, const SafeTensors& tensors) {
+  if (!config.family.hybrid) {
+    return absl::UnimplementedError("only that of Qwen3.5 is supported.");
+  }
+  return Mapper(config, tensors).MapDrafter();
 }
 
 }  // namespace motley::hub

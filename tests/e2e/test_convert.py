@@ -15,6 +15,7 @@ import sentencepiece
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 from support.checkpoints import edit_json, write_checkpoint
+from support.tiny_encoder import EncoderSpec, write_encoder
 from support.tiny_models import CONVERTIBLE
 from support.tiny_vocabulary import SIZE, TEMPLATE
 
@@ -48,6 +49,18 @@ def folder(tiny_model, tmp_path):
     return write_checkpoint(tiny_model("llama", rope_freqs=False), tmp_path / "my 模型")
 
 
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory):
+    spec = EncoderSpec(width=32, heads=2, ffn_width=40)
+    return write_encoder(spec, tmp_path_factory.mktemp("encoder") / "mmproj.gguf")
+
+
+@pytest.fixture
+def multimodal(tiny_model, encoder, tmp_path):
+    model = tiny_model("qwen35", layers=2, mtp=True)
+    return write_checkpoint(model, tmp_path / "m", encoder=encoder)
+
+
 def edit_tensors(folder, changes):
     path = folder / "model.safetensors"
     tensors = safetensors.numpy.load(path.read_bytes()) | changes
@@ -59,15 +72,17 @@ def edit_tensors(folder, changes):
     [(each, {}) for each in CONVERTIBLE]
     + [
         ("qwen3moe", {"fused": True, "shards": 3}),
-        ("qwen35", {"multimodal": True}),
-        ("qwen35moe", {"multimodal": True, "fused": True, "shards": 2}),
+        ("qwen35", {"mtp": True, "encoder": True}),
+        ("qwen35moe", {"mtp": True}),
+        ("qwen35moe", {"mtp": True, "encoder": True, "fused": True, "shards": 2}),
     ],
     ids=str,
 )
 def test_gives_back_the_model_behind_the_checkpoint(
-    convert, tiny_model, tmp_path, architecture, layout
+    convert, tiny_model, encoder, tmp_path, architecture, layout
 ):
-    model = tiny_model(architecture, rope_freqs=False)
+    layout = layout | {"encoder": encoder if "encoder" in layout else None}
+    model = tiny_model(architecture, rope_freqs=False, mtp=layout.pop("mtp", False))
     got = convert(write_checkpoint(model, tmp_path / "m", **layout), "--type", "f32")
     assert got.weights.keys() == model.weights.keys()
     for name, want in model.weights.items():
@@ -77,6 +92,76 @@ def test_gives_back_the_model_behind_the_checkpoint(
             ("sections", "moe.feed_forward_length")
         ):
             assert got.keys[key] == want, key
+
+
+@pytest.mark.parametrize(
+    ("name", "stored", "error"),
+    [("f32", "F32", 0), ("bf16", "BF16", 4e-3), ("q4_k_m", "F16", 5e-4)],
+)
+def test_writes_the_encoder_beside_the_model(motley, multimodal, encoder, name, stored, error):
+    result = motley.run("convert", multimodal, "--type", name)
+    assert result.stdout == f"{multimodal}/m-{name}.gguf\n"
+    got = Contents(multimodal / f"mmproj-m-{name}.gguf")
+    assert str(got.path) in result.stderr and "Leaving out" not in result.stderr
+    assert got.weights.keys() == encoder.weights.keys()
+    for tensor, want in encoder.weights.items():
+        assert got.types[tensor] == ("F32" if want.ndim == 1 or "embd" in tensor else stored)
+        assert got.weights[tensor].shape == want.shape, tensor
+        assert np.linalg.norm(got.weights[tensor] - want) <= error * np.linalg.norm(want), tensor
+    for key, want in Contents(encoder.path).keys.items():
+        if not key.startswith("GGUF.") and "deepstack" not in key:
+            assert got.keys[key] == want, key
+
+
+@pytest.mark.parametrize(
+    ("processor", "want"), [(None, 0.5), ({"image_processor": {"image_mean": 0.25}}, 0.25)]
+)
+def test_finds_the_scale_of_pixels(motley, multimodal, processor, want):
+    (multimodal / "preprocessor_config.json").unlink()
+    if processor:
+        edit_json(multimodal / "processor_config.json", **processor)
+    motley.run("convert", multimodal, "-o", multimodal / "out")
+    assert Contents(multimodal / "mmproj-out.gguf").keys["clip.vision.image_mean"] == [want] * 3
+
+
+NAN = np.full(96, np.nan, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("part", "file", "changes", "want"),
+    [
+        ("MTP block", "", {"mtp.fc.weight": None}, "mtp.fc.weight is missing"),
+        ("MTP block", "", {"mtp.norm.weight": NAN}, "NaN"),
+        ("MTP block", "", {"mtp.layers.1.input_layernorm.weight": NAN}, "has no place"),
+        ("image encoder", "", {"model.visual.merger.linear_fc2.bias": NAN}, "NaN"),
+        ("image encoder", "", {"model.visual.patch_embed.proj.weight": NAN}, "has the shape"),
+        ("image encoder", "", {"model.visual.deepstack_merger_list.0.bias": NAN}, "has no place"),
+        ("image encoder", "config", {"vision_config": None}, "no vision_config"),
+        ("image encoder", "config", {"vision_config": {"num_heads": 0}}, "num_heads must be"),
+        ("image encoder", "config", {"vision_config": {"hidden_act": "silu"}}, '"silu"'),
+        ("image encoder", "preprocessor_config", {"image_std": [1, 0, 1]}, "image_std"),
+    ],
+)
+def test_a_broken_extra_part_costs_only_itself(motley, multimodal, part, file, changes, want):
+    if file:
+        edit_json(multimodal / f"{file}.json", **changes)
+    else:
+        edit_tensors(multimodal, changes)
+    result = motley.run("convert", multimodal)
+    [warning] = [line for line in result.stderr.splitlines() if "Leaving out" in line]
+    assert part in warning and want in warning
+    got, drafts = Contents(result.stdout.strip()), part != "MTP block"
+    assert got.keys["qwen35.block_count"] == 2 + drafts
+    assert ("qwen35.nextn_predict_layers" in got.keys) == drafts
+    assert any(name.startswith("blk.2.") for name in got.weights) == drafts
+    assert bool([*multimodal.glob("*mmproj*")]) == (part != "image encoder")
+
+
+def test_the_encoder_replaces_only_a_gguf_file(motley, multimodal):
+    notes = multimodal / "mmproj-m-q8_0.gguf"
+    notes.write_text("mine")
+    assert "left alone" in motley.run("convert", multimodal).stderr
+    assert notes.read_text() == "mine"
 
 
 @pytest.mark.parametrize(

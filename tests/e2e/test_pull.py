@@ -12,8 +12,10 @@ import pytest
 from support.checkpoints import edit_json, write_checkpoint
 from support.programs import wait_until
 from support.stand_in_hub import stand_in_hub
+from support.tiny_encoder import EncoderSpec, write_encoder
 
 FILE = "m-Q4_K_M.gguf"
+ENCODER = "mmproj-F16.gguf"
 DATA = np.random.default_rng(0).bytes(400_000)
 HALF = len(DATA) // 2
 
@@ -37,6 +39,12 @@ def checkpoint(tiny_model, tmp_path):
     return write_checkpoint(tiny_model("qwen3"), tmp_path / "checkpoint", shards=2)
 
 
+@pytest.fixture
+def multimodal(tiny_model, tmp_path):
+    encoder = write_encoder(EncoderSpec(width=32), tmp_path / ENCODER)
+    return write_checkpoint(tiny_model("qwen35", mtp=True), tmp_path / "seeing", encoder=encoder)
+
+
 def files_of(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
@@ -57,6 +65,19 @@ def flip_byte(path, offset):
     path.write_bytes(data)
 
 
+def forget_extras(path):
+    """Leaves the manifest as versions that pulled only text wrote it."""
+    manifest = json.loads(path.with_name("manifest.json").read_text())
+    manifest.pop("encoders", None)
+    path.with_name("manifest.json").write_text(json.dumps(manifest))
+
+
+def assert_needs_no_network(motley, hub, *name):
+    hub.requests.clear()
+    assert "may lack" not in motley.run("pull", *name).stderr
+    assert not hub.requests
+
+
 def start_and_hang(motley, hub, store):
     hub.faults = ["hang"]
     process = subprocess.Popen(motley.command("pull", "a/b"), env=motley.env)
@@ -73,7 +94,7 @@ def start_and_hang(motley, hub, store):
     ],
 )
 def test_downloads_only_the_quant_asked_for(motley, hub, name, want):
-    names = ["README.md", "mmproj-Q4_K_M.gguf", "m-IQ2_M.gguf", "m #1-q8_0.gguf", FILE]
+    names = ["README.md", "mtp-m-Q4_K_M.gguf", "m-IQ2_M.gguf", "m #1-q8_0.gguf", FILE]
     hub.repositories["a/b"] = {each: each.encode() for each in names}
     assert pull(motley, name).read_text() == want
     assert hub.downloads() == [(want, 0)]
@@ -146,6 +167,82 @@ def test_a_damaged_model_is_kept_while_the_hub_refuses(motley, hub):
     hub.repositories.clear()
     assert f"{path} is damaged" in refusal(motley, "a/b")
     assert path.exists()
+
+
+def test_brings_the_encoder_and_lists_only_the_model(motley, hub):
+    hub.repositories["a/b"] |= {"mmproj-BF16.gguf": b"no", ENCODER: b"encoder"}
+    path = pull(motley, "a/b")
+    assert path.name == FILE and path.with_name(ENCODER).read_bytes() == b"encoder"
+    assert hub.downloads() == [(FILE, 0), (ENCODER, 0)]
+    [model] = json.loads(motley.run("list", "--json").stdout)["models"]
+    assert (model["path"], model["bytes"]) == (str(path), len(DATA) + len(b"encoder"))
+    assert_needs_no_network(motley, hub, "a/b")
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: flip_byte(path, 0)])
+def test_a_model_outlives_its_encoder_and_pulling_mends_that(motley, hub, harm):
+    hub.repositories["a/b"][ENCODER] = b"encoder"
+    encoder = pull(motley, "a/b").with_name(ENCODER)
+    harm(encoder)
+    assert "a/b:Q4_K_M" in motley.run("list").stdout
+    hub.requests.clear()
+    pull(motley, "a/b")
+    assert encoder.read_bytes() == b"encoder" and hub.downloads() == [(ENCODER, 0)]
+
+
+def test_an_encoder_that_fails_to_arrive_comes_with_the_next_pull(motley, hub, tiny_model):
+    hub.repositories["a/b"] = {FILE: tiny_model("qwen35").path.read_bytes(), ENCODER: DATA}
+    hub.faults = ["fine", "corrupt"]
+    result = motley.run("pull", "a/b")
+    assert "may lack its image encoder" in result.stderr and "SHA-256" in result.stderr
+    assert pull(motley, "a/b").with_name(ENCODER).read_bytes() == DATA
+    assert hub.downloads() == [(FILE, 0), (ENCODER, 0), (ENCODER, 0)]
+
+
+@pytest.mark.parametrize("offered", [{ENCODER: DATA}, {}], ids=["encoder", "none"])
+def test_asks_once_for_what_an_older_store_lacks(motley, hub, tiny_model, offered):
+    files = hub.repositories["a/b"] = {FILE: tiny_model("qwen35").path.read_bytes()}
+    path = pull(motley, "a/b")
+    forget_extras(path)
+    del hub.repositories["a/b"]
+    refused = motley.run("pull", "a/b")
+    assert refused.stdout.strip() == str(path) and "may lack" in refused.stderr
+
+    hub.repositories["a/b"] = files | offered
+    hub.requests.clear()
+    assert pull(motley, "a/b") == path
+    assert hub.requests and hub.downloads() == [(name, 0) for name in offered]
+    assert path.with_name(ENCODER).exists() == bool(offered)
+    assert_needs_no_network(motley, hub, "a/b")
+
+
+@pytest.mark.parametrize("name", [["Qwen/Qwen3.5-0.8B"], []], ids=["named", "default"])
+def test_converts_an_older_store_again_for_its_extras(
+    motley, hub, store, tiny_model, multimodal, tmp_path, name
+):
+    text_only = write_checkpoint(tiny_model("qwen35"), tmp_path / "text")
+    hub.repositories["Qwen/Qwen3.5-0.8B"] = files_of(text_only)
+    path = pull(motley, *name)
+    forget_extras(path)
+    hub.requests.clear()
+    pull(motley, *name)
+    assert hub.downloads() == [("config.json", 0)]
+
+    forget_extras(path)
+    old = path.read_bytes()
+    hub.repositories["Qwen/Qwen3.5-0.8B"] = files_of(multimodal) | {"model.safetensors": DATA}
+    assert "may lack" in motley.run("pull", *name).stderr
+    assert path.read_bytes() == old
+
+    hub.repositories["Qwen/Qwen3.5-0.8B"] = files_of(multimodal)
+    assert pull(motley, *name) == path
+    assert "qwen35.nextn_predict_layers" in gguf.GGUFReader(path).fields
+    encoder = path.with_name(f"mmproj-{path.name}")
+    mean = gguf.GGUFReader(encoder).fields["clip.vision.image_mean"].contents()
+    assert mean == pytest.approx(EncoderSpec.mean)
+    kept = {each.name for each in store.rglob("*") if each.is_file()}
+    assert kept == {path.name, encoder.name, "manifest.json", ".lock"}
+    assert_needs_no_network(motley, hub, *name)
 
 
 def test_leaves_a_newer_store_alone(motley, hub):

@@ -101,5 +101,23 @@ TEST(GgufChoicesTest, GroupsFilesByQuantWithTheBestDefaultFirst) {
   }
 }
 
+TEST(EncoderChoiceTest, TakesTheNearestInTheBestType) {
+  const struct {
+    std::vector<std::string> paths;
+    const char* want;
+  } kCases[] = {
+      {{"mmproj-BF16.gguf", "mmproj-F16.gguf", "mmproj-F32.gguf"},
+       "mmproj-F16.gguf"},
+      {{"m.mmproj-Q4_0.gguf", "m.mmproj-Q8_0.gguf"}, "m.mmproj-Q8_0.gguf"},
+      {{"mmproj-F16.gguf", "a/MMPROJ.GGUF"}, "a/MMPROJ.GGUF"},
+      {{"b/mmproj-F16.gguf", "mmproj-F32.gguf"}, "mmproj-F32.gguf"},
+      {{"vision/mmproj-F16.gguf"}, "vision/mmproj-F16.gguf"},
+      {{"mmproj.md", "mmproj/m-F16.gguf", "mtp-m-F16.gguf"}, ""},
+  };
+  for (const auto& c : kCases) {
+    EXPECT_EQ(EncoderChoice(c.paths, "a/m-Q8_0.gguf"), c.want);
+  }
+}
+
 }  // namespace
 }  // namespace motley::hub

@@ -12,6 +12,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from support import tiny_vocabulary
 from support.random_tensors import Array
+from support.tiny_encoder import PATCH, TinyEncoder
 from support.tiny_models import Spec, TinyModel
 
 _MODEL_TYPES = {"qwen3moe": "qwen3_moe", "qwen35": "qwen3_5", "qwen35moe": "qwen3_5_moe"}
@@ -33,10 +34,28 @@ _NAMES = {
     "ssm_dt": "linear_attn.dt_bias",
     "ffn_gate_inp": "mlp.gate",
     "ffn_gate_inp_shexp": "mlp.shared_expert_gate",
+    "eh_proj": "fc",
+    "enorm": "pre_fc_norm_embedding",
+    "hnorm": "pre_fc_norm_hidden",
+    "shared_head_norm": "norm",
     **{f"attn_{x}": f"self_attn.{x}_proj" for x in "qkv"},
     **{f"attn_{x}_norm": f"self_attn.{x}_norm" for x in "qk"},
     **{f"ffn_{x}": f"mlp.{x}_proj" for x in ("gate", "up", "down")},
     **{f"ffn_{x}_shexp": f"mlp.shared_expert.{x}_proj" for x in ("gate", "up", "down")},
+}
+_ENCODER_NAMES = {
+    "v.patch_embd": "patch_embed.proj",
+    "v.position_embd": "pos_embed",
+    "v.post_ln": "merger.norm",
+    "v.blk": "blocks",
+    "mm.0": "merger.linear_fc1",
+    "mm.2": "merger.linear_fc2",
+    "ln1": "norm1",
+    "ln2": "norm2",
+    "attn_qkv": "attn.qkv",
+    "attn_out": "attn.proj",
+    "ffn_up": "mlp.linear_fc1",
+    "ffn_down": "mlp.linear_fc2",
 }
 
 
@@ -70,10 +89,12 @@ def _as_in_transformers(s: Spec, kind: str, w: Array) -> Array:
 
 def _tensors(model: TinyModel, root: str, fused: bool) -> Iterator[tuple[str, Array]]:
     for name, w in model.weights.items():
-        parts = re.fullmatch(r"(?:blk\.(\d+)\.)?(\w+)(\.weight|\.bias|)", name)
+        parts = re.fullmatch(r"(?:blk\.(\d+)\.)?(nextn\.)?(\w+)(\.weight|\.bias|)", name)
         assert parts
-        layer, kind, suffix = parts.groups()
+        layer, nextn, kind, suffix = parts.groups()
         at = f"{root}layers.{layer}." if layer else root
+        if layer == str(model.spec.layers):
+            at = "mtp." if nextn else "mtp.layers.0."
         if kind == "output":
             yield "lm_head.weight", w
         elif kind in _NAMES:
@@ -87,6 +108,28 @@ def _tensors(model: TinyModel, root: str, fused: bool) -> Iterator[tuple[str, Ar
         elif kind == "ffn_up_exps":
             gate = model.weights[name.replace("up", "gate")]
             yield at + "mlp.experts.gate_up_proj", np.concatenate([gate, w], axis=1)
+
+
+def _encoder_tensors(encoder: TinyEncoder) -> Iterator[tuple[str, Array]]:
+    weights = dict(encoder.weights)
+    frames = [weights.pop(f"v.patch_embd.weight{end}") for end in ("", ".1")]
+    weights["v.patch_embd.weight"] = np.stack(frames, axis=2)
+    names = re.compile("|".join(map(re.escape, _ENCODER_NAMES)))
+    for name, w in weights.items():
+        yield "model.visual." + names.sub(lambda found: _ENCODER_NAMES[found[0]], name), w
+
+
+def _vision_config(encoder: TinyEncoder) -> dict[str, Any]:
+    s = encoder.spec
+    return {
+        "depth": s.layers,
+        "hidden_size": s.width,
+        "num_heads": s.heads,
+        "intermediate_size": s.ffn_width,
+        "patch_size": PATCH,
+        "num_position_embeddings": s.grid**2,
+        "out_hidden_size": s.output_width,
+    }
 
 
 def _config(s: Spec) -> dict[str, Any]:
@@ -116,6 +159,7 @@ def _config(s: Spec) -> dict[str, Any]:
         "layer_types": [
             "full_attention" if s.has_attention(i) else "linear_attention" for i in range(s.layers)
         ],
+        "mtp_num_hidden_layers": int(s.mtp),
         "linear_num_key_heads": s.delta_key_heads,
         "linear_num_value_heads": s.delta_value_heads,
         "linear_key_head_dim": s.delta_size,
@@ -148,16 +192,24 @@ def edit_json(path: Path, **changes: Any) -> None:
 
 
 def write_checkpoint(
-    model: TinyModel, folder: Path, shards: int = 1, fused: bool = False, multimodal: bool = False
+    model: TinyModel,
+    folder: Path,
+    shards: int = 1,
+    fused: bool = False,
+    encoder: TinyEncoder | None = None,
 ) -> Path:
     folder.mkdir(parents=True)
     config = _config(model.spec)
-    tensors = dict(_tensors(model, "model.language_model." if multimodal else "model.", fused))
-    if multimodal:
-        inner = config | {"model_type": config["model_type"] + "_text"}
-        config = {"model_type": config["model_type"], "text_config": inner}
-        for name in ("model.visual.pos_embed.weight", "mtp.fc.weight"):
-            tensors[name] = np.ones((2, 2), np.float32)
+    tensors = dict(_tensors(model, "model.language_model." if encoder else "model.", fused))
+    if encoder:
+        config = {
+            "model_type": config["model_type"],
+            "text_config": config | {"model_type": config["model_type"] + "_text"},
+            "vision_config": _vision_config(encoder),
+        }
+        tensors |= _encoder_tensors(encoder)
+        scale = {"image_mean": encoder.spec.mean, "image_std": encoder.spec.deviation}
+        edit_json(folder / "preprocessor_config.json", **scale)
     edit_json(folder / "config.json", **config)
     _write_tokenizer(folder)
 
