@@ -227,7 +227,7 @@ absl::StatusOr<std::string> ConvertEncoder(const ConvertOptions& options,
                                            const fs::path& model,
                                            GgufWriter writer) {
   const std::string name = model.filename();
-  const std::string path =
+  std::string path =
       model.parent_path() /
       absl::StrCat("mmproj-", absl::StripSuffix(name, ".gguf"), ".gguf");
   RETURN_IF_ERROR(CheckOutput(path));

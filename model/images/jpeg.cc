@@ -119,6 +119,7 @@ class JpegReader {
 
   // A failure jumps out of `calls`, so no local there may need destroying.
   absl::Status Try(absl::FunctionRef<void()> calls) {
+    // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp): C frames lie between.
     if (setjmp(jump_) != 0) return absl::InvalidArgumentError(failure_);
     calls();
     return absl::OkStatus();
@@ -126,6 +127,7 @@ class JpegReader {
 
   [[noreturn]] void Fail(const char* cause) {
     failure_ = cause;
+    // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp): C frames lie between.
     std::longjmp(jump_, 1);
   }
 

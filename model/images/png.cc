@@ -72,6 +72,7 @@ class PngReader {
   static void OnError(png_structp png, png_const_charp message) {
     auto& self = *static_cast<PngReader*>(png_get_error_ptr(png));
     self.failure_ = message;
+    // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp): C frames lie between.
     std::longjmp(self.jump_, 1);
   }
 
@@ -84,6 +85,7 @@ class PngReader {
 
   // A failure jumps out of `calls`, so no local there may need destroying.
   absl::Status Try(absl::FunctionRef<void()> calls) {
+    // NOLINTNEXTLINE(modernize-avoid-setjmp-longjmp): C frames lie between.
     if (setjmp(jump_) != 0) return absl::InvalidArgumentError(failure_);
     calls();
     return absl::OkStatus();

@@ -103,7 +103,7 @@ Image ResizeDown(const Image& image, int height) {
   uint8_t* out = result.rgb.data();
   std::vector<int32_t> sums(size_t{3} * image.width);
   for (const Filter::Taps& taps : filter.taps()) {
-    std::fill(sums.begin(), sums.end(), 0);
+    std::ranges::fill(sums, 0);
     const uint8_t* in = &image.rgb[taps.first * sums.size()];
     for (const int16_t weight : taps.weights) {
       for (int32_t& sum : sums) sum += weight * *in++;

@@ -119,7 +119,8 @@ std::string JpegFile(const Image& image, const JpegSpec& spec) {
     std::vector<uint8_t> row;
     for (int x = 0; x < image.width; ++x, rgb += 3) {
       // With inks, as much as can be is printed in black.
-      const int key = inks ? std::max({rgb[0], rgb[1], rgb[2], {1}}) : 255;
+      const int key =
+          inks ? std::max({rgb[0], rgb[1], rgb[2], uint8_t{1}}) : 255;
       for (int c = 0; c < 3; ++c) {
         if (!grey || c == 1) row.push_back(rgb[c] * 255 / key);
       }
