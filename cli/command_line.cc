@@ -45,6 +45,7 @@ class Parser {
     AddList();
     AddConvert();
     AddTokenize();
+    AddPerplexity();
     AddBench();
     // Last, or the subcommands would inherit it.
     app_.footer("`motley SUBCOMMAND --help` lists a subcommand's flags.");
@@ -72,6 +73,7 @@ class Parser {
     if (app_.got_subcommand("list")) return list_;
     if (app_.got_subcommand("convert")) return convert_;
     if (app_.got_subcommand("tokenize")) return tokenize_;
+    if (app_.got_subcommand("perplexity")) return FinishPerplexity();
     if (app_.got_subcommand("bench")) {
       return BenchCommand{SplitDevices(bench_devices_)};
     }
@@ -88,6 +90,10 @@ class Parser {
     AddFlag(app, "-m,--model", "MODEL", run_.model, "The same as MODEL");
     AddFlag(app, "-p,--prompt", "TEXT", run_.prompt, "The same as PROMPT");
     AddFlag(app, "--system", "TEXT", run_.system, "A system message");
+    app.add_option("--image", run_.images,
+                   "Show the model this PNG, JPEG or WebP; may be repeated")
+        ->option_text("FILE")
+        ->allow_extra_args(false);
     AddFlag(app, "--server", "ADDR", run_.server, kServerHelp);
     run_answer_.AddTo(app, "Answers");
     run_plan_.AddTo(app);
@@ -110,6 +116,9 @@ class Parser {
         ->check(ports);
     AddFlag(app, "--grpc-port", "N", serve_.grpc_port, "For gRPC (a free one)")
         ->check(ports);
+    AddFlag(app, "--pooling", "TYPE", pooling_,
+            "Of embeddings: last, mean or cls (the model's, or last)")
+        ->check(CLI::IsMember({"last", "mean", "cls"}));
     serve_plan_.AddTo(app);
     AddHostFlags(app);
     serve_answer_.AddTo(app, "Defaults for requests");
@@ -211,6 +220,29 @@ class Parser {
                  "Treat the spelling of a control token as text");
   }
 
+  void AddPerplexity() {
+    CLI::App& app = *app_.add_subcommand(
+        "perplexity", "Measure how well a model predicts a text");
+    app.add_option("MODEL,-m,--model", perplexity_.model, kModelHelp)
+        ->type_name("")
+        ->required();
+    AddFlag(app, "-f,--file", "FILE", perplexity_.text_path,
+            "The text; - is standard input")
+        ->required();
+    AddFlag(app, "--chunks", "N", perplexity_.chunks,
+            "Score only the first N chunks (all)");
+    AddFlag(app, "--against", "MODEL", perplexity_.against,
+            "Also give the KL divergence from this file");
+    AddFlag(app, "--against-cache", "TYPE", against_cache_,
+            "Or from a run with this -ctk and -ctv, such as f16");
+    AddFlag(app, "--spool", "SIZE", spool_,
+            "Disk for that run's logits (16G, or half of what is free)");
+    app.add_flag("--json", perplexity_.json, "Print JSON");
+    perplexity_plan_.AddTo(app);
+    app.footer(
+        "Here -c is the length of a chunk (512), whose second half is scored.");
+  }
+
   void AddBench() {
     CLI::App& app =
         *app_.add_subcommand("bench", "Measure the kernels on each card");
@@ -249,10 +281,31 @@ class Parser {
     if (serve_.model.empty()) serve_.model = serve_word_;
     ASSIGN_OR_RETURN(serve_.plan, serve_plan_.Finish(notices_));
     serve_.request = serve_answer_.Finish();
+    if (pooling_ == "last") serve_.pooling = Pooling::kLast;
+    if (pooling_ == "mean") serve_.pooling = Pooling::kMean;
+    if (pooling_ == "cls") serve_.pooling = Pooling::kCls;
     if (app_.get_subcommand("serve")->count("--listen-workers") > 0) {
       serve_.hosts = roster_;
     }
     return serve_;
+  }
+
+  absl::StatusOr<Command> FinishPerplexity() {
+    ASSIGN_OR_RETURN(perplexity_.plan, perplexity_plan_.Finish(notices_));
+    if (against_cache_) {
+      ASSIGN_OR_RETURN(
+          const TensorType type,
+          ParseCacheType("--against-cache", *against_cache_, notices_));
+      perplexity_.against_cache = CacheTypes{type, type};
+    }
+    if (spool_) {
+      perplexity_.spool_bytes = ParseBytes(*spool_);
+      if (!perplexity_.spool_bytes) {
+        return absl::InvalidArgumentError(absl::StrCat(
+            "--spool is \"", *spool_, "\". Pass a size such as 512M or 8G."));
+      }
+    }
+    return perplexity_;
   }
 
   Command FinishWorker() {
@@ -272,6 +325,7 @@ class Parser {
   std::string serve_word_;
   PlanFlags serve_plan_;
   AnswerFlags serve_answer_;
+  std::string pooling_;
   RosterOptions roster_;
   WorkerCommand worker_;
   std::string worker_devices_;
@@ -280,6 +334,10 @@ class Parser {
   ListCommand list_;
   ConvertCommand convert_;
   TokenizeCommand tokenize_;
+  PerplexityCommand perplexity_;
+  PlanFlags perplexity_plan_;
+  std::optional<std::string> against_cache_;
+  std::optional<std::string> spool_;
   std::string bench_devices_;
   CLI::App app_{"Runs a large language model on the hardware that you have.",
                 "motley"};
@@ -290,8 +348,8 @@ class Parser {
 absl::StatusOr<CommandLine> ParseCommandLine(
     std::vector<std::string> arguments) {
   CommandLine line;
-  if (!arguments.empty() &&
-      (arguments[0] == "serve" || arguments[0] == "run")) {
+  if (!arguments.empty() && (arguments[0] == "serve" || arguments[0] == "run" ||
+                             arguments[0] == "perplexity")) {
     ASSIGN_OR_RETURN(TranslatedFlags flags, TranslateLlamaFlags(arguments));
     arguments = std::move(flags.arguments);
     line.notices = std::move(flags.notices);

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "coordinator/api/pooling.h"
 #include "coordinator/hosts/host_options.h"
 #include "coordinator/planner/plan_options.h"
 
@@ -40,6 +41,7 @@ struct ServeCommand {
   int grpc_port = 0;
   PlanOptions plan;
   RequestFlags request;
+  std::optional<Pooling> pooling;
   std::optional<RosterOptions> hosts;  // Set by --listen-workers.
 };
 
@@ -51,6 +53,7 @@ struct RunCommand {
   std::string model;
   std::optional<std::string> prompt;
   std::optional<std::string> system;
+  std::vector<std::string> images;  // Paths. They go with the first message.
   std::string server;
   std::optional<PlanOptions> plan;  // Set if any of its flags was given.
   RequestFlags request;
@@ -81,6 +84,18 @@ struct ConvertCommand {
   std::string name;
 };
 
+struct PerplexityCommand {
+  std::string model;
+  std::string text_path;  // "-" is standard input.
+  int chunks = 0;         // Unless positive, all.
+  // The reference's file and cache, where they differ from the model's.
+  std::optional<std::string> against;
+  std::optional<CacheTypes> against_cache;
+  std::optional<int64_t> spool_bytes;
+  bool json = false;
+  PlanOptions plan;
+};
+
 // `bench --kernels`.
 struct BenchCommand {
   std::vector<std::string> devices;  // Empty means all cards.
@@ -94,7 +109,7 @@ struct PrintCommand {
 using Command =
     std::variant<PrintCommand, ServeCommand, WorkerCommand, RunCommand,
                  StatusCommand, TokenizeCommand, PullCommand, ListCommand,
-                 ConvertCommand, BenchCommand>;
+                 ConvertCommand, PerplexityCommand, BenchCommand>;
 
 absl::Status Execute(const ServeCommand& command);
 absl::Status Execute(const WorkerCommand& command);
@@ -104,6 +119,7 @@ absl::Status Execute(const TokenizeCommand& command);
 absl::Status Execute(const PullCommand& command);
 absl::Status Execute(const ListCommand& command);
 absl::Status Execute(const ConvertCommand& command);
+absl::Status Execute(const PerplexityCommand& command);
 absl::Status Execute(const BenchCommand& command);
 absl::Status Execute(const PrintCommand& command);
 

@@ -124,6 +124,7 @@ absl::StatusOr<Connection> Connect(const RunCommand& command) {
     }
     if (model.state() != v1::ModelStatus::STATE_LOADING) {
       connection.model_name = model.name();
+      connection.takes_images = model.takes_images();
       return connection;
     }
     absl::SleepFor(absl::Milliseconds(25));

@@ -19,6 +19,7 @@ struct Connection {
   std::unique_ptr<Server> own_server;  // Null if it is another process's.
   Client client;
   std::string model_name;
+  bool takes_images = false;
 };
 
 // Takes the server that the command names, or a local one that has its model,

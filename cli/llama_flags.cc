@@ -56,7 +56,7 @@ constexpr Rule kRules[] = {
     {"--no-mmproj-offload", Action::kRename, "--mmproj-on=cpu"},
     {"-rea", Action::kRename, "--reasoning"},
     {"--jinja -cb --cont-batching --mmap --no-webui --no-warmup "
-     "--mmproj-auto",
+     "--mmproj-auto --embedding --embeddings",
      Action::kAccept},
     {"-ot --override-tensor", Action::kDropWithValue,
      "only experts can be placed apart, with --n-cpu-moe"},

@@ -3,11 +3,14 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
@@ -16,22 +19,52 @@
 #include "cli/commands.h"
 #include "cli/connect.h"
 #include "cli/console.h"
+#include "cli/input_files.h"
 #include "cli/line_editor.h"
 #include "coordinator/api/text_filters.h"
 #include "model/hub/store.h"
+#include "model/images/decode.h"
 
 namespace motley {
 namespace {
 
+using ImageFiles = std::vector<std::string>;  // Their bytes.
+
+absl::Status Attach(const std::string& path, ImageFiles& images) {
+  ASSIGN_OR_RETURN(std::string file, ReadInputFile(path, kMaxImageBytes));
+  RETURN_IF_ERROR(WithContext(MeasureImage(file).status(), path));
+  images.push_back(std::move(file));
+  return absl::OkStatus();
+}
+
+// Undoes the quoting that a terminal gives a file that is dropped on it.
+std::string PathAsTyped(absl::string_view typed) {
+  typed = absl::StripAsciiWhitespace(typed);
+  if (typed.size() > 1 && typed.front() == typed.back() &&
+      absl::StrContains("'\"", typed.front())) {
+    return std::string(typed.substr(1, typed.size() - 2));
+  }
+  const char* home = std::getenv("HOME");
+  const bool at_home = home != nullptr && absl::ConsumePrefix(&typed, "~/");
+  return absl::StrCat(at_home ? absl::StrCat(home, "/") : "",
+                      absl::StrReplaceAll(typed, {{"\\ ", " "}}));
+}
+
+// The images come first, as in the model's training.
 absl::Status AddMessage(const char* role, const std::string& text,
-                        v1::ChatRequest& chat) {
+                        v1::ChatRequest& chat, const ImageFiles& images = {}) {
   if (ToValidUtf8(text) != text) {
     return absl::InvalidArgumentError(
         "The text is not UTF-8. Convert it first, for example with iconv.");
   }
   v1::Message& message = *chat.add_messages();
   message.set_role(role);
-  message.set_content(text);
+  if (images.empty()) {
+    message.set_content(text);
+    return absl::OkStatus();
+  }
+  for (const std::string& image : images) message.add_parts()->set_image(image);
+  message.add_parts()->set_text(text);
   return absl::OkStatus();
 }
 
@@ -161,29 +194,50 @@ absl::StatusOr<std::string> ReadQuestion(const RunCommand& command) {
       "this in a terminal to chat.");
 }
 
-absl::Status AnswerOnce(const RunCommand& command, v1::ChatRequest chat) {
+absl::Status AnswerOnce(const RunCommand& command, v1::ChatRequest chat,
+                        const ImageFiles& images) {
   ASSIGN_OR_RETURN(const std::string prompt, ReadQuestion(command));
-  RETURN_IF_ERROR(AddMessage("user", prompt, chat));
+  RETURN_IF_ERROR(AddMessage("user", prompt, chat, images));
   ASSIGN_OR_RETURN(const Connection connection, Connect(command));
   return Answer(connection.client, chat);
 }
 
-absl::Status Converse(const RunCommand& command, const v1::ChatRequest& start) {
+// `argument` is what follows "/image".
+void RunImageCommand(absl::string_view argument, ImageFiles& images) {
+  const std::string path = PathAsTyped(argument);
+  const absl::Status status =
+      path.empty() ? absl::InvalidArgumentError("Name a file: /image cat.jpg")
+                   : Attach(path, images);
+  Tell(status.ok() ? "[it goes with your next message]" : status.message());
+}
+
+absl::Status Converse(const RunCommand& command, const v1::ChatRequest& start,
+                      ImageFiles images) {
   ASSIGN_OR_RETURN(const Connection connection, Connect(command));
   Tell(absl::StrFormat(
       "Chatting with %s.\nCtrl-C stops an answer, /clear starts over, and "
-      "Ctrl-D or /exit leaves.",
-      connection.model_name));
+      "Ctrl-D or /exit leaves.%s",
+      connection.model_name,
+      connection.takes_images ? "\n/image FILE shows the model a picture."
+                              : ""));
   CatchSignals({SIGINT});
   LineEditor editor;
   v1::ChatRequest chat = start;
   while (const std::optional<std::string> message = editor.ReadMessage()) {
     if (*message == "/exit") break;
-    if (*message == "/clear") chat = start;
+    if (*message == "/image" || absl::StartsWith(*message, "/image ")) {
+      RunImageCommand(absl::StripPrefix(*message, "/image"), images);
+      continue;
+    }
+    if (*message == "/clear") {
+      chat = start;
+      images.clear();
+    }
     if (*message == "/clear" || message->empty()) continue;
     // A turn that fails or is stopped leaves no trace in the conversation.
     v1::ChatRequest longer = chat;
-    absl::Status status = AddMessage("user", *message, longer);
+    absl::Status status =
+        AddMessage("user", *message, longer, std::exchange(images, {}));
     if (status.ok()) status = Answer(connection.client, longer);
     if (status.ok()) {
       chat = std::move(longer);
@@ -199,8 +253,13 @@ absl::Status Converse(const RunCommand& command, const v1::ChatRequest& start) {
 
 absl::Status Execute(const RunCommand& command) {
   ASSIGN_OR_RETURN(const v1::ChatRequest chat, NewChat(command));
-  return command.prompt || isatty(STDIN_FILENO) == 0 ? AnswerOnce(command, chat)
-                                                     : Converse(command, chat);
+  ImageFiles images;
+  for (const std::string& path : command.images) {
+    RETURN_IF_ERROR(Attach(path, images));
+  }
+  return command.prompt || isatty(STDIN_FILENO) == 0
+             ? AnswerOnce(command, chat, images)
+             : Converse(command, chat, std::move(images));
 }
 
 }  // namespace motley
