@@ -4,12 +4,13 @@ motley_library(worker
           experts/store.cc experts/stream.cc
           layers/attention.cc layers/delta_net.cc layers/feed_forward.cc
           layers/layers.cc loader.cc sequence_cache.cc stage.cc step_loop.cc
+          vision/encoder.cc vision/patches.cc
   DEPS motley_architectures motley_transport)
 
 add_subdirectory(proof)
 
 motley_library(worker_process
-  SOURCES seat.cc worker_process.cc
+  SOURCES seat.cc vision/image_desk.cc worker_process.cc
   DEPS motley_planned motley_worker)
 
 motley_library(card_peers

@@ -68,7 +68,8 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(
           budget.weight_bytes() + budget.cache_bytes() + budget.scratch_bytes(),
       .plain = plan.cuda().plain()};
   ASSIGN_OR_RETURN(options.card, cuda::FindCard(plan.cuda().card().uuid()));
-  if (plan.part() == internal::WorkerPlan::PROMPTS) {
+  if (plan.part() == internal::WorkerPlan::PROMPTS ||
+      plan.part() == internal::WorkerPlan::IMAGES) {
     RETURN_IF_ERROR(cuda::SleepWhileWaiting(options.card));
   }
   // Once is enough, and a later seat may not leave room for the check.

@@ -27,6 +27,7 @@
 #include "motley/internal/worker.grpc.pb.h"
 #include "worker/peers.h"
 #include "worker/seat.h"
+#include "worker/vision/image_desk.h"
 
 namespace motley {
 namespace {
@@ -57,6 +58,7 @@ class WorkerService final : public internal::Worker::Service {
   // The first to fail ends the process.
   void RunSteps() {
     loaded_.WaitForNotification();
+    while (seats_.empty()) pause();  // It only encodes images.
     std::vector<std::jthread> threads;
     threads.reserve(seats_.size());
     for (const std::unique_ptr<Seat>& seat : seats_) {
@@ -72,9 +74,10 @@ class WorkerService final : public internal::Worker::Service {
   grpc::Status Load(grpc::ServerContext* /*context*/,
                     const internal::LoadRequest* request,
                     internal::LoadResponse* response) override {
-    const absl::Status status = LoadSeats(*request);
+    const absl::Status status = LoadParts(*request);
     if (!status.ok()) return ToGrpc(status);
-    response->set_kernels(std::string(seats_.front()->kernels()));
+    response->set_kernels(std::string(
+        seats_.empty() ? images_->kernels() : seats_.front()->kernels()));
     loaded_.Notify();
     return grpc::Status::OK;
   }
@@ -83,6 +86,10 @@ class WorkerService final : public internal::Worker::Service {
                              const internal::GetStatisticsRequest* /*request*/,
                              internal::Statistics* response) override {
     if (!loaded_.HasBeenNotified()) return grpc::Status::OK;
+    if (images_ != nullptr) {
+      response->set_encoding_nanoseconds(images_->busy_nanoseconds());
+    }
+    if (seats_.empty()) return grpc::Status::OK;
     // Every seat sees the same steps.
     const StepLoop::Totals last = seats_.back()->loop().totals();
     response->set_steps(last.steps);
@@ -100,6 +107,16 @@ class WorkerService final : public internal::Worker::Service {
     }
     response->set_busy_nanoseconds(absl::ToInt64Nanoseconds(busy));
     return grpc::Status::OK;
+  }
+
+  grpc::Status EncodeImage(grpc::ServerContext* /*context*/,
+                           const internal::EncodeImageRequest* request,
+                           internal::EncodeImageResponse* response) override {
+    if (!loaded_.HasBeenNotified() || images_ == nullptr) {
+      return {grpc::FAILED_PRECONDITION, "this worker has no image encoder"};
+    }
+    const absl::Status held = HoldThreadTo(cpus_);
+    return ToGrpc(held.ok() ? images_->Work(*request, *response) : held);
   }
 
   grpc::Status NamePeerLink(grpc::ServerContext* /*context*/,
@@ -121,7 +138,7 @@ class WorkerService final : public internal::Worker::Service {
         "only a card's worker joins links, and only before it loads");
   }
 
-  absl::Status LoadSeats(const internal::LoadRequest& request) {
+  absl::Status LoadParts(const internal::LoadRequest& request) {
     if (load_called_.exchange(true)) {
       return absl::FailedPreconditionError("a worker loads only once");
     }
@@ -132,24 +149,41 @@ class WorkerService final : public internal::Worker::Service {
           MOTLEY_VERSION, request.version()));
     }
     const internal::Plan& plan = request.plan();
+    const internal::WorkerPlan& worker = plan.workers(request.worker());
+    cpus_ = worker.cpu().cpus();
+    RETURN_IF_ERROR(HoldThreadTo(cpus_));
+    if (plan.has_encoder() && plan.encoder().worker() == request.worker()) {
+      ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
+                       MakeBackend(worker, plan.encoder().budget()));
+      ASSIGN_OR_RETURN(images_, ImageDesk::Load(plan, std::move(backend)));
+    }
+    return request.seats().empty() ? absl::OkStatus() : LoadSeats(request);
+  }
+
+  absl::Status LoadSeats(const internal::LoadRequest& request) {
+    const internal::Plan& plan = request.plan();
     // On another machine, the agent that started this process has a copy.
     const char* copy = std::getenv("MOTLEY_WORKER_MODEL");
     ASSIGN_OR_RETURN(
         file_, GgufFile::Open(copy != nullptr ? copy : plan.model_path()));
     ASSIGN_OR_RETURN(const ModelSpec model, ReadPlannedModel(*file_, plan));
-    const internal::WorkerPlan& worker = plan.workers(request.worker());
-    cpus_ = worker.cpu().cpus();
-    RETURN_IF_ERROR(HoldThreadTo(cpus_));
     for (const internal::Seat& seat : request.seats()) {
-      internal::WorkerPlan seated = worker;
-      *seated.mutable_budget() =
-          plan.stages(seat.stage()).members(seat.member()).budget();
-      ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend, make_backend_(seated));
+      ASSIGN_OR_RETURN(
+          std::unique_ptr<Backend> backend,
+          MakeBackend(
+              plan.workers(request.worker()),
+              plan.stages(seat.stage()).members(seat.member()).budget()));
       ASSIGN_OR_RETURN(
           seats_.emplace_back(),
           Seat::Load(request, seat, model, std::move(backend), peers_));
     }
     return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::unique_ptr<Backend>> MakeBackend(
+      internal::WorkerPlan worker, const internal::Budget& budget) const {
+    *worker.mutable_budget() = budget;
+    return make_backend_(worker);
   }
 
   const BackendFactory make_backend_;
@@ -159,6 +193,7 @@ class WorkerService final : public internal::Worker::Service {
   std::optional<GgufFile> file_;
   google::protobuf::RepeatedField<int32_t> cpus_;
   std::vector<std::unique_ptr<Seat>> seats_;
+  std::unique_ptr<ImageDesk> images_;
 };
 
 }  // namespace
@@ -185,7 +220,10 @@ int RunWorkerProcess(int argc, char** argv, BackendFactory make_backend,
 
   WorkerService service(make_backend, peers);
   const std::unique_ptr<grpc::Server> server =
-      grpc::ServerBuilder().RegisterService(&service).BuildAndStart();
+      grpc::ServerBuilder()
+          .SetMaxReceiveMessageSize(-1)  // For an image.
+          .RegisterService(&service)
+          .BuildAndStart();
   grpc::AddInsecureChannelFromFd(server.get(), control_fd);
 
   service.RunSteps();

@@ -11,7 +11,8 @@ namespace motley {
 
 class Peers;
 
-// Called for each seat, with that seat's budget in place of the worker's.
+// Called for each seat and for the image encoder, with that one's budget in
+// place of the worker's.
 using BackendFactory = absl::StatusOr<std::unique_ptr<Backend>> (*)(
     const internal::WorkerPlan& plan);
 

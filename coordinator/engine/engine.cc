@@ -1,5 +1,6 @@
 #include "coordinator/engine/engine.h"
 
+#include <algorithm>
 #include <functional>
 #include <numeric>
 #include <thread>
@@ -9,6 +10,7 @@
 #include "base/file_stamp.h"
 #include "base/machine.h"
 #include "base/status.h"
+#include "coordinator/engine/image_queue.h"
 #include "coordinator/engine/pipeline_engine.h"
 #include "coordinator/planner/devices.h"
 #include "coordinator/planner/planner.h"
@@ -41,7 +43,8 @@ Scheduler::Limits LimitsOf(const internal::Plan& plan, int vocabulary) {
 }
 
 EngineInfo InfoOf(const GgufFile& file, const ModelSpec& model,
-                  const internal::Capacity& capacity) {
+                  const internal::Capacity& capacity,
+                  absl::StatusOr<ImageRules> images) {
   EngineInfo info = {.architecture = model.architecture,
                      .layers = model.layers(),
                      .width = model.width(),
@@ -49,7 +52,8 @@ EngineInfo InfoOf(const GgufFile& file, const ModelSpec& model,
                      .trained_context = model.trained_context,
                      .slots = capacity.slots(),
                      .cache_tokens = capacity.pages() * kPageTokens,
-                     .request_context = capacity.sequence_tokens()};
+                     .request_context = capacity.sequence_tokens(),
+                     .images = std::move(images)};
   for (const GgufTensor& tensor : file.tensors()) {
     info.parameters += std::reduce(tensor.shape.begin(), tensor.shape.end(),
                                    int64_t{1}, std::multiplies());
@@ -58,10 +62,21 @@ EngineInfo InfoOf(const GgufFile& file, const ModelSpec& model,
   return info;
 }
 
+// Whether steps and the image encoder compute on the same card or cores.
+bool EncoderHindersSteps(const internal::Plan& plan) {
+  if (!plan.has_encoder()) return false;
+  const internal::WorkerPlan& own = plan.workers(plan.encoder().worker());
+  return std::ranges::any_of(plan.workers(), [&](const auto& worker) {
+    return worker.part() != internal::WorkerPlan::IMAGES &&
+           (&worker == &own ||
+            (own.has_cpu() && worker.has_cpu() && worker.machine() == 0));
+  });
+}
+
 // Joins a scheduler to a pipeline. Whoever changes the scheduler sends the
 // steps that have become due, so no thread stands between a result and the
 // step that follows from it.
-class PipelineEngine final : public Engine {
+class PipelineEngine final : public Engine, private ImageQueue::Device {
  public:
   // `files` are those that the workers run and load.
   PipelineEngine(EngineInfo info, internal::Plan plan, PeerLinks peer_links,
@@ -70,7 +85,10 @@ class PipelineEngine final : public Engine {
         plan_(std::move(plan)),
         files_(std::move(files)),
         roster_(roster),
+        encoder_hinders_steps_(EncoderHindersSteps(plan_)),
         peer_links_(std::move(peer_links)),
+        images_(*this, info_.images.value_or(ImageRules()), info_.width,
+                info_.cache_tokens),
         scheduler_(LimitsOf(plan_, info_.vocabulary)),
         thread_([this] { Run(); }) {}
 
@@ -102,6 +120,12 @@ class PipelineEngine final : public Engine {
     return id;
   }
 
+  absl::StatusOr<std::shared_ptr<const EncodedImage>> EncodeImage(
+      const Image& image, absl::FunctionRef<bool()> wanted) override {
+    RETURN_IF_ERROR(info_.images.status());
+    return images_.Encode(image, wanted);
+  }
+
   void Cancel(RequestId id) override {
     const absl::MutexLock lock(&mutex_);
     scheduler_.Cancel(id);
@@ -109,6 +133,55 @@ class PipelineEngine final : public Engine {
   }
 
  private:
+  absl::Status AwaitEncoder(absl::FunctionRef<bool()> wanted) override {
+    const absl::MutexLock lock(&mutex_);
+    const auto settled = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      return state_ != EngineState::kLoading || !waiting_.empty();
+    };
+    RETURN_IF_ERROR(AwaitWhileWanted(mutex_, settled, wanted));
+    if (!failure_.ok()) return absl::UnavailableError(failure_.message());
+    if (!waiting_.empty()) return absl::UnavailableError(waiting_);
+    encoder_lost_ = absl::OkStatus();
+    return absl::OkStatus();
+  }
+
+  absl::Status HoldSteps(absl::Time from,
+                         absl::FunctionRef<bool()> wanted) override {
+    if (!encoder_hinders_steps_) return absl::OkStatus();
+    const absl::MutexLock lock(&mutex_);
+    const auto idle = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      return scheduler_.load().steps_in_flight == 0;
+    };
+    RETURN_IF_ERROR(AwaitWhileWanted(mutex_, idle, wanted, from));
+    steps_held_ = true;
+    return AwaitWhileWanted(mutex_, idle, wanted);
+  }
+
+  void ReleaseSteps() override {
+    const absl::MutexLock lock(&mutex_);
+    steps_held_ = false;
+    SendDueSteps();
+  }
+
+  absl::StatusOr<internal::EncodeImageResponse> Work(
+      const internal::EncodeImageRequest& request) override {
+    const absl::MutexLock lock(&mutex_);
+    RETURN_IF_ERROR(encoder_lost_);
+    Pipeline& pipeline = *pipeline_;
+    calling_encoder_ = true;
+    mutex_.Unlock();
+    auto response = pipeline.EncodeImage(request);
+    mutex_.Lock();
+    calling_encoder_ = false;
+    if (response.ok()) return response;
+    // The pipeline has failed, and Serve() is about to word that for clients.
+    const auto worded = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      return !encoder_lost_.ok();
+    };
+    mutex_.Await(absl::Condition(&worded));
+    return encoder_lost_;
+  }
+
   // Each round is one epoch.
   void Run() {
     mutex_.Lock();
@@ -122,10 +195,20 @@ class PipelineEngine final : public Engine {
       pipeline_ = pipeline->get();
       mutex_.Unlock();
       if (JoinPeers(**pipeline)) Serve(**pipeline);
+      AwaitLastCall(**pipeline);
       pipeline->reset();  // Freeing a large model takes a while.
       mutex_.Lock();
     }
     mutex_.Unlock();
+  }
+
+  // Another thread may still be in Work().
+  void AwaitLastCall(Pipeline& pipeline) ABSL_LOCKS_EXCLUDED(mutex_) {
+    pipeline.Fail(absl::CancelledError("The workers were stopped."));
+    const auto returned = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      return !calling_encoder_;
+    };
+    const absl::MutexLock lock(&mutex_, absl::Condition(&returned));
   }
 
   // Releases the mutex meanwhile, since other machines may be slow to answer.
@@ -244,8 +327,9 @@ class PipelineEngine final : public Engine {
     LOG(ERROR) << message << ".";
     state_ = EngineState::kLoading;
     if (absl::IsDeadlineExceeded(status)) peer_links_.NoteStall();
-    scheduler_.Restart(
-        absl::UnavailableError(absl::StrCat(message, "; repeat the request.")));
+    encoder_lost_ =
+        absl::UnavailableError(absl::StrCat(message, "; repeat the request."));
+    scheduler_.Restart(encoder_lost_);
     if (MayNcclBeToBlame(pipeline.culprit())) peer_links_.NoteDeath(status);
   }
 
@@ -258,7 +342,7 @@ class PipelineEngine final : public Engine {
   }
 
   void SendDueSteps() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (state_ != EngineState::kReady) return;
+    if (state_ != EngineState::kReady || steps_held_) return;
     while (const std::optional<Step> step = scheduler_.NextStep()) {
       pipeline_->Send(*step);
     }
@@ -270,6 +354,7 @@ class PipelineEngine final : public Engine {
     failure_ = reason;
     state_ = EngineState::kFailed;
     const absl::Status error = absl::UnavailableError(reason.message());
+    encoder_lost_ = error;
     scheduler_.Restart(error);
     scheduler_.FailWaiting(error);
     if (pipeline_ != nullptr) pipeline_->Fail(error);
@@ -279,7 +364,9 @@ class PipelineEngine final : public Engine {
   const internal::Plan plan_;
   const std::vector<FileStamp> files_;
   Roster* const roster_;  // Null on one machine.
+  const bool encoder_hinders_steps_;
   PeerLinks peer_links_;  // Run() changes it, but not in kReady.
+  ImageQueue images_;
 
   mutable absl::Mutex mutex_;
   Scheduler scheduler_ ABSL_GUARDED_BY(mutex_);
@@ -289,6 +376,10 @@ class PipelineEngine final : public Engine {
   std::string waiting_ ABSL_GUARDED_BY(mutex_);
   int64_t departures_ ABSL_GUARDED_BY(mutex_) = 0;  // When the epoch began.
   bool has_served_ ABSL_GUARDED_BY(mutex_) = false;
+  bool steps_held_ ABSL_GUARDED_BY(mutex_) = false;
+  bool calling_encoder_ ABSL_GUARDED_BY(mutex_) = false;
+  // Why the workers that AwaitEncoder() last found are gone, if they are.
+  absl::Status encoder_lost_ ABSL_GUARDED_BY(mutex_);
 
   std::jthread thread_;  // Last, so that it is joined first.
 };
@@ -303,8 +394,9 @@ absl::StatusOr<std::unique_ptr<Engine>> StartEngine(
 absl::StatusOr<std::unique_ptr<Engine>> StartPipelineEngine(
     const GgufFile& file, const PlanOptions& options, Roster* roster) {
   std::vector<std::string> notices;
+  absl::StatusOr<ImageRules> images;
   ASSIGN_OR_RETURN(const ModelSpec model,
-                   ReadWantedModel(file, options, notices));
+                   ReadWantedModel(file, options, notices, &images));
   for (const std::string& notice : notices) LOG(WARNING) << notice;
   const internal::CardList cards =
       MayUseCards(options) ? ProbeCards() : internal::CardList();
@@ -318,24 +410,29 @@ absl::StatusOr<std::unique_ptr<Engine>> StartPipelineEngine(
   ASSIGN_OR_RETURN(PeerLinks peer_links,
                    PeerLinks::For(planned.plan, options.transport,
                                   roster != nullptr && roster->has_tls()));
-  EngineInfo info = InfoOf(file, model, planned.plan.capacity());
+  EngineInfo info =
+      InfoOf(file, model, planned.plan.capacity(), std::move(images));
   std::vector<FileStamp> files;
   for (const internal::WorkerPlan& worker : planned.plan.workers()) {
     if (worker.machine() != 0) continue;
     files.emplace_back(WorkerInvocation(worker).path);
   }
   for (const std::string& path : file.part_paths()) files.emplace_back(path);
+  if (model.encoder) files.emplace_back(model.encoder->path);
   return std::make_unique<PipelineEngine>(
       std::move(info), std::move(planned.plan), std::move(peer_links),
       std::move(files), roster);
 }
 
 absl::StatusOr<EngineInfo> InfoBeforePlan(const GgufFile& file,
-                                          const RotaryOptions& rotary) {
-  ASSIGN_OR_RETURN(const ModelSpec model, ReadModelSpec(file, rotary));
+                                          const PlanOptions& options) {
+  std::vector<std::string> notices;  // They are logged with the plan.
+  absl::StatusOr<ImageRules> images;
+  ASSIGN_OR_RETURN(const ModelSpec model,
+                   ReadWantedModel(file, options, notices, &images));
   internal::Capacity capacity;
   capacity.set_sequence_tokens(model.trained_context);
-  return InfoOf(file, model, capacity);
+  return InfoOf(file, model, capacity, std::move(images));
 }
 
 }  // namespace motley

@@ -17,9 +17,9 @@ namespace motley {
 absl::StatusOr<std::unique_ptr<Engine>> StartPipelineEngine(
     const GgufFile& file, const PlanOptions& options, Roster* roster);
 
-// What the model alone decides. A request may hold its whole trained context.
+// What no machine has a say in. A request may hold its whole trained context.
 absl::StatusOr<EngineInfo> InfoBeforePlan(const GgufFile& file,
-                                          const RotaryOptions& rotary);
+                                          const PlanOptions& options);
 
 }  // namespace motley
 

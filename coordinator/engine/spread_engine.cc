@@ -45,10 +45,13 @@ class SpreadEngine final : public Engine {
     if (Engine* engine = started_) {
       return engine->Submit(std::move(request), std::move(sink));
     }
-    const std::string waiting = roster_->Waiting();
-    return absl::UnavailableError(
-        waiting.empty() ? "The server is starting. Try again shortly."
-                        : waiting);
+    return NotStarted();
+  }
+
+  absl::StatusOr<std::shared_ptr<const EncodedImage>> EncodeImage(
+      const Image& image, absl::FunctionRef<bool()> wanted) override {
+    if (Engine* engine = started_) return engine->EncodeImage(image, wanted);
+    return NotStarted();
   }
 
   void Cancel(RequestId id) override {
@@ -56,6 +59,13 @@ class SpreadEngine final : public Engine {
   }
 
  private:
+  absl::Status NotStarted() const {
+    const std::string waiting = roster_->Waiting();
+    return absl::UnavailableError(
+        waiting.empty() ? "The server is starting. Try again shortly."
+                        : waiting);
+  }
+
   void AwaitHosts(const std::stop_token& stop) {
     while (!roster_->Settle()) {
       if (stop.stop_requested()) return;
@@ -95,7 +105,7 @@ absl::StatusOr<std::unique_ptr<Engine>> StartSpreadEngine(
     const GgufFile& file, const PlanOptions& options,
     const RosterOptions& hosts) {
   RETURN_IF_ERROR(CheckOptions(options));
-  ASSIGN_OR_RETURN(EngineInfo info, InfoBeforePlan(file, options.rotary));
+  ASSIGN_OR_RETURN(EngineInfo info, InfoBeforePlan(file, options));
   ASSIGN_OR_RETURN(std::unique_ptr<Roster> roster, Roster::Start(hosts, file));
   return std::make_unique<SpreadEngine>(file, std::move(info), options,
                                         std::move(roster));

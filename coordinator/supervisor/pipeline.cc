@@ -31,6 +31,20 @@ absl::Status WorkerLost(const std::string& name, pid_t pid,
       absl::StrFormat("%s, process %d, %s.", name, pid, how));
 }
 
+absl::Status FromGrpc(const grpc::Status& status) {
+  return {static_cast<absl::StatusCode>(status.error_code()),
+          status.error_message()};
+}
+
+std::string NameOf(int index, const internal::WorkerPlan& worker) {
+  const internal::Range& layers = worker.layers();
+  return absl::StrFormat(
+      "Worker %d (%s, %s)", index, worker.name(),
+      worker.part() == internal::WorkerPlan::IMAGES
+          ? "images"
+          : absl::StrFormat("layers %d-%d", layers.begin(), layers.end() - 1));
+}
+
 }  // namespace
 
 struct Pipeline::Worker {
@@ -87,8 +101,7 @@ absl::Status Pipeline::StartWorker(int index) {
   const internal::WorkerPlan& own = plan_.workers(index);
   const internal::Budget& budget = own.budget();
   const internal::Range& layers = own.layers();
-  worker->name = absl::StrFormat("Worker %d (%s, layers %d-%d)", index,
-                                 own.name(), layers.begin(), layers.end() - 1);
+  worker->name = NameOf(index, own);
   worker->awaits_share = own.machine() != 0;
 
   internal::LoadRequest& request = worker->request;
@@ -104,8 +117,11 @@ absl::Status Pipeline::StartWorker(int index) {
                    own.machine() == 0 ? LaunchWorker(links_, request, on_exit)
                                       : remote_->Launch(request, on_exit));
 
-  worker->stub = internal::Worker::NewStub(grpc::CreateInsecureChannelFromFd(
-      "worker", worker->launched.control.Release()));
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);  // For an image's vectors.
+  worker->stub =
+      internal::Worker::NewStub(grpc::CreateCustomInsecureChannelFromFd(
+          "worker", worker->launched.control.Release(), arguments));
   worker->status = {
       .device = own.name(),
       .host = own.host(),
@@ -176,19 +192,43 @@ void Pipeline::LoadWorker(Worker& worker) {
     ++loaded_workers_;
     return;
   }
+  FailCall(worker, "load", FromGrpc(status));
+}
+
+absl::StatusOr<internal::EncodeImageResponse> Pipeline::EncodeImage(
+    const internal::EncodeImageRequest& request) {
+  const Worker& worker = *workers_[plan_.encoder().worker()];
+  grpc::ClientContext context;
+  {
+    const absl::MutexLock lock(&mutex_);
+    RETURN_IF_ERROR(failure_);
+    encoding_ = &context;
+  }
+  internal::EncodeImageResponse response;
+  const grpc::Status status =
+      worker.stub->EncodeImage(&context, request, &response);
+  if (!status.ok()) FailCall(worker, "encode an image", FromGrpc(status));
+  const absl::MutexLock lock(&mutex_);
+  encoding_ = nullptr;
+  RETURN_IF_ERROR(failure_);
+  return response;
+}
+
+void Pipeline::FailCall(const Worker& worker, absl::string_view action,
+                        const absl::Status& status) {
   // If the worker has died, its watcher is about to say how.
-  if (status.error_code() == grpc::UNAVAILABLE) {
+  if (absl::IsUnavailable(status)) {
     failed_.WaitForNotificationWithTimeout(kPulseInterval);
   }
   FailThrough(
       {.worker = worker.request.worker()},
-      {static_cast<absl::StatusCode>(status.error_code()),
-       absl::StrCat(worker.name, " could not load: ", status.error_message())});
+      WithContext(status, absl::StrCat(worker.name, " could not ", action)));
 }
 
 void Pipeline::TakePulse(Worker& worker) {
   absl::Time reported = absl::Now();
   absl::Duration busy;
+  absl::Duration encoding;
   int missed = 0;
   absl::Duration stalled;
   for (absl::Time due = reported + kPulseInterval;
@@ -222,9 +262,11 @@ void Pipeline::TakePulse(Worker& worker) {
     worker.status.expert_hits = totals.loans().hits();
     worker.status.expert_uploads = totals.loans().uploads();
     worker.status.streamed_bytes = totals.loans().streamed_bytes();
-    worker.status.busy_fraction =
-        std::clamp(absl::FDivDuration(total - busy, now - reported), 0.0, 1.0);
+    const absl::Duration before = busy + encoding;
     busy = total;
+    encoding = absl::Nanoseconds(totals.encoding_nanoseconds());
+    worker.status.busy_fraction = std::clamp(
+        absl::FDivDuration(busy + encoding - before, now - reported), 0.0, 1.0);
     reported = now;
   }
 }
@@ -256,6 +298,7 @@ void Pipeline::FailThrough(Culprit culprit, const absl::Status& reason) {
   culprit_ = culprit;
   failed_.Notify();
   links_.Abort();
+  if (encoding_ != nullptr) encoding_->TryCancel();
   if (results_ != nullptr) results_->Cancel();
 }
 

@@ -14,8 +14,13 @@
 #include "coordinator/supervisor/peer_links.h"
 #include "coordinator/supervisor/worker_status.h"
 #include "motley/internal/plan.pb.h"
+#include "motley/internal/worker.pb.h"
 #include "transport/channel.h"
 #include "transport/step.h"
+
+namespace grpc {
+class ClientContext;
+}  // namespace grpc
 
 namespace motley {
 
@@ -51,6 +56,11 @@ class Pipeline {
   void Send(const Step& step);
   absl::StatusOr<StepResult> Receive();
 
+  // Calls the encoder's worker, from one thread at a time. If that fails, so
+  // does the pipeline.
+  absl::StatusOr<internal::EncodeImageResponse> EncodeImage(
+      const internal::EncodeImageRequest& request);
+
   // Makes the pipeline fail, unless it already has. Any thread may call these.
   void Fail(const absl::Status& reason);
   Culprit culprit() const;
@@ -64,6 +74,8 @@ class Pipeline {
   absl::Status StartWorkers(OtherMachines* machines);
   absl::Status StartWorker(int index);
   void LoadWorker(Worker& worker);
+  void FailCall(const Worker& worker, absl::string_view action,
+                const absl::Status& status);
   void TakePulse(Worker& worker);
   void FailThrough(Culprit culprit, const absl::Status& reason);
 
@@ -77,6 +89,7 @@ class Pipeline {
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
   Culprit culprit_ ABSL_GUARDED_BY(mutex_);
   int loaded_workers_ ABSL_GUARDED_BY(mutex_) = 0;
+  grpc::ClientContext* encoding_ ABSL_GUARDED_BY(mutex_) = nullptr;
   absl::Notification failed_;
 
   // Last, since their threads use all of the above.

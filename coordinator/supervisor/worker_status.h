@@ -16,7 +16,7 @@ struct WorkerStatus {
   std::string card_uuid;
   int pid = 0;
   int threads = 0;
-  std::string part;  // "layers", "tensors", "experts" or "prompts"
+  std::string part;  // "layers", "tensors", "experts", "prompts" or "images"
   int first_layer = 0;
   int layer_count = 0;
   int64_t weight_bytes = 0;

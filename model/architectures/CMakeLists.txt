@@ -1,6 +1,7 @@
 motley_library(architectures
-  SOURCES divide.cc footprint.cc llama.cc model_spec.cc qwen3.cc qwen35.cc
-          rotary.cc share.cc spec_reader.cc
+  SOURCES divide.cc encoder_room.cc encoder_search.cc encoder_spec.cc
+          footprint.cc llama.cc model_spec.cc qwen3.cc qwen35.cc rotary.cc
+          share.cc spec_reader.cc
   DEPS motley_gguf)
 
 motley_library(planned
