@@ -17,6 +17,7 @@
 #include "base/units.h"
 #include "kernels/cuda/device.h"
 #include "kernels/cuda/intrinsics.h"
+#include "kernels/cuda/kv_pages.h"
 #include "kernels/operands.h"
 
 namespace motley::cuda {
@@ -105,8 +106,10 @@ class Outlet {
                     int first_record)
       : job_(job), part_(part), query_(query), first_record_(first_record) {}
 
-  // Any thread may put any column, with the softmax of the whole part.
+  // A warp puts the columns of one block at a time, with the softmax of the
+  // whole part. Only of f16 values may the last block be cut short.
   __device__ void Put(int col, float sum, const Softmax& softmax) const {
+    sum = TurnFor(job_.cache.types.values, sum);
     if (col >= job_.cache.head_size) return;
     if (part_.count == 1) return Finish(col, __fdividef(sum, softmax.total));
     float* record = Record(part_.index);

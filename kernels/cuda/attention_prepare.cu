@@ -43,12 +43,12 @@ struct Projection {
   const float* norm;
 };
 
-// A warp brings one head into `x`, with its bias and norm. Zeros fill the last
-// piece.
-__device__ void LoadHead(const Projection& from, int head, int size,
+// A warp brings one head into `x`, with its bias and norm. Zeros pad it.
+__device__ void LoadHead(const Projection& from, int head, const KvCache& cache,
                          float epsilon, float* x) {
+  const int size = cache.head_size;
   float squares = 0;
-  for (int i = Lane(); i < RoundUp(size, kPieceCols); i += kWarpSize) {
+  for (int i = Lane(); i < cache.padded_head_size(); i += kWarpSize) {
     float value = i < size ? from.row[head * size + i] : 0;
     if (from.bias != nullptr && i < size) value += from.bias[head * size + i];
     squares += value * value;
@@ -61,6 +61,39 @@ __device__ void LoadHead(const Projection& from, int head, int size,
   __syncwarp();
 }
 
+// A warp makes a CacheBlock of each 32 values of `x`, or halves of them.
+template <Side kSide>
+__device__ void StorePieces(TensorType type, const float* x, int token,
+                            const PagePart<kSide>& part) {
+  if (type == TensorType::kF16) {
+    for (int piece = Lane(); piece < part.pieces; piece += kWarpSize) {
+      *part.template At<uint4>(token, piece) =
+          NarrowPiece(x + piece * kPieceCols);
+    }
+    return;
+  }
+  const int byte = Lane() % kPieceCols;
+  for (int col = Lane(); col < part.pieces * kPieceCols; col += kWarpSize) {
+    const int piece = col / kPieceCols;
+    const float value = WarpHadamard(x[col]) / kCacheBlockValues;
+    const Half scale = Narrow(ScaleForRank(type, WarpMax(RankOf(value))));
+    if (Lane() == 0) {
+      *part.ScaleAt(type, token, piece) = static_cast<uint16_t>(scale);
+    }
+    const int code = NearestCode(type, value, Widen(scale));
+    if (type == TensorType::kQ8_0) {
+      reinterpret_cast<uint8_t*>(part.template At<uint2>(token, piece))[byte] =
+          code;
+      continue;
+    }
+    const int high = __shfl_xor_sync(kWholeWarp, code, kPieceCols / 2);
+    if (byte < kPieceCols / 2) {
+      reinterpret_cast<uint8_t*>(
+          part.template At<uint32_t>(token, piece))[byte] = code | high << 4;
+    }
+  }
+}
+
 // A warp stores `x` as one head of the row's key or value.
 __device__ void StoreHead(const Batch& batch, const KvCache& cache, int row,
                           int head, bool is_key, const float* x) {
@@ -69,11 +102,12 @@ __device__ void StoreHead(const Batch& batch, const KvCache& cache, int row,
     if (row < sequence.rows.begin || row >= sequence.rows.end) continue;
     const int index = sequence.first_index + row - sequence.rows.begin;
     const int token = index % kPageTokens;
-    const KvPage page = KvContext(batch, cache, sequence.slot, head, index + 1)
-                            .PageAt(index - token);
-    for (int piece = Lane(); piece < page.pieces; piece += kWarpSize) {
-      *(is_key ? page.Key(token, piece) : page.Value(token, piece)) =
-          NarrowPiece(x + piece * kPieceCols);
+    const KvContext context(batch, cache, sequence.slot, head, index + 1);
+    if (is_key) {
+      StorePieces(cache.types.keys, x, token, context.KeysAt(index - token));
+    } else {
+      StorePieces(cache.types.values, x, token,
+                  context.ValuesAt(index - token));
     }
     return;
   }
@@ -98,7 +132,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   if (!is_query) head = (head - query_heads) % cache.heads;
 
   float* x = SharedMemory<float>() + Warp() * cache.padded_head_size();
-  LoadHead(from, head, size, pass.norm_epsilon, x);
+  LoadHead(from, head, cache, pass.norm_epsilon, x);
   if (!is_value) {
     for (int pair = Lane(); pair < pass.turns.cols / 2; pair += kWarpSize) {
       RotatePair(pass.turns, layer.pairing, row, pair, x);

@@ -109,21 +109,24 @@ __device__ Task FindTask(const AttentionJob& job, const Plan& plan,
           .teams = min(kThreads / pieces, kPageTokens)};
 }
 
-using Tile = std::array<KvPage, kTilePages>;
+template <Side kSide>
+using Tile = std::array<PagePart<kSide>, kTilePages>;
 
-// Looked up for keys and again for values, since registers are scarce.
-__device__ Tile TileAt(const KvContext& context, int first) {
-  return {context.PageAt(first), context.PageAt(first + kPageTokens)};
+template <Side kSide>
+__device__ Tile<kSide> TileAt(const KvContext& context, int first) {
+  return {context.PartAt<kSide>(first),
+          context.PartAt<kSide>(first + kPageTokens)};
 }
 
 // A lane takes one token of each page, and a warp every kWarps-th piece. Here
 // and in AddValues(), the next pieces are on their way while these are used.
 template <int kHeads>
-__device__ void Score(const Tile& pages, const float* queries, Shared& shared) {
-  uint4 next[kTilePages];
+__device__ void Score(TensorType type, const Tile<Side::kKeys>& pages,
+                      const float* queries, Shared& shared) {
+  CachePiece next[kTilePages];
 #pragma unroll
   for (int p = 0; p < kTilePages; ++p) {
-    next[p] = pages[p].LoadKey(Lane(), Warp());
+    next[p] = pages[p].Load(type, Lane(), Warp());
   }
   float scores[kHeads][kTilePages] = {};
 #pragma unroll 1
@@ -131,8 +134,8 @@ __device__ void Score(const Tile& pages, const float* queries, Shared& shared) {
     float keys[kTilePages][kPieceCols];
 #pragma unroll
     for (int p = 0; p < kTilePages; ++p) {
-      WidenPiece(next[p], keys[p]);
-      next[p] = pages[p].LoadKey(Lane(), piece + kWarps);
+      next[p].Widen(type, keys[p]);
+      next[p] = pages[p].Load(type, Lane(), piece + kWarps);
     }
 #pragma unroll
     for (int c = 0; c < kPieceCols; ++c) {
@@ -195,24 +198,25 @@ __device__ void Shrink(const Shared& shared,
 
 // A team takes every few tokens of each page, and each of its threads a piece.
 template <int kHeads>
-__device__ void AddValues(const Tile& pages, const Shared& shared,
+__device__ void AddValues(TensorType type, const Tile<Side::kValues>& pages,
+                          const Shared& shared,
                           float (&sums)[kHeads][kPieceCols]) {
   const int teams = shared.task.teams;
   const int team = Thread() / shared.task.pieces;
   const int piece = Thread() % shared.task.pieces;
   if (team >= teams) return;
-  uint4 next[kTilePages];
+  CachePiece next[kTilePages];
 #pragma unroll
   for (int p = 0; p < kTilePages; ++p) {
-    next[p] = pages[p].LoadValue(team, piece);
+    next[p] = pages[p].Load(type, team, piece);
   }
 #pragma unroll 1
   for (int token = team; token < kPageTokens; token += teams) {
 #pragma unroll
     for (int p = 0; p < kTilePages; ++p) {
       float values[kPieceCols];
-      WidenPiece(next[p], values);
-      next[p] = pages[p].LoadValue(token + teams, piece);
+      next[p].Widen(type, values);
+      next[p] = pages[p].Load(type, token + teams, piece);
       const auto weights =
           LoadVector<kWarps>(shared.weights[p * kPageTokens + token]);
 #pragma unroll
@@ -255,6 +259,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   const Part& part = task.part;
   if (!part.exists()) return;
 
+  const CacheTypes& types = job.cache.types;
   const int cols = PiecesOf(job.cache) * kPieceCols;
   auto* queries = reinterpret_cast<float*>(&shared + 1);
   for (int col = Thread(); col < cols; col += kThreads) {
@@ -265,6 +270,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
       if (h < task.heads && col < job.queries.cols) {
         column[h] = *query * job.scale;
       }
+      column[h] = TurnFor(types.keys, column[h]);
     }
     StoreVector<kWarps>(column, queries + col * kWarps);
   }
@@ -275,12 +281,14 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   float sums[kHeads][kPieceCols] = {};
   for (int first = part.tokens.begin; first < part.tokens.end;
        first += kTileTokens) {
-    Score<kHeads>(TileAt(task.context, first), queries, shared);
+    Score<kHeads>(types.keys, TileAt<Side::kKeys>(task.context, first), queries,
+                  shared);
     __syncthreads();
     const bool raised =
         Warp() < kHeads && Weigh(part.tokens.end - first, shared);
     if (__syncthreads_or(raised)) Shrink(shared, sums);
-    AddValues(TileAt(task.context, first), shared, sums);
+    AddValues(types.values, TileAt<Side::kValues>(task.context, first), shared,
+              sums);
   }
   JoinTeams(sums, task.teams, cols, shared, queries);
 

@@ -53,7 +53,7 @@ class Walker {
  public:
   __device__ Walker(const AttentionJob& job, const QueryTile& tile,
                     const Part& part)
-      : tile_(tile), part_(part) {
+      : types_(job.cache.types), tile_(tile), part_(part) {
     if (Thread() == 0) shared().context = tile.ContextOf(part);
     __syncthreads();
     FetchKeys(part.tokens.begin);
@@ -64,7 +64,8 @@ class Walker {
       for (int first = 0; first < kWidth; first += kWarpSize) {
         const int col = first + Lane();
         shared().rows[Warp()].queries[q][col] = __float2half_rn(
-            col < job.cache.head_size ? query[col] * job.scale : 0);
+            TurnFor(types_.keys,
+                    col < job.cache.head_size ? query[col] * job.scale : 0));
       }
     }
   }
@@ -131,18 +132,18 @@ class Walker {
   }
 
   __device__ void FetchKeys(int first) {
-    const KvPage page = shared().context.PageAt(first);
+    const PageKeys page = shared().context.KeysAt(first);
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
-      fetched_[i] = page.LoadKey(Lane(), KeyPiece(i));
+      fetched_[i] = page.Load(types_.keys, Lane(), KeyPiece(i));
     }
   }
 
   __device__ void FetchValues(int first) {
-    const KvPage page = shared().context.PageAt(first);
+    const PageValues page = shared().context.ValuesAt(first);
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
-      fetched_[i] = page.LoadValue(ValueToken(i), Thread() % kPieces);
+      fetched_[i] = page.Load(types_.values, ValueToken(i), Thread() % kPieces);
     }
   }
 
@@ -150,7 +151,8 @@ class Walker {
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
-      StorePiece(fetched_[i], &shared().page[Lane()][KeyPiece(i) * kPieceCols]);
+      StorePiece(fetched_[i].Halves(types_.keys),
+                 &shared().page[Lane()][KeyPiece(i) * kPieceCols]);
     }
     __syncthreads();
   }
@@ -160,7 +162,8 @@ class Walker {
     const int col = Thread() % kPieces * kPieceCols;
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
-      StorePiece(fetched_[i], &shared().page[ValueToken(i)][col]);
+      StorePiece(fetched_[i].Halves(types_.values),
+                 &shared().page[ValueToken(i)][col]);
     }
     __syncthreads();
   }
@@ -242,9 +245,10 @@ class Walker {
     }
   }
 
+  const CacheTypes& types_;
   const QueryTile& tile_;
   const Part& part_;
-  uint4 fetched_[kLoads];
+  CachePiece fetched_[kLoads];
   Softmax softmax_;  // Each lane totals its own tokens.
   TensorSums sums_[kWidth / kSide];
 };

@@ -49,12 +49,13 @@ __device__ uint32_t WordOf(float x) {
 }
 
 template <bool kPairs>
-__device__ auto WordsOf(const uint4& piece) {
+__device__ auto WordsOf(TensorType type, const CachePiece& piece) {
   if constexpr (kPairs) {
-    return ShortVector<uint32_t, 4>{{piece.x, piece.y, piece.z, piece.w}};
+    const uint4 pairs = piece.Halves(type);
+    return ShortVector<uint32_t, 4>{{pairs.x, pairs.y, pairs.z, pairs.w}};
   } else {
     float cols[kPieceCols];
-    WidenPiece(piece, cols);
+    piece.Widen(type, cols);
     ShortVector<uint32_t, kPieceCols> words;
 #pragma unroll
     for (int i = 0; i < kPieceCols; ++i) words.at[i] = __float_as_uint(cols[i]);
@@ -183,16 +184,17 @@ class Walker {
     // Place 4 * t + p of the right side has token t of page p.
     const int place = Thread() % kTileTokens;
     const int first_piece = Thread() / kTileTokens;
-    const KvPage page =
-        context_.PageAt(first + place % kTilePages * kPageTokens);
+    const TensorType type = job_.cache.types.keys;
+    const PageKeys page =
+        context_.KeysAt(first + place % kTilePages * kPageTokens);
 
-    uint4 keys[kLoads];
+    CachePiece keys[kLoads];
     uint32_t queries[kQueries];
     const auto fetch = [&](int col) {
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) {
-        keys[i] = page.LoadKey(place / kTilePages,
-                               col / kPieceCols + first_piece + i * kPieceStep);
+        keys[i] = page.Load(type, place / kTilePages,
+                            col / kPieceCols + first_piece + i * kPieceStep);
       }
 #pragma unroll
       for (int q = 0; q < kQueries; ++q) {
@@ -205,12 +207,18 @@ class Walker {
     fetch(0);
 #pragma unroll 1
     for (int col = 0; col < job_.cache.head_size; col += kDepth) {
+      if (type != TensorType::kF16) {
+#pragma unroll
+        for (uint32_t& query : queries) {
+          query = __float_as_uint(WarpHadamard(__uint_as_float(query)));
+        }
+      }
       __syncthreads();
       StoreLeft(queries);
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) {
         const int depth = (first_piece + i * kPieceStep) * kPieceCols;
-        const auto key = WordsOf</*kPairs=*/false>(keys[i]);
+        const auto key = WordsOf</*kPairs=*/false>(type, keys[i]);
 #pragma unroll
         for (int w = 0; w < kPieceCols; ++w) {
           shared().right[(depth + w) * kTileTokens + place] = key[w];
@@ -253,13 +261,14 @@ class Walker {
     constexpr int kPieces = kWidth / kPieceCols;
     constexpr int kPieceWords = kPieceCols / kPerWord;
     constexpr int kLoads = kPageTokens * kPieces / kThreads;
-    uint4 values[kLoads];
+    const TensorType type = job_.cache.types.values;
+    CachePiece values[kLoads];
     const auto fetch = [&](int token) {
-      const KvPage page = context_.PageAt(token);
+      const PageValues page = context_.ValuesAt(token);
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) {
-        values[i] = page.LoadValue(Thread() / kPieces + i * kThreads / kPieces,
-                                   Thread() % kPieces);
+        values[i] = page.Load(type, Thread() / kPieces + i * kThreads / kPieces,
+                              Thread() % kPieces);
       }
     };
 
@@ -280,7 +289,7 @@ class Walker {
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) {
         StoreVector<kPieceWords>(
-            WordsOf<kPairs>(values[i]).at,
+            WordsOf<kPairs>(type, values[i]).at,
             shared().right + (Thread() + i * kThreads) * kPieceWords);
       }
       __syncthreads();

@@ -8,6 +8,7 @@
 
 #include "base/status.h"
 #include "base/units.h"
+#include "kernels/cache_block.h"
 #include "kernels/quant/half.h"
 #include "kernels/reference/scalar_math.h"
 
@@ -50,18 +51,52 @@ void Multiply(ConstMatrix in, const Product& product, int matrix, Matrix out) {
 }
 
 struct CachedToken {
-  Half* key;
-  Half* value;
+  std::byte* key;
+  std::byte* value;
 };
 
-// A head's part of a page is [kPageTokens, head_size].
+// A head's part of a page has a row for each token, laid out as in a file.
 CachedToken Locate(const Batch& batch, const KvCache& cache, int slot,
                    int index, int head) {
   const int page =
       batch.page_tables[slot * batch.pages_per_slot + index / kPageTokens];
-  const int offset = index % kPageTokens * cache.head_size;
-  return {reinterpret_cast<Half*>(cache.keys(page, head)) + offset,
-          reinterpret_cast<Half*>(cache.values(page, head)) + offset};
+  const auto offset = [&](TensorType type) {
+    return index % kPageTokens * cache.part_bytes(type) / kPageTokens;
+  };
+  return {cache.keys(page, head) + offset(cache.types.keys),
+          cache.values(page, head) + offset(cache.types.values)};
+}
+
+void WriteHead(TensorType type, const float* head, int size, std::byte* out) {
+  if (type == TensorType::kF16) {
+    for (int i = 0; i < size; ++i) {
+      reinterpret_cast<Half*>(out)[i] = ToHalf(head[i]);
+    }
+    return;
+  }
+  for (int first = 0; first < size; first += kCacheBlockValues) {
+    const CacheBlock block(type, head + first, size - first);
+    std::memcpy(out, &block.scale, sizeof block.scale);
+    out += sizeof block.scale;
+    if (type == TensorType::kQ8_0) {
+      for (const uint8_t code : block.codes) {
+        *out++ = static_cast<std::byte>(code - ZeroCodeOf(type));
+      }
+    } else {
+      for (int i = 0; i < kCacheBlockValues / 2; ++i) {
+        *out++ = std::byte{block.Nibbles(i)};
+      }
+    }
+  }
+}
+
+// Undoes WriteHead(), but for its rounding. `head` is padded.
+void ReadHead(TensorType type, const std::byte* in, std::span<float> head) {
+  Dequantize(type, in, head);
+  if (type == TensorType::kF16) return;
+  for (size_t first = 0; first < head.size(); first += kCacheBlockValues) {
+    Hadamard(&head[first]);
+  }
 }
 
 }  // namespace
@@ -203,10 +238,10 @@ void ReferenceBackend::StoreKv(const Batch& batch, ConstMatrix keys,
   ForEachRow(batch, [&](int slot, int row, int index) {
     for (int head = 0; head < cache.heads; ++head) {
       const CachedToken cached = Locate(batch, cache, slot, index, head);
-      for (int i = 0; i < size; ++i) {
-        cached.key[i] = ToHalf(keys.row(row)[head * size + i]);
-        cached.value[i] = ToHalf(values.row(row)[head * size + i]);
-      }
+      WriteHead(cache.types.keys, &keys.row(row)[head * size], size,
+                cached.key);
+      WriteHead(cache.types.values, &values.row(row)[head * size], size,
+                cached.value);
     }
   });
 }
@@ -215,6 +250,7 @@ void ReferenceBackend::Attend(const Batch& batch, ConstMatrix queries,
                               const KvCache& cache, Matrix out) {
   const int size = cache.head_size;
   const int heads = queries.cols / size;
+  std::vector<float> cached(cache.padded_head_size());
   ForEachRow(batch, [&](int slot, int row, int index) {
     const int seen =
         batch.visible_tokens > 0 ? batch.visible_tokens : index + 1;
@@ -225,13 +261,14 @@ void ReferenceBackend::Attend(const Batch& batch, ConstMatrix queries,
       const float* query = queries.WithCols(size).row(row * heads + head);
       std::vector<double> shares(seen);
       for (int at = 0; at < seen; ++at) {
-        shares[at] = Dot(query, token(at).key, size) / std::sqrt(size);
+        ReadHead(cache.types.keys, token(at).key, cached);
+        shares[at] = Dot(query, cached.data(), size) / std::sqrt(size);
       }
       Softmax(shares);
       std::vector<double> sum(size);
       for (int at = 0; at < seen; ++at) {
-        const Half* value = token(at).value;
-        for (int i = 0; i < size; ++i) sum[i] += shares[at] * ToFloat(value[i]);
+        ReadHead(cache.types.values, token(at).value, cached);
+        for (int i = 0; i < size; ++i) sum[i] += shares[at] * cached[i];
       }
       std::ranges::copy(sum, out.WithCols(size).row(row * heads + head));
     }

@@ -16,6 +16,7 @@ struct Shape {
   int heads;
   int kv_heads;
   int size;
+  CacheTypes types;
 };
 
 // One sequence's rows in a step.
@@ -36,7 +37,7 @@ class Scene {
         chunks_(std::move(chunks)),
         value_limit_(value_limit),
         key_bias_(key_bias),
-        cache_{nullptr, shape.kv_heads, shape.size} {
+        cache_{nullptr, shape.kv_heads, shape.size, shape.types} {
     std::vector<Chunk> stored;
     stored.reserve(chunks_.size() + 1);
     for (const auto& [first, rows] : chunks_) {
@@ -250,6 +251,48 @@ TEST_P(AttentionTest, ReadsPrompts) {
          {61, kDecodeRows},
          {250, kDecodeRows + 1},
          {0, 1}}}});
+}
+
+TEST_P(AttentionTest, ReadsQuantisedCaches) {
+  for (const CacheTypes types : kQuantisedCaches) {
+    SCOPED_TRACE(NameOf(types));
+    CheckCases(kFloatTolerance,
+               {{"drafts across a part", {5, 1, 72, types}, {{63, 2}}},
+                {"a head within one block", {2, 2, 5, types}, {{33, 1}}}});
+    CheckCases(PromptTolerance(),
+               {{"a prompt with a padded head", {2, 1, 72, types}, {{27, 9}}}});
+  }
+  const CacheTypes types = kQuantisedCaches[0];
+  CheckCases(kFloatTolerance,
+             {{"the largest head", {1, 1, kMaxHeadSize, types}, {{2, 1}}}});
+  CheckCases(PromptTolerance(),
+             {{"the 35B's heads", {8, 1, 256, types}, {{0, 9}}},
+              {"a prompt in parts", {1, 1, 32, types}, {{250, 9}, {5, 1}}}});
+}
+
+// Beyond a sequence's end lie NaNs at first, and then rejected drafts.
+TEST_P(AttentionTest, AQuantisedRowDependsOnNothingAfterIt) {
+  Harness card = Card();
+  Scene scene(card, {2, 1, 20, kQuantisedCaches[0]}, {{62, 3}, {5, 1}});
+  const Values queries = scene.Queries();
+  const Values alone = scene.Attend(queries, 1);
+  scene.Store(0, {65, 3}, /*first_key=*/INFINITY, /*first_value=*/NAN);
+  scene.Store(1, {6, 2});
+  EXPECT_EQ(scene.Attend(queries), alone);
+}
+
+TEST_P(AttentionTest, AQuantisedCacheKeepsNansAndTheLargestHalves) {
+  const Shape shape = {1, 1, 32, kQuantisedCaches[0]};
+  Check(PromptTolerance(), [&](Harness& harness) {
+    Scene scene(harness, shape, {{0, 9}}, /*value_limit=*/65000);
+    return scene.Attend(scene.Queries());
+  });
+  Harness card = Card();
+  Scene scene(card, shape, {{3, 1}, {3, 1}});
+  scene.Store(0, {1, 1}, /*first_key=*/NAN);
+  scene.Store(1, {1, 1}, /*first_key=*/0, /*first_value=*/NAN);
+  EXPECT_TRUE(std::ranges::all_of(scene.Attend(scene.Queries()),
+                                  [](float x) { return std::isnan(x); }));
 }
 
 TEST_P(AttentionTest, ReadsAnImageWithoutAMask) {

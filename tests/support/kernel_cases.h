@@ -7,8 +7,10 @@
 #include <cmath>
 #include <cstddef>
 #include <random>
+#include <string>
 #include <vector>
 
+#include "kernels/operands.h"
 #include "kernels/quant/quantize.h"
 #include "kernels/quant/rescale.h"
 #include "kernels/weight_source.h"
@@ -72,6 +74,18 @@ struct Stored {
 inline std::vector<int> ExtremeFillers(TensorType type) {
   if (CanQuantize(type)) return {0xff, 0x80, 0x7f};
   return {0xff, 0x01};
+}
+
+// Between them, each type is used for keys and for values, with f16 and
+// without.
+inline constexpr CacheTypes kQuantisedCaches[] = {
+    {TensorType::kQ8_0, TensorType::kQ4_0},
+    {TensorType::kQ4_0, TensorType::kF16},
+    {TensorType::kF16, TensorType::kQ8_0}};
+
+inline std::string NameOf(CacheTypes types) {
+  return std::string(InfoOf(types.keys).name) + " keys and " +
+         InfoOf(types.values).name + " values";
 }
 
 void InSteps(int rows, int step_rows, auto run) {
