@@ -3,8 +3,8 @@
 # header that was not inlined could be the copy that the linker keeps for all.
 function(motley_inner_loops isa)
   add_library(motley_cpu_${isa} OBJECT
-    inner/delta_rule.cc inner/float_matmul.cc inner/int8_matmul.cc
-    inner/kernels.cc inner/rows.cc)
+    inner/cache.cc inner/delta_rule.cc inner/float_matmul.cc
+    inner/int8_matmul.cc inner/kernels.cc inner/rows.cc)
   string(TOUPPER ${isa} upper)
   target_include_directories(motley_cpu_${isa} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_compile_definitions(motley_cpu_${isa}

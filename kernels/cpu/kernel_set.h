@@ -64,6 +64,15 @@ struct KernelSet {
   // x = exp(x * scale - largest), where `largest` is that of x * scale.
   SoftmaxTerms (*exponentiate)(float scale, int count, float* x);
 
+  // Turn `count` strips (cache_strip.h) into F32 panels. Keys get a row for
+  // each token, and values a column.
+  void (*expand_keys)(TensorType type, const std::byte* strips, int count,
+                      float* panels);
+  void (*expand_values)(TensorType type, const std::byte* strips, int count,
+                        float* panels);
+  // Hadamard() of each block of the `count` values.
+  void (*hadamard)(int count, float* x);
+
   // out = silu(the sum over j of taps.row(j) * window[j])
   void (*convolve)(const float* const* window, ConstMatrix taps, float* out);
   void (*delta_rule)(const DeltaHead& head);

@@ -16,6 +16,9 @@ const KernelSet& Kernels() {
       .gate = Gate,
       .blend = Blend,
       .exponentiate = Exponentiate,
+      .expand_keys = ExpandKeys,
+      .expand_values = ExpandValues,
+      .hadamard = HadamardOfBlocks,
       .convolve = Convolve,
       .delta_rule = DeltaRule,
   };

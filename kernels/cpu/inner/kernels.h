@@ -18,6 +18,12 @@ void Gate(Activation activation, const float* gate, int count, float* x);
 void Blend(const float* y, float y_scale, int count, float x_scale, float* x);
 SoftmaxTerms Exponentiate(float scale, int count, float* x);
 
+void ExpandKeys(TensorType type, const std::byte* strips, int count,
+                float* panels);
+void ExpandValues(TensorType type, const std::byte* strips, int count,
+                  float* panels);
+void HadamardOfBlocks(int count, float* x);
+
 void Convolve(const float* const* window, ConstMatrix taps, float* out);
 void DeltaRule(const DeltaHead& head);
 
