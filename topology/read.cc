@@ -1,0 +1,104 @@
+#include "topology/read.h"
+
+#include <fcntl.h>
+#include <iconv.h>
+#include <unistd.h>
+
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "base/file_descriptor.h"
+#include "base/status.h"
+#include "base/units.h"
+#include "topology/complete.h"
+#include "topology/hwloc_tree.h"
+#include "topology/json.h"
+#include "topology/smi_matrix.h"
+#include "topology/sources.h"
+
+namespace motley {
+namespace {
+
+constexpr int64_t kMaxFileBytes = 16 * kMiB;
+constexpr char kFormats[] =
+    "Give the output of `nvidia-smi topo -m`, `lstopo --of xml` or `motley "
+    "topology --json`.";
+
+absl::StatusOr<std::string> ReadBytes(const std::string& path) {
+  const FileDescriptor file(path == "-"
+                                ? dup(STDIN_FILENO)
+                                : open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.valid()) return SystemError("Cannot open it");
+  std::string bytes;
+  char piece[16 * kKiB];
+  while (const ssize_t size = read(file.get(), piece, sizeof(piece))) {
+    if (size < 0) return SystemError("Cannot read it");
+    bytes.append(piece, size);
+    if (std::ssize(bytes) <= kMaxFileBytes) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "It has over ", FormatBytes(kMaxFileBytes), ". ", kFormats));
+  }
+  return bytes;
+}
+
+// PowerShell's `>` writes UTF-16.
+std::string AsUtf8(std::string bytes) {
+  if (bytes.starts_with("\xEF\xBB\xBF")) return bytes.substr(3);
+  if (!bytes.starts_with("\xFF\xFE") && !bytes.starts_with("\xFE\xFF")) {
+    return bytes;
+  }
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<intptr_t>(converter) == -1) return bytes;
+  std::string text(2 * bytes.size(), '\0');
+  char* in = bytes.data();
+  char* out = text.data();
+  size_t in_left = bytes.size();
+  size_t out_left = text.size();
+  iconv(converter, &in, &in_left, &out, &out_left);
+  iconv_close(converter);
+  text.resize(text.size() - out_left);
+  return text;
+}
+
+absl::StatusOr<Topology> ParseAnyFormat(std::string text) {
+  if (absl::StartsWith(absl::StripLeadingAsciiWhitespace(text), "{")) {
+    return TopologyFromJson(text);
+  }
+  if (absl::StrContains(text, "<topology")) {
+    return ParseHwlocXml(std::move(text));
+  }
+  if (absl::StrContains(text, "<system version=")) {
+    return absl::UnimplementedError(absl::StrCat(
+        "This is NCCL's XML format, which is not hwloc's and is not read. ",
+        kFormats));
+  }
+  absl::StatusOr<Topology> matrix = ParseSmiMatrix(text);
+  if (!absl::IsNotFound(matrix.status())) return matrix;
+  // Copied from a terminal, JSON has a prompt above it and perhaps below.
+  if (const size_t start = text.find("\n{"); start != std::string::npos) {
+    return TopologyFromJson(text.substr(start, text.rfind('}') + 1 - start));
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      text.empty() ? "It is empty. " : "There is no topology in it. ",
+      kFormats));
+}
+
+}  // namespace
+
+absl::StatusOr<Topology> ParseTopology(std::string bytes) {
+  ASSIGN_OR_RETURN(Topology topology, ParseAnyFormat(AsUtf8(std::move(bytes))));
+  Complete(topology);
+  return topology;
+}
+
+absl::StatusOr<Topology> ReadTopology(const std::string& path) {
+  const std::string name = path == "-" ? "The standard input" : path;
+  absl::StatusOr<std::string> bytes = ReadBytes(path);
+  RETURN_IF_ERROR(WithContext(bytes.status(), name));
+  absl::StatusOr<Topology> topology = ParseTopology(*std::move(bytes));
+  RETURN_IF_ERROR(WithContext(topology.status(), name));
+  return topology;
+}
+
+}  // namespace motley
