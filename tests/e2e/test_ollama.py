@@ -11,6 +11,7 @@ from support.completions import assert_agrees
 from support.ollama_files import Image, RegistryHandler, digest
 from support.programs import wait_until
 from support.stand_in_hub import stand_in_hub
+from support.tiny_encoder import EncoderSpec, write_encoder
 
 DATA = np.random.default_rng(0).bytes(400_000)
 HALF = len(DATA) // 2
@@ -106,6 +107,27 @@ def test_serves_a_model_with_its_settings_and_leaves_the_store_alone(motley, mod
     mine = [{"role": "system", "content": "Mine."}, *HELLO]
     assert prompt_of(server, mine) == "<|im_start|>system\nMine." + turns
     assert snapshot() == before
+
+
+@pytest.mark.parametrize("projector", ["pulled", "of another kind", "lost"])
+def test_a_projector_layer_is_the_image_encoder(
+    motley, tiny_model, theirs, registry, tmp_path, projector
+):
+    spec = EncoderSpec(projector="mlp") if projector == "of another kind" else EncoderSpec()
+    encoder = write_encoder(spec, tmp_path / "encoder").path.read_bytes()
+    layers = Image(model=tiny_model("qwen35").path.read_bytes(), projector=encoder)
+    if projector == "pulled":
+        layers.publish(registry, "library/seeing", "1b")
+        motley.run("pull", "seeing:1b")
+    else:
+        layers.store(theirs, "library/seeing/1b")
+    if projector == "lost":
+        (theirs / "blobs" / digest(encoder).replace(":", "-")).unlink()
+
+    server = motley.serve("seeing:1b")
+    assert server.post("/completion", prompt="a", n_predict=1)["tokens_predicted"] == 1
+    assert ("Images: up to" in server.log()) == (projector == "pulled")
+    assert ("Images cannot be read" in server.log()) == (projector != "pulled")
 
 
 def test_qwen35_without_a_template_keeps_thoughts_and_calls(motley, model):
