@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <system_error>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -65,14 +66,16 @@ std::vector<std::string> WordsOf(const fs::path& path) {
   return words;
 }
 
-// More is better.
-std::pair<int64_t, bool> Merit(const FoundEncoder& encoder,
-                               const fs::path& model) {
+// More is better: words of the model's name, then few others, then F16.
+std::tuple<int64_t, int64_t, bool> Merit(const FoundEncoder& encoder,
+                                         const fs::path& model) {
   const std::vector<std::string> theirs = WordsOf(model);
   const auto is_shared = [&](const std::string& word) {
     return absl::c_linear_search(theirs, word);
   };
-  return {std::ranges::count_if(WordsOf(encoder.file.path()), is_shared),
+  const std::vector<std::string> own = WordsOf(encoder.file.path());
+  const int64_t shared = std::ranges::count_if(own, is_shared);
+  return {shared, shared - std::ssize(own),
           encoder.spec.merger.up.weight.type == TensorType::kF16};
 }
 
