@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/units.h"
+#include "kernels/cpu/cache_strip.h"
 #include "kernels/cpu/layout.h"
 
 namespace motley::cpu {
@@ -19,6 +20,46 @@ static_assert(kPageTokens % kPanelRows == 0);
 // Where element (row, col) lies in a matrix of panels that is `cols` wide.
 int PanelIndex(int row, int col, int cols) {
   return (row / kPanelRows * cols + col) * kPanelRows + row % kPanelRows;
+}
+
+// Where the strip starts that has a head's values from `first` on.
+int StripOffset(TensorType type, int first) {
+  return first / kCacheBlockValues * StripBytesOf(type);
+}
+
+// So many of a head's values are expanded at a time, for all tokens of a page.
+constexpr int kExpandedValues = 4 * kCacheBlockValues;
+struct alignas(64) ExpandedStrips {
+  float floats[kExpandedValues * kPageTokens];
+};
+
+enum class Side : uint8_t { kKeys, kValues };
+
+// Writes one token's key or value into a head's `part` of a page.
+void StoreHead(const KernelSet& kernels, TensorType type, Side side,
+               const float* head, int size, int token, std::byte* part) {
+  if (type == TensorType::kF16) {
+    Half halves[kMaxHeadSize];
+    kernels.round_to_half(head, size, halves);
+    for (int i = 0; i < size; ++i) {
+      const int at = side == Side::kKeys ? PanelIndex(token, i, size)
+                                         : PanelIndex(i, token, kPageTokens);
+      reinterpret_cast<Half*>(part)[at] = halves[i];
+    }
+    return;
+  }
+  const int bytes = CodeBytesOf(type);
+  for (int first = 0; first < size; first += kCacheBlockValues) {
+    const CacheBlock block(type, head + first, size - first);
+    std::byte* strip = part + StripOffset(type, first);
+    reinterpret_cast<Half*>(strip)[token] = block.scale;
+    for (int i = 0; i < bytes; ++i) {
+      const int at =
+          side == Side::kKeys ? i * kPageTokens + token : token * bytes + i;
+      strip[kStripScaleBytes + at] = std::byte{
+          type == TensorType::kQ8_0 ? block.codes[i] : block.Nibbles(i)};
+    }
+  }
 }
 
 }  // namespace
@@ -36,7 +77,7 @@ struct Attention::QueryTile {
   const int32_t* pages;
   int head;
   int count;
-  const void* queries[kTileQueries];
+  const float* queries[kTileQueries];
   float* outputs[kTileQueries];
   int visible[kTileQueries];          // Never falling.
   SoftmaxTerms merged[kTileQueries];  // Of the segments so far.
@@ -62,16 +103,12 @@ void Attention::Store(const Batch& batch, ConstMatrix keys, ConstMatrix values,
   const auto store = [&](int row, int page, int token) {
     for (int head = 0; head < cache.heads; ++head) {
       const int source = row * cache.heads + head;
-      Half key[kMaxHeadSize];
-      Half value[kMaxHeadSize];
-      kernels_.round_to_half(keys.WithCols(size).row(source), size, key);
-      kernels_.round_to_half(values.WithCols(size).row(source), size, value);
-      auto* page_keys = reinterpret_cast<Half*>(cache.keys(page, head));
-      auto* page_values = reinterpret_cast<Half*>(cache.values(page, head));
-      for (int i = 0; i < size; ++i) {
-        page_keys[PanelIndex(token, i, size)] = key[i];
-        page_values[PanelIndex(i, token, kPageTokens)] = value[i];
-      }
+      StoreHead(kernels_, cache.types.keys, Side::kKeys,
+                keys.WithCols(size).row(source), size, token,
+                cache.keys(page, head));
+      StoreHead(kernels_, cache.types.values, Side::kValues,
+                values.WithCols(size).row(source), size, token,
+                cache.values(page, head));
     }
   };
   for (const auto& s : std::span(batch.sequences, batch.sequence_count)) {
@@ -130,7 +167,7 @@ void Attention::AttendByTile(const KvCache& cache) {
     QueryTile& tile = tiles_[count - 1 - index];
     for (int segment = 0; segment < tile.segments(); ++segment) {
       Compute(tile, cache, segment, partials_[thread]);
-      Merge(partials_[thread], segment, cache.head_size, tile);
+      Merge(partials_[thread], segment, cache, tile);
     }
   });
 }
@@ -151,7 +188,7 @@ void Attention::AttendBySegment(const KvCache& cache) {
     pool_.ParallelFor(std::ssize(tiles_), [&](int t, int /*thread*/) {
       for (size_t i = 0; i < pieces.size(); ++i) {
         if (pieces[i].tile != &tiles_[t]) continue;
-        Merge(partials_[i], pieces[i].segment, cache.head_size, tiles_[t]);
+        Merge(partials_[i], pieces[i].segment, cache, tiles_[t]);
       }
     });
     pieces.clear();
@@ -168,24 +205,29 @@ void Attention::AttendBySegment(const KvCache& cache) {
 void Attention::Compute(const QueryTile& tile, const KvCache& cache,
                         int segment, Partial& partial) const {
   const int size = cache.head_size;
+  const int padded = cache.padded_head_size();
   const int tokens = tile.VisibleIn(segment, tile.count - 1);
   const int32_t* pages = &tile.pages[segment * kSegmentTokens / kPageTokens];
-  constexpr int64_t kColumnBytes = kPanelRows * sizeof(Half);
 
+  const void* inputs[kTileQueries];
   float* outputs[kTileQueries];
-  for (int q = 0; q < tile.count; ++q) outputs[q] = partial.shares[q];
+  for (int q = 0; q < tile.count; ++q) {
+    inputs[q] = tile.queries[q];
+    outputs[q] = partial.shares[q];
+    if (cache.types.keys == TensorType::kF16) continue;
+    // The room for the sums of values is still free.
+    float* query = &partial.values[q * padded];
+    std::fill(std::copy_n(tile.queries[q], size, query), query + padded, 0);
+    kernels_.hadamard(padded, query);
+    inputs[q] = query;
+  }
   for (int at = 0; at < tokens; at += kPageTokens) {
-    kernels_.multiply_floats(
-        TensorType::kF16,
-        {.panels = cache.keys(pages[at / kPageTokens], tile.head),
-         .panel_bytes = size * kColumnBytes,
-         .rows = std::min(kPageTokens, tokens - at),
-         .cols = size,
-         .inputs = tile.queries,
-         .outputs = outputs,
-         .count = tile.count,
-         .first_output = at,
-         .accumulate = false});
+    MultiplyKeys(cache, cache.keys(pages[at / kPageTokens], tile.head),
+                 {.rows = std::min(kPageTokens, tokens - at),
+                  .inputs = inputs,
+                  .outputs = outputs,
+                  .count = tile.count,
+                  .first_output = at});
   }
 
   // A token that a query must not see gets a share of zero, and adding zero
@@ -195,27 +237,74 @@ void Attention::Compute(const QueryTile& tile, const KvCache& cache,
     const int visible = tile.VisibleIn(segment, q);
     partial.terms[q] = kernels_.exponentiate(scale, visible, partial.shares[q]);
     std::fill_n(partial.shares[q] + visible, tokens - visible, 0);
-    outputs[q] = &partial.values[q * size];
+    outputs[q] = &partial.values[q * padded];
   }
 
   for (int at = 0; at < tokens; at += kPageTokens) {
-    const void* shares[kTileQueries];
-    for (int q = 0; q < tile.count; ++q) shares[q] = &partial.shares[q][at];
-    kernels_.multiply_floats(
-        TensorType::kF16,
-        {.panels = cache.values(pages[at / kPageTokens], tile.head),
-         .panel_bytes = kPageTokens * kColumnBytes,
-         .rows = size,
-         .cols = std::min(kPageTokens, tokens - at),
-         .inputs = shares,
-         .outputs = outputs,
-         .count = tile.count,
-         .first_output = 0,
-         .accumulate = at > 0});
+    for (int q = 0; q < tile.count; ++q) inputs[q] = &partial.shares[q][at];
+    MultiplyValues(cache, cache.values(pages[at / kPageTokens], tile.head),
+                   {.cols = std::min(kPageTokens, tokens - at),
+                    .inputs = inputs,
+                    .outputs = outputs,
+                    .count = tile.count,
+                    .accumulate = at > 0});
+  }
+  if (cache.types.values != TensorType::kF16) {
+    kernels_.hadamard(tile.count * padded, partial.values);
   }
 }
 
-void Attention::Merge(const Partial& partial, int segment, int head_size,
+// `product` lacks its panels and its columns.
+void Attention::MultiplyKeys(const KvCache& cache, const std::byte* keys,
+                             Tile product) const {
+  const TensorType type = cache.types.keys;
+  if (type == TensorType::kF16) {
+    product.panels = keys;
+    product.cols = cache.head_size;
+    product.panel_bytes = product.cols * kPanelRows * int64_t{sizeof(Half)};
+    return kernels_.multiply_floats(type, product);
+  }
+  ExpandedStrips panels;
+  const void* const* queries = product.inputs;
+  const void* inputs[kTileQueries];
+  product.panels = reinterpret_cast<const std::byte*>(panels.floats);
+  product.inputs = inputs;
+  for (int col = 0; col < cache.head_size; col += kExpandedValues) {
+    product.cols = std::min(kExpandedValues, cache.padded_head_size() - col);
+    product.panel_bytes = product.cols * kPanelRows * int64_t{sizeof(float)};
+    product.accumulate = col > 0;
+    for (int q = 0; q < product.count; ++q) {
+      inputs[q] = static_cast<const float*>(queries[q]) + col;
+    }
+    kernels_.expand_keys(type, keys + StripOffset(type, col),
+                         product.cols / kCacheBlockValues, panels.floats);
+    kernels_.multiply_floats(TensorType::kF32, product);
+  }
+}
+
+// `product` lacks its panels and its rows.
+void Attention::MultiplyValues(const KvCache& cache, const std::byte* values,
+                               Tile product) const {
+  const TensorType type = cache.types.values;
+  if (type == TensorType::kF16) {
+    product.panels = values;
+    product.panel_bytes = sizeof(Half[kPageTokens][kPanelRows]);
+    product.rows = cache.head_size;
+    return kernels_.multiply_floats(type, product);
+  }
+  ExpandedStrips panels;
+  product.panels = reinterpret_cast<const std::byte*>(panels.floats);
+  product.panel_bytes = sizeof(float[kPageTokens][kPanelRows]);
+  for (int row = 0; row < cache.head_size; row += kExpandedValues) {
+    product.rows = std::min(kExpandedValues, cache.padded_head_size() - row);
+    product.first_output = row;
+    kernels_.expand_values(type, values + StripOffset(type, row),
+                           product.rows / kCacheBlockValues, panels.floats);
+    kernels_.multiply_floats(TensorType::kF32, product);
+  }
+}
+
+void Attention::Merge(const Partial& partial, int segment, const KvCache& cache,
                       QueryTile& tile) const {
   for (int q = 0; q < tile.count; ++q) {
     if (tile.VisibleIn(segment, q) == 0) continue;
@@ -223,15 +312,16 @@ void Attention::Merge(const Partial& partial, int segment, int head_size,
     SoftmaxTerms& merged = tile.merged[q];
     if (segment == 0) {
       merged = {added.largest, 0};
-      std::fill_n(tile.outputs[q], head_size, 0);
+      std::fill_n(tile.outputs[q], cache.head_size, 0);
     }
     const float largest = std::max(merged.largest, added.largest);
     const float old_scale = std::exp(merged.largest - largest);
     const float new_scale = std::exp(added.largest - largest);
     merged = {largest, merged.sum * old_scale + added.sum * new_scale};
     const float divisor = tile.VisibleIn(segment + 1, q) == 0 ? merged.sum : 1;
-    kernels_.blend(&partial.values[q * head_size], new_scale / divisor,
-                   head_size, old_scale / divisor, tile.outputs[q]);
+    kernels_.blend(&partial.values[q * cache.padded_head_size()],
+                   new_scale / divisor, cache.head_size, old_scale / divisor,
+                   tile.outputs[q]);
   }
 }
 

@@ -13,7 +13,9 @@ namespace motley::cpu {
 //
 // A page's keys are stored as an F16 matrix of tokens by dimensions, and its
 // values as the transpose, both in panels. So both of attention's products run
-// on the ordinary float kernel.
+// on the ordinary float kernel. Quantised ones (cache_strip.h) are expanded to
+// F32 panels as they are reached, a few that fit the first-level cache at a
+// time.
 //
 // The context is cut into segments at fixed places. Each has a softmax of its
 // own, and these are merged in order. One thread may run through all segments
@@ -40,7 +42,11 @@ class Attention {
   void AttendBySegment(const KvCache& cache);
   void Compute(const QueryTile& tile, const KvCache& cache, int segment,
                Partial& partial) const;
-  void Merge(const Partial& partial, int segment, int head_size,
+  void MultiplyKeys(const KvCache& cache, const std::byte* keys,
+                    Tile product) const;
+  void MultiplyValues(const KvCache& cache, const std::byte* values,
+                      Tile product) const;
+  void Merge(const Partial& partial, int segment, const KvCache& cache,
              QueryTile& tile) const;
 
   const KernelSet& kernels_;

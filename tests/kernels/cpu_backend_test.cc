@@ -10,6 +10,7 @@
 #include <memory>
 #include <numeric>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -201,9 +202,17 @@ TEST_P(CpuBackendTest, RowByRow) {
 TEST_P(CpuBackendTest, Attention) {
   const struct {
     int heads, kv_heads, size, tokens;
-  } shapes[] = {{6, 2, 20, 70}, {1, 1, 8, 530}, {50, 1, 16, 9}};
+    CacheTypes types;
+  } shapes[] = {{6, 2, 20, 70},
+                {1, 1, 8, 530},
+                {50, 1, 16, 9},
+                {1, 1, 8, 270, kQuantisedCaches[0]},
+                {50, 1, 168, 9, kQuantisedCaches[0]},
+                {2, 1, kMaxHeadSize, 5, {TensorType::kQ4_0, TensorType::kQ8_0}},
+                {6, 2, 72, 40, kQuantisedCaches[1]},
+                {6, 2, 20, 40, kQuantisedCaches[2]}};
   for (const auto& s : shapes) {
-    SCOPED_TRACE(s.heads);
+    SCOPED_TRACE(testing::Message() << s.size << ", " << NameOf(s.types));
     const int q_cols = s.heads * s.size;
     const int kv_cols = s.kv_heads * s.size;
     Values q = RandomFloats(s.tokens * q_cols, 1, 3);
@@ -213,7 +222,7 @@ TEST_P(CpuBackendTest, Attention) {
     std::vector<int32_t> tables(2 * 17);
     std::iota(tables.rbegin(), tables.rbegin() + 17, 0);
     Check(3e-6, [&](Backend& backend, int step_rows) {
-      KvCache cache = {nullptr, s.kv_heads, s.size};
+      KvCache cache = {nullptr, s.kv_heads, s.size, s.types};
       // What an earlier sequence left behind is all NaN.
       std::vector pages(17 * cache.page_bytes(), std::byte{0xff});
       cache.pages = pages.data();
@@ -228,6 +237,38 @@ TEST_P(CpuBackendTest, Attention) {
       });
       return out;
     });
+  }
+}
+
+// The first token attends only to itself, so it gets its value back.
+TEST_P(CpuBackendTest, AQuantisedCacheKeepsSmallValuesBesideAnOutlier) {
+  constexpr int kSize = 32;
+  const auto round_trip = [&](TensorType type, Values value) {
+    KvCache cache = {nullptr, 1, kSize, {type, type}};
+    std::vector<std::byte> page(cache.page_bytes());
+    cache.pages = page.data();
+    const SequenceRows sequence = {{0, 1}};
+    const int32_t table = 0;
+    const Batch batch = {&sequence, 1, &table, 1};
+    const Matrix x = View(value, kSize);
+    Values out(kSize);
+    one_thread_->StoreKv(batch, x, x, cache);
+    one_thread_->Attend(batch, x, cache, View(out, kSize));
+    return out;
+  };
+  Values value = RandomFloats(kSize, 1);
+  value[5] = 16;
+  // Unrotated, the steps would be 2 and 1/8, and errors up to half of that.
+  for (const auto& [type, step] : {std::pair(TensorType::kQ4_0, 2.0),
+                                   std::pair(TensorType::kQ8_0, 0.125)}) {
+    const Values got = round_trip(type, value);
+    double squares = 0;
+    for (int i = 0; i < kSize; ++i) squares += std::pow(got[i] - value[i], 2);
+    EXPECT_LT(std::sqrt(squares / kSize), step / 8);
+    EXPECT_EQ(round_trip(type, Values(kSize)), Values(kSize));
+    Values spoiled = value;
+    spoiled[9] = NAN;
+    EXPECT_TRUE(std::isnan(round_trip(type, spoiled)[9]));
   }
 }
 
