@@ -27,7 +27,10 @@ enum class Fault {
   kNanInGemm,
   kWrongExpert,
   kForgetsLastPage,
+  kMasksAnImage,
+  kMisreadsQ4Keys,
   kForgetsMemory,
+  kForgetsDrafts,
   kFusedDoesNothing,
   kReplaysNothing,
   kIgnoresTopK,
@@ -94,7 +97,12 @@ class FaultyBackend : public ReferenceBackend {
     }
     Batch changed = batch;
     changed.sequences = seen.data();
+    if (fault_ == Fault::kMasksAnImage) changed.visible_tokens = 0;
     ReferenceBackend::Attend(changed, queries, cache, out);
+    if (fault_ == Fault::kMisreadsQ4Keys &&
+        cache.types.keys == TensorType::kQ4_0) {
+      AddNoise(out, 0.1F);
+    }
   }
 
   void DeltaRule(const Batch& batch, const DeltaInputs& in, Matrix states,
@@ -102,7 +110,11 @@ class FaultyBackend : public ReferenceBackend {
     if (fault_ == Fault::kForgetsMemory && out.rows > 1) {
       std::fill_n(states.row(1), states.cols, 0);
     }
-    ReferenceBackend::DeltaRule(batch, in, states, out);
+    std::vector<SequenceRows> seen(batch.sequences,
+                                   batch.sequences + batch.sequence_count);
+    if (fault_ == Fault::kForgetsDrafts) seen[0].accepted = 0;
+    ReferenceBackend::DeltaRule({seen.data(), batch.sequence_count}, in, states,
+                                out);
   }
 
   bool RunFused(const Pass&, const HalfLayer& layer, ConstMatrix, Matrix stream,
@@ -160,7 +172,10 @@ TEST(SelfCheckTest, NamesAWrongKernelAndFallsBack) {
       {Fault::kNanInGemm, "F32 GEMM on .* gives NaN"},
       {Fault::kWrongExpert, "F16 grouped GEMM"},
       {Fault::kForgetsLastPage, "decode attention"},
+      {Fault::kMasksAnImage, "unmasked attention"},
+      {Fault::kMisreadsQ4Keys, "decode attention .* Q4_0 keys"},
       {Fault::kForgetsMemory, "the delta rule on 3 rows"},
+      {Fault::kForgetsDrafts, "the delta rule on 2 rows with drafts"},
       {Fault::kFusedDoesNothing, "a layer of experts on 1 row is off by 100%"},
       {Fault::kReplaysNothing, "a recorded layer"},
       {Fault::kIgnoresTopK, "sampling"},

@@ -1,5 +1,4 @@
 #include "worker/proof/kernel_bench.h"
-#include "kernels/quant/quantize.h"
 
 #include <algorithm>
 #include <array>
@@ -9,10 +8,12 @@
 #include <variant>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "base/units.h"
 #include "kernels/cuda/yardsticks.h"
+#include "kernels/quant/quantize.h"
 #include "model/architectures/footprint.h"
 #include "worker/layers/layers.h"
 #include "worker/proof/bench_table.h"
@@ -124,8 +125,11 @@ class KernelBench {
 
     table_.Section(absl::StrFormat(
         "The 27B's other kernels, at a context of %d", scale_.context));
-    RETURN_IF_ERROR(Attention());
+    for (const TensorType type : {kF16, kQ8_0, kQ4_0}) {
+      RETURN_IF_ERROR(Attention(type));
+    }
     RETURN_IF_ERROR(DeltaRule());
+    RETURN_IF_ERROR(EncoderRows());
     RETURN_IF_ERROR(Sampling());
 
     table_.Section(absl::StrFormat(
@@ -281,16 +285,17 @@ class KernelBench {
     });
   }
 
-  absl::Status Attention() {
+  absl::Status Attention(TensorType type) {
     const auto& shape = scale_.dense.attention;
     const int cols = shape.heads * shape.head_size;
     ASSIGN_OR_RETURN(const auto bench, NewBench(scale_.prompt_rows));
     Synthetic data;
-    const int64_t bytes =
-        ContextBytes({.heads = shape.kv_heads, .head_size = shape.head_size});
+    const int64_t bytes = ContextBytes({.heads = shape.kv_heads,
+                                        .head_size = shape.head_size,
+                                        .types = {type, type}});
     std::vector<KvCache> caches(CopiesOf(bytes));
     for (KvCache& cache : caches) {
-      cache = bench->NewCache(shape.kv_heads, shape.head_size);
+      cache = bench->NewCache(shape.kv_heads, shape.head_size, {type, type});
     }
     RETURN_IF_ERROR(Fill(*bench, data, caches));
     for (const int rows : {1, scale_.prompt_rows}) {
@@ -303,7 +308,7 @@ class KernelBench {
             bench->backend().Attend(batch, queries, caches[turn], out);
           }));
       const double mean_context = scale_.context - (rows - 1) / 2.0;
-      table_.Row(WithRows("attention", rows),
+      table_.Row(WithRows(absl::StrCat(InfoOf(type).name, " attention"), rows),
                  rows == 1 ? Reading(bytes)
                            : MultiplyAdds(2 * mean_context * rows * cols),
                  seconds);
@@ -317,12 +322,20 @@ class KernelBench {
     Synthetic data;
     const int floats = heads * size * size;
     const int64_t bytes = BytesOf(kF32, floats);
-    const Matrix states = bench->NewMatrix(CopiesOf(bytes), floats);
-    for (const int rows : {1, scale_.prompt_rows}) {
+    constexpr int kDrafts = 3;
+    const Matrix states = bench->NewMatrix(
+        CopiesOf(bytes),
+        floats + 2 * kDrafts * heads * DeltaChange::Floats(size));
+    for (const int rows : {1, 1 + kDrafts, scale_.prompt_rows}) {
+      const bool decode = rows <= kDecodeRows;
+      const int drafts = decode ? rows - 1 : 0;
       const auto random = [&](int cols, float mean) {
         return bench->NewMatrix(data.Floats(rows * cols, 0.25F, mean), cols);
       };
-      const Batch batch = bench->NewBatch(Step(rows));
+      const Batch batch = bench->BatchOf({{.rows = {0, rows},
+                                           .first_index = scale_.context - rows,
+                                           .drafts = drafts,
+                                           .accepted = drafts}});
       const DeltaInputs in = {.key_heads = key_heads,
                               .value_heads = heads,
                               .head_size = size,
@@ -334,17 +347,42 @@ class KernelBench {
                               .decay_rate = random(heads, -1).data};
       const Matrix out = bench->NewMatrix(rows, heads * size);
       ASSIGN_OR_RETURN(const double seconds,
-                       Time(*bench, rows == 1 ? states.rows : 1, [&](int turn) {
+                       Time(*bench, decode ? states.rows : 1, [&](int turn) {
                          bench->backend().DeltaRule(
                              batch, in, states.Rows({turn, turn + 1}), out);
                        }));
       // The state is read and written. A token multiplies it by its key and
       // its query, and adds to it.
       table_.Row(
-          WithRows("delta rule", rows),
-          rows == 1 ? Reading(2 * bytes) : MultiplyAdds(3.0 * rows * floats),
+          drafts > 0 ? absl::StrFormat("delta rule, %d drafts", drafts)
+                     : WithRows("delta rule", rows),
+          decode ? Reading(2 * bytes) : MultiplyAdds(3.0 * rows * floats),
           seconds);
     }
+    return absl::OkStatus();
+  }
+
+  // An image encoder's, in place. Each value is read and written.
+  absl::Status EncoderRows() {
+    const int rows = scale_.prompt_rows;
+    const int width = scale_.dense.width;
+    ASSIGN_OR_RETURN(const auto bench, NewBench(rows));
+    Backend& backend = bench->backend();
+    const int64_t bytes = BytesOf(kF32, int64_t{rows} * width);
+    const std::vector<float> values = Synthetic().Floats(int64_t{rows} * width);
+    std::vector<Matrix> copies(CopiesOf(bytes));
+    for (Matrix& copy : copies) copy = bench->NewMatrix(values, width);
+    const float* weight = bench->NewMatrix(values, width).data;
+    ASSIGN_OR_RETURN(double seconds, Time(*bench, copies.size(), [&](int turn) {
+                       backend.LayerNorm(copies[turn], weight, weight,
+                                         kNormEpsilon, copies[turn]);
+                     }));
+    table_.Row(WithRows("LayerNorm", rows), Reading(2 * bytes), seconds);
+    ASSIGN_OR_RETURN(seconds, Time(*bench, copies.size(), [&](int turn) {
+                       backend.Gate(Activation::kGeluShare, copies[turn],
+                                    copies[turn]);
+                     }));
+    table_.Row(WithRows("GELU", rows), Reading(2 * bytes), seconds);
     return absl::OkStatus();
   }
 

@@ -22,6 +22,7 @@ using enum TensorType;
 // on a half layer. One wrong value in a row of 100 makes about 0.1.
 constexpr double kKernelLimit = 0.03;
 constexpr double kLayerLimit = 0.08;
+constexpr double kExactLimit = 0.001;  // Where all arithmetic is in fp32.
 constexpr double kLogprobLimit = 0.001;
 
 constexpr int kPromptRows = 20;
@@ -89,6 +90,8 @@ class Trials {
     TryAttention(/*heads=*/4, /*head_size=*/128);
     TryAttention(/*heads=*/6, /*head_size=*/256);
     TryAttention(/*heads=*/8, /*head_size=*/256);
+    TryOtherCaches();
+    TryEncoderRows();
     TryDeltaNet();
     TryBlock(kDense, "an attention layer", "a dense feed-forward");
     TryBlock(kHybrid, "a delta-net layer", "a layer of experts");
@@ -152,34 +155,73 @@ class Trials {
     }
   }
 
-  void TryAttention(int heads, int head_size) {
-    const KvCache cache = bench_.NewCache(1, head_size);
-    const Batch all = bench_.NewBatch({{0, kContext}, {0, kPageTokens}});
-    const Matrix keys = Random(kContext + kPageTokens, head_size);
-    const Matrix values = Random(kContext + kPageTokens, head_size);
+  // The first slot gets `tokens` tokens, and the second a page.
+  KvCache FilledCache(int head_size, int tokens, CacheTypes types = {}) {
+    const KvCache cache = bench_.NewCache(1, head_size, types);
+    const Batch all = bench_.NewBatch({{0, tokens}, {0, kPageTokens}});
+    const Matrix keys = Random(tokens + kPageTokens, head_size);
+    const Matrix values = Random(tokens + kPageTokens, head_size);
     // A failure stays, for the first trial to report.
     bench_.Run([&] { backend_.StoreKv(all, keys, values, cache); })
         .IgnoreError();
-    const std::pair<const char*, Indices> steps[] = {
-        {"decode", {{kContext - 1, kContext}, {9, 10}}},
-        {"prefill", {{30, 39}, {0, 1}}}};
-    for (const auto& [kind, indices] : steps) {
-      const Batch batch = bench_.NewBatch(indices);
-      const Matrix queries = Random(RowsOf(indices), heads * head_size);
-      const Matrix out = bench_.NewMatrix(queries.rows, queries.cols);
-      Try(absl::StrFormat("%s attention with %d heads of %d", kind, heads,
-                          head_size),
-          kKernelLimit, out,
-          [&] { backend_.Attend(batch, queries, cache, out); });
+    return cache;
+  }
+
+  void TryAttend(const char* kind, const KvCache& cache, int heads,
+                 const Indices& indices, int visible_tokens = 0) {
+    Batch batch = bench_.NewBatch(indices);
+    batch.visible_tokens = visible_tokens;
+    const Matrix queries = Random(RowsOf(indices), heads * cache.head_size);
+    const Matrix out = bench_.NewMatrix(queries.rows, queries.cols);
+    Try(absl::StrFormat(
+            "%s attention with %d heads of %d, %s keys and %s values", kind,
+            heads, cache.head_size, InfoOf(cache.types.keys).name,
+            InfoOf(cache.types.values).name),
+        kKernelLimit, out,
+        [&] { backend_.Attend(batch, queries, cache, out); });
+  }
+
+  void TryAttention(int heads, int head_size) {
+    const KvCache cache = FilledCache(head_size, kContext);
+    TryAttend("decode", cache, heads, {{kContext - 1, kContext}, {9, 10}});
+    TryAttend("prefill", cache, heads, {{30, 39}, {0, 1}});
+  }
+
+  // These differ from the above only in how a page is read, or how much of it.
+  void TryOtherCaches() {
+    constexpr int kTokens = kDecodeRows + 1;
+    for (const auto& [head_size, types] :
+         {std::pair(128, CacheTypes{kQ8_0, kQ4_0}), {256, {kQ4_0, kQ8_0}}}) {
+      const KvCache cache = FilledCache(head_size, kTokens, types);
+      TryAttend("decode", cache, 2, {{kTokens - 1, kTokens}});
+      TryAttend("prefill", cache, 2, {{0, kTokens}});
     }
+    TryAttend("unmasked", FilledCache(64, 2 * kTokens), 2, {{0, kTokens}},
+              /*visible_tokens=*/2 * kTokens);
+  }
+
+  // What only an image's encoder needs.
+  void TryEncoderRows() {
+    constexpr int kWidth = 1152;
+    const Matrix in = bench_.NewMatrix(data_.Floats(2 * kWidth, 1, 3), kWidth);
+    const Matrix out = bench_.NewMatrix(in.rows, kWidth);
+    const float* weight = Random(1, kWidth).data;
+    const float* bias = Random(1, kWidth).data;
+    Try("LayerNorm", kExactLimit, out,
+        [&] { backend_.LayerNorm(in, weight, bias, kNormEpsilon, out); });
+    Try("GELU", kExactLimit, out,
+        [&] { backend_.Gate(Activation::kGeluShare, out, out); });
   }
 
   void TryDeltaNet() {
     const auto [key_heads, heads, size] = kHybrid.delta;
     const int channels = (2 * key_heads + heads) * size;
     const Matrix taps = Random(4, channels);
-    const Matrix past = bench_.NewMatrix(2, (taps.rows - 1) * channels);
-    const Matrix memories = bench_.NewMatrix(2, heads * size * size);
+    constexpr int kDrafts = 2;
+    const Matrix past =
+        bench_.NewMatrix(2, (taps.rows - 1 + kDrafts) * channels);
+    const Matrix memories = bench_.NewMatrix(
+        2, heads * (size * size + 2 * kDrafts * DeltaChange::Floats(size)));
     DeltaInputs inputs = {
         .key_heads = key_heads,
         .value_heads = heads,
@@ -187,19 +229,32 @@ class Trials {
         .epsilon = kNormEpsilon,
         .alpha_bias = bench_.loader().Upload(data_.Floats(heads, 0.25F, -2)),
         .decay_rate = bench_.loader().Upload(data_.Floats(heads, 0.25F, -1))};
-    for (const Indices& indices :
-         {Indices{{0, 9}, {0, 3}}, {{9, 10}, {3, 5}}}) {
-      const Batch batch = bench_.NewBatch(indices);
-      const int rows = RowsOf(indices);
+    // Of the drafts in the third step, one turns out right.
+    const std::vector<SequenceRows> steps[] = {
+        {{{0, 9}, 0, 0}, {{9, 12}, 1, 0}},
+        {{{0, 1}, 0, 9}, {{1, 3}, 1, 3}},
+        {{.rows = {0, 3}, .first_index = 10, .drafts = kDrafts}},
+        {{.rows = {0, 2},
+          .first_index = 12,
+          .drafts = 1,
+          .accepted = 1,
+          .log = 1}}};
+    for (const std::vector<SequenceRows>& step : steps) {
+      const Batch batch = bench_.BatchOf(step);
+      const int rows = step.back().rows.end;
+      const auto name = [&](const char* kernel) {
+        return OnRows(kernel, rows) +
+               (step[0].drafts > 0 ? " with drafts" : "");
+      };
       const Matrix in = Random(rows, channels);
       const Matrix qkv = bench_.NewMatrix(rows, channels);
       const Matrix out = bench_.NewMatrix(rows, heads * size);
       inputs.qkv = qkv;
       inputs.alpha = Random(rows, heads);
       inputs.beta = Random(rows, heads);
-      Try(OnRows("the delta net's convolution", rows), kKernelLimit, qkv,
+      Try(name("the delta net's convolution"), kKernelLimit, qkv,
           [&] { backend_.Convolve(batch, in, taps, past, qkv); });
-      Try(OnRows("the delta rule", rows), kKernelLimit, out,
+      Try(name("the delta rule"), kKernelLimit, out,
           [&] { backend_.DeltaRule(batch, inputs, memories, out); });
     }
   }

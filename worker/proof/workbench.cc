@@ -56,8 +56,9 @@ Scratch Workbench::NewScratch(int64_t floats) {
   return Scratch(absl::MakeSpan(loader_.Allocate<float>(floats), floats));
 }
 
-KvCache Workbench::NewCache(int heads, int head_size) {
-  return cache_.AddPages({.heads = heads, .head_size = head_size}, loader_);
+KvCache Workbench::NewCache(int heads, int head_size, CacheTypes types) {
+  return cache_.AddPages(
+      {.heads = heads, .head_size = head_size, .types = types}, loader_);
 }
 
 std::array<HalfLayer, 2> Workbench::Load(const BlockSpec& block) {
@@ -73,6 +74,10 @@ Batch Workbench::NewBatch(const std::vector<Range>& indices) {
     sequences.push_back({{row, row + range.size()}, slot, range.begin});
     row += range.size();
   }
+  return BatchOf(sequences);
+}
+
+Batch Workbench::BatchOf(const std::vector<SequenceRows>& sequences) {
   return {loader_.Upload(sequences), static_cast<int>(sequences.size()),
           page_tables_, pages_per_slot_};
 }

@@ -35,12 +35,13 @@ class Workbench {
   Matrix NewMatrix(const std::vector<float>& values, int cols);
   Routes NewRoutes(const std::vector<Route>& routes, int per_row);
   Scratch NewScratch(int64_t floats);
-  KvCache NewCache(int heads, int head_size);
+  KvCache NewCache(int heads, int head_size, CacheTypes types = {});
   // The mixer, then the feed-forward.
   std::array<HalfLayer, 2> Load(const BlockSpec& block);
 
   // A step in which slot i has a row for each cache index in indices[i].
   Batch NewBatch(const std::vector<Range>& indices);
+  Batch BatchOf(const std::vector<SequenceRows>& sequences);
   Pass NewPass(const std::vector<Range>& indices,
                const std::vector<RotaryPair>& rotary);
 
