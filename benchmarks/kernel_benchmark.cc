@@ -1,5 +1,7 @@
 // The CPU kernels one by one, at the sizes of Qwen3.6-35B-A3B, on all cores.
+// KERNELS in the environment names a set other than the fastest.
 
+#include <cstdlib>
 #include <memory>
 #include <numeric>
 #include <vector>
@@ -13,6 +15,11 @@ namespace motley {
 namespace {
 
 constexpr int kWidth = 2048;
+
+const char* KernelsName() {
+  const char* name = std::getenv("KERNELS");
+  return name != nullptr ? name : "auto";
+}
 
 class Device {
  public:
@@ -37,7 +44,7 @@ class Device {
 
  private:
   std::unique_ptr<Backend> backend_ =
-      MakeCpuBackend("auto", ThisMachine().cores).value();
+      MakeCpuBackend(KernelsName(), ThisMachine().cores).value();
 };
 
 void SetRate(benchmark::State& state, const char* name, double per_iteration) {
@@ -69,7 +76,7 @@ void BM_MatMul(benchmark::State& state) {
 BENCHMARK(BM_MatMul)
     ->ArgsProduct({benchmark::CreateDenseRange(0, std::ssize(AllTypes()) - 1,
                                                1),
-                   {1, 4, 16, 512}})
+                   {1, 2, 4, 8, 16, 512}})
     ->UseRealTime();
 
 // Arguments: rows in the step, and tokens before them.

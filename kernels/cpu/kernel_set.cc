@@ -15,6 +15,14 @@ std::vector<const KernelSet*> UsableKernelSets() {
   __get_cpuid(1, &unused, &unused, &features, &unused);
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
       (features & bit_F16C) != 0) {
+    if (__builtin_cpu_supports("avx512f") &&
+        __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512vbmi") &&
+        __builtin_cpu_supports("avx512vnni")) {
+      sets.push_back(&avx512::Kernels());
+    }
     sets.push_back(&avx2::Kernels());
   }
 #endif

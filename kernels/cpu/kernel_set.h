@@ -87,6 +87,10 @@ const KernelSet& Kernels();
 namespace avx2 {
 const KernelSet& Kernels();
 }
+// Gives the same bits as avx2.
+namespace avx512 {
+const KernelSet& Kernels();
+}
 
 }  // namespace motley::cpu
 

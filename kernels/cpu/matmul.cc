@@ -125,7 +125,7 @@ void MatMuls::AddJobs(const Product& product, const Operand& operand) {
 
 void MatMuls::CutJobsIntoTasks() {
   // Tasks are short enough that threads finish together, and long enough for
-  // the kernels to read four panels at once.
+  // the kernels to read up to four panels at once.
   constexpr int kTasksPerThread = 12;
   constexpr int64_t kLargestCost = 16'000'000;
   constexpr int kRowMultiple = 4 * kPanelRows;

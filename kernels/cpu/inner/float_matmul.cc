@@ -1,7 +1,7 @@
 // Products with F32, F16 and BF16 panels. Attention runs on these too.
 
+#include "kernels/cpu/inner/bands.h"
 #include "kernels/cpu/inner/kernels.h"
-#include "kernels/cpu/inner/simd.h"
 #include "kernels/cpu/layout.h"
 #include "kernels/quant/formats.h"
 
@@ -13,11 +13,12 @@ namespace {
 template <typename Element, int kPanels, int kInputs>
 void MultiplyInRegisters(const Tile& tile, int row, int first) {
   constexpr int kVectors = kPanels * kPanelRows / kLanes;
+  constexpr int kAheadCols =
+      kAheadBytes / (kPanels * kPanelRows * sizeof(Element));
   const Element* panels[kPanels];
   MOTLEY_UNROLL
   for (int p = 0; p < kPanels; ++p) {
-    panels[p] = reinterpret_cast<const Element*>(
-        tile.panels + (row / kPanelRows + p) * tile.panel_bytes);
+    panels[p] = PanelWith<Element>(tile, row + p * kPanelRows);
   }
   const auto for_each_sum = [&](auto visit) __attribute__((always_inline)) {
     MOTLEY_UNROLL
@@ -36,10 +37,18 @@ void MultiplyInRegisters(const Tile& tile, int row, int first) {
     sums[n][v] = tile.accumulate ? Load(out, count) : Floats{};
   });
   for (int64_t col = 0; col < tile.cols; ++col) {
+    // Not past a panel's end: in the cache, another head's page may follow.
+    if (col + kAheadCols < tile.cols) {
+      MOTLEY_UNROLL
+      for (const Element* panel : panels) {
+        __builtin_prefetch(panel + (col + kAheadCols) * kPanelRows);
+      }
+    }
     Floats weights[kVectors];
     MOTLEY_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      weights[v] = Load(&panels[v / 2][col * kPanelRows + v % 2 * kLanes]);
+      weights[v] = Load(&panels[v * kLanes / kPanelRows]
+                               [col * kPanelRows + v * kLanes % kPanelRows]);
     }
     MOTLEY_UNROLL
     for (int n = 0; n < kInputs; ++n) {
@@ -58,25 +67,30 @@ void MultiplyInRegisters(const Tile& tile, int row, int first) {
 
 template <typename Element>
 void Multiply(const Tile& tile) {
+  constexpr int kPanels = 2 * kLanes / kPanelRows;  // Two bands.
   int row = 0;
   // Few inputs need more panels, to have enough independent sums under way.
-  if (tile.count == 1) {
-    for (; row + 3 * kPanelRows < tile.rows; row += 4 * kPanelRows) {
+  if constexpr (kPanels == 1) {
+    for (; tile.count == 1 && row + 3 * kPanelRows < tile.rows;
+         row += 4 * kPanelRows) {
       MultiplyInRegisters<Element, 4, 1>(tile, row, 0);
     }
-  } else if (tile.count == 2) {
-    for (; row + kPanelRows < tile.rows; row += 2 * kPanelRows) {
+    for (; tile.count == 2 && row + kPanelRows < tile.rows;
+         row += 2 * kPanelRows) {
       MultiplyInRegisters<Element, 2, 2>(tile, row, 0);
     }
   }
 
   constexpr int kMostInputs = 6;
   constexpr void (*kByInputs[kMostInputs])(const Tile&, int, int) = {
-      MultiplyInRegisters<Element, 1, 1>, MultiplyInRegisters<Element, 1, 2>,
-      MultiplyInRegisters<Element, 1, 3>, MultiplyInRegisters<Element, 1, 4>,
-      MultiplyInRegisters<Element, 1, 5>, MultiplyInRegisters<Element, 1, 6>};
+      MultiplyInRegisters<Element, kPanels, 1>,
+      MultiplyInRegisters<Element, kPanels, 2>,
+      MultiplyInRegisters<Element, kPanels, 3>,
+      MultiplyInRegisters<Element, kPanels, 4>,
+      MultiplyInRegisters<Element, kPanels, 5>,
+      MultiplyInRegisters<Element, kPanels, 6>};
   const int passes = DivideRoundingUp(tile.count, kMostInputs);
-  for (; row < tile.rows; row += kPanelRows) {
+  for (; row < tile.rows; row += kPanels * kPanelRows) {
     for (int first = 0, left = passes; left > 0; --left) {
       const int inputs = (tile.count - first) / left;
       kByInputs[inputs - 1](tile, row, first);

@@ -5,111 +5,92 @@
 // which is why one input and a whole prompt give the same bits.
 
 #include <algorithm>
+#include <type_traits>
 
+#include "kernels/cpu/inner/bands.h"
 #include "kernels/cpu/inner/kernels.h"
-#include "kernels/cpu/inner/simd.h"
 #include "kernels/cpu/layout.h"
 #include "kernels/quant/formats.h"
+
+#ifdef MOTLEY_ISA_AVX512
+#include "kernels/cpu/inner/grid_permute.h"
+#else
+#include "kernels/cpu/inner/grid_gather.h"
+#endif
 
 namespace motley::cpu::MOTLEY_ISA {
 namespace {
 
-// A panel is two vectors tall.
-constexpr int kHalves = kPanelRows / kLanes;
-constexpr int kLineBytes = 64;
+// Whether a chain has a whole lane for each sum, or half of one.
+constexpr bool kLongChains = std::is_same_v<Chain, Ints>;
 
-using PanelSums = Floats[kHalves];
-
-// Reads words of half a panel, as kernels/quant/format.h asks. A word is loaded
-// where it is used, so that it takes no register until then.
-struct HalfPanel {
-  using Word = Words;
-
-  HalfPanel(const uint32_t (*words)[kPanelRows], int half)
-      : first(words[0] + half * kLanes) {}
-
-  Words operator[](int64_t index) const {
-    return LoadAs<Words>(first + index * kPanelRows);
-  }
-  template <int kCount>
-  HalfPanel Take(int64_t index) const {
-    HalfPanel rest = *this;
-    rest.first += index * kPanelRows;
-    return rest;
-  }
-  template <typename Grid>
-  static Words LookUp(Words indices) {
-    return Gather(kEntries<Grid>.words, indices);
-  }
-  template <typename Levels>
-  static Words Translate(Words nibbles, int high) {
-    constexpr auto kQuad = Levels::CodeQuad;
-    constexpr Words kTable = {kQuad(0), kQuad(1), kQuad(2), kQuad(3),
-                              kQuad(0), kQuad(1), kQuad(2), kQuad(3)};
-    return PickBytes(kTable, nibbles >> 4 * high & 15 * kEachByte);
-  }
-
-  const uint32_t* first;
-};
-
-// Codes of 8 bits are multiplied signed, and so need no zero point.
+// Two products of 8-bit codes would overflow a short, so there they are
+// multiplied signed, and need no zero point.
 template <Quantised Format>
-constexpr bool kSigned = Format::kBits == 8;
+constexpr bool kSigned = Format::kBits == 8 && !kLongChains;
 
-template <Quantised Format>
-auto CodesOf(const PackedBlock<Format>& block, int run, int half) {
-  return [codes = Format::Codes(HalfPanel(block.words, half), run)](int quad) {
+// A function from a quad's place in the run to its codes.
+template <Quantised Format, int kBands>
+auto CodesOf(const PackedBands<Format, kBands>& packed, int run, int band) {
+  return [codes = Format::Codes(packed.WordsOf(band), run)](int quad) {
     return codes(quad) ^ (kSigned<Format> ? 128 * kEachByte : 0);
   };
 }
 
-// A block's codes, a quad in each word.
-template <Quantised Format>
-struct WideBlock {
-  explicit WideBlock(const PackedBlock<Format>& block) {
-    for (int run = 0; run < Format::kRuns; ++run) {
-      for (int h = 0; h < kHalves; ++h) {
-        const auto codes = CodesOf(block, run, h);
-        MOTLEY_UNROLL
-        for (int quad = 0; quad < 8; ++quad) {
-          const Words word = codes(quad);
-          std::memcpy(&words[8 * run + quad][h * kLanes], &word, sizeof(word));
+// The codes of a PackedBands, a quad in each word.
+template <Quantised Format, int kBands>
+struct WideBands {
+  explicit WideBands(const PackedBands<Format, kBands>& packed) {
+    MOTLEY_UNROLL
+    for (int h = 0; h < kBands; ++h) {
+      if constexpr (Gridded<Format>) {
+        UnpackGrid(Format{}, packed.WordsOf(h), quads[h]);
+      } else {
+        for (int run = 0; run < Format::kRuns; ++run) {
+          const auto codes = CodesOf(packed, run, h);
+          MOTLEY_UNROLL
+          for (int quad = 0; quad < 8; ++quad) {
+            quads[h][8 * run + quad] = codes(quad);
+          }
         }
       }
     }
   }
 
-  alignas(kLineBytes) uint32_t words[Format::kWeights / 4][kPanelRows];
+  Words quads[kBands][Format::kWeights / 4];
 };
 
-template <Quantised Format>
-auto CodesOf(const WideBlock<Format>& block, int run, int half) {
-  return [words = HalfPanel(block.words + 8 * run, half)](int quad) {
-    return words[quad];
-  };
+template <Quantised Format, int kBands>
+auto CodesOf(const WideBands<Format, kBands>& wide, int64_t run, int band) {
+  return [quads = &wide.quads[band][8 * run]](int quad) { return quads[quad]; };
 }
 
 // A block's scales, in the form in which they are multiplied.
-template <Quantised Format>
+template <Quantised Format, int kBands>
 struct Scales {
   // Those that one block of inputs meets.
   static constexpr int kValues = Int8BlockValues(Format::kWeights);
   static constexpr int kGroups = kValues / Format::kGroup;
+  static constexpr bool kGrouped = Format::kGroupWords > 0;
 
-  explicit Scales(const PackedBlock<Format>& block) {
+  explicit Scales(const PackedBands<Format, kBands>& packed) {
     MOTLEY_UNROLL
-    for (int h = 0; h < kHalves; ++h) {
-      scale[h] = Load(&block.scale[h * kLanes]) * Format::kUnit;
+    for (int h = 0; h < kBands; ++h) {
+      const PackedBlock<Format>& block = packed.BlockOf(h);
+      const int row = packed.FirstRowOf(h);
+      scale[h] = Load(&block.scale[row]) * Format::kUnit;
       if constexpr (Format::kHasMins) {
-        min_scale[h] = -Load(&block.min_scale[h * kLanes]);
+        min_scale[h] = -Load(&block.min_scale[row]);
       }
-      if constexpr (Format::kGroupWords > 0) {
-        const HalfPanel words(block.words + Format::kFirstGroupWord, h);
+      if constexpr (kGrouped) {
+        const BandWords words = packed.WordsOf(h).From(Format::kFirstGroupWord);
         constexpr int kFirstOffset = Format::kHasMins ? kGroups / 4 : 0;
         MOTLEY_UNROLL
         for (int g = 0; g < kGroups; ++g) {
+          const Words quad = Format::GroupQuad(words, g / 4);
           groups[g][h] =
-              WidenBytes(Format::GroupQuad(words, g / 4), g % 4, g % 4);
+              kLongChains ? As<Chain>(As<Ints>(quad << (24 - g % 4 * 8)) >> 24)
+                          : As<Chain>(WidenBytes(quad, g % 4, g % 4));
           if (g % 2 == 1) continue;
           offsets[g / 2][h] = WidenBytes(
               Format::GroupQuad(words, kFirstOffset + g / 4), g % 4, g % 4 + 1);
@@ -118,62 +99,67 @@ struct Scales {
     }
   }
 
-  // Twice in each lane.
-  Shorts Group(int64_t g, int half) const {
-    return Format::kGroupWords > 0 ? groups[g][half] : Shorts{} + 1;
+  // Scales a chain of group `g`. Shorts have the scale twice in each lane.
+  template <typename Sums>
+  Ints Scaled(Sums chain, int64_t g, int band) const {
+    if constexpr (!kLongChains) {
+      return DotShorts(chain, kGrouped ? groups[g][band] : Sums{} + 1);
+    } else {
+      return kGrouped ? chain * groups[g][band] : chain;
+    }
   }
 
-  // What the zero points or the minimums are multiplied by.
-  Ints Offset(int half, const Int8Block<kValues>& input) const {
-    const int16_t* sums =
-        Format::kGroup == 16 ? input.sums_of_16 : input.sums_of_32;
-    Ints offset = {};
-    if constexpr (Format::kGroupWords == 0) {
-      int total = 0;
-      for (int g = 0; g < kGroups; ++g) total += sums[g];
-      offset += total;
-    } else {
-      MOTLEY_UNROLL
-      for (int g = 0; g < kGroups; g += 2) {
-        offset +=
-            DotShorts(offsets[g / 2][half], As<Shorts>(SplatWord(sums + g)));
-      }
+  // Adds to `total` the inputs' sums, times `factor` if there are no groups,
+  // and else times their group's minimum or scale.
+  Ints AddOffset(Ints total, int16_t factor, int band,
+                 const Int8Block<kValues>& input) const {
+    constexpr bool kShort = Format::kGroup == 16 || kValues == 32;
+    const int16_t* sums = kShort ? input.sums_of_16 : input.sums_of_32;
+    MOTLEY_UNROLL
+    for (int g = 0; g < kValues / (kShort ? 16 : 32); g += 2) {
+      total = AddDotShorts(total,
+                           kGrouped ? offsets[g / 2][band] : Shorts{} + factor,
+                           As<Shorts>(SplatWord(sums + g)));
     }
-    return offset;
+    return total;
   }
 
   // Applies all scales to one block of inputs' dot products.
-  Floats Finish(int half, const Int8Block<kValues>& input, Ints dots,
+  Floats Finish(int band, const Int8Block<kValues>& input, Ints dots,
                 Floats sum) const {
-    const Ints offset = kSigned<Format> ? Ints{} : Offset(half, input);
-    sum = MulAdd(ToFloats(dots - offset * Format::kZero),
-                 scale[half] * input.scale, sum);
+    if constexpr (!kSigned<Format> && !Format::kHasMins) {
+      dots = kGrouped ? dots - AddOffset(Ints{}, 1, band, input) * Format::kZero
+                      : AddOffset(dots, -Format::kZero, band, input);
+    }
+    sum = MulAdd(ToFloats(dots), scale[band] * input.scale, sum);
     if constexpr (Format::kHasMins) {
-      sum = MulAdd(ToFloats(offset), min_scale[half] * input.scale, sum);
+      sum = MulAdd(ToFloats(AddOffset(Ints{}, 1, band, input)),
+                   min_scale[band] * input.scale, sum);
     }
     return sum;
   }
 
-  Floats scale[kHalves];
-  Floats min_scale[kHalves];  // Negated.
-  Shorts groups[kGroups][kHalves];
+  Floats scale[kBands];
+  Floats min_scale[kBands];  // Negated.
+  Chain groups[kGroups][kBands];
   // For two groups, their minimums; or with a zero point, their scales.
-  Shorts offsets[(kGroups + 1) / 2][kHalves];
+  Shorts offsets[(kGroups + 1) / 2][kBands];
 };
 
 // Adds the products of one run and `kInputs` inputs to `dots`. `run` is counted
-// within the inputs' blocks.
-template <Quantised Format, int kInputs, typename Codes, typename Input>
-void AddRun(const Codes (&codes)[kHalves], const Scales<Format>& scales,
+// within the inputs' blocks, and `codes` are those of the first and last band.
+template <Quantised Format, int kInputs, int kBands, typename Codes,
+          typename Input>
+void AddRun(const Codes (&codes)[2], const Scales<Format, kBands>& scales,
             const Input* const (&inputs)[kInputs], int64_t run,
-            Ints (&dots)[kInputs][kHalves]) {
-  // So many quads' products add up without overflowing a short.
+            Ints (&dots)[kInputs][kBands]) {
+  // So many quads' products add up without overflowing.
   constexpr int kChain =
-      std::clamp(128 >> Format::kBits, 1, Format::kGroup / 4);
-  Shorts chains[kInputs][kHalves];
+      std::clamp(kLongChains ? 8 : 128 >> Format::kBits, 1, Format::kGroup / 4);
+  Chain chains[kInputs][kBands];
   MOTLEY_UNROLL
   for (int quad = 0; quad < 8; ++quad) {
-    const Words weights[kHalves] = {codes[0](quad), codes[1](quad)};
+    const Words weights[] = {codes[0](quad), codes[1](quad)};
     const int64_t group =
         run * (kRunWeights / Format::kGroup) + quad * 4 / Format::kGroup;
     MOTLEY_UNROLL
@@ -181,14 +167,13 @@ void AddRun(const Codes (&codes)[kHalves], const Scales<Format>& scales,
       const Words input =
           SplatWord(&inputs[n]->values[run * kRunWeights + quad * 4]);
       MOTLEY_UNROLL
-      for (int h = 0; h < kHalves; ++h) {
-        Shorts chain = kSigned<Format> ? DotSignedBytes(weights[h], input)
-                                       : DotBytes(weights[h], input);
-        if (quad % kChain != 0) chain += chains[n][h];
+      for (int h = 0; h < kBands; ++h) {
+        Chain chain = AddDotBytes<kSigned<Format>>(
+            quad % kChain == 0 ? Chain{} : chains[n][h], weights[h], input);
         KeepInRegister(chain);
         chains[n][h] = chain;
         if ((quad + 1) % kChain != 0) continue;
-        Ints total = dots[n][h] + DotShorts(chain, scales.Group(group, h));
+        Ints total = dots[n][h] + scales.Scaled(chain, group, h);
         KeepInRegister(total);
         dots[n][h] = total;
       }
@@ -196,13 +181,13 @@ void AddRun(const Codes (&codes)[kHalves], const Scales<Format>& scales,
   }
 }
 
-// Adds block `index` of a panel, packed or wide, to the sums of `kInputs`
-// inputs. With each run it prefetches `kLines` more cache lines from `ahead`.
-template <Quantised Format, int kInputs, int kLines, typename Block>
-void AddBlock(const Block& block, const Scales<Format>& scales,
-              const void* const* inputs, int index, const std::byte* ahead,
-              PanelSums* sums) {
-  constexpr int kValues = Scales<Format>::kValues;
+// Adds block `index` of some bands to the sums of `kInputs` inputs, with the
+// codes from `source`: `packed` itself, or its wide form.
+template <Quantised Format, int kInputs, int kBands, typename Source>
+void AddBlock(const PackedBands<Format, kBands>& packed, const Source& source,
+              const Scales<Format, kBands>& scales, const void* const* inputs,
+              int index, Floats (*sums)[kBands]) {
+  constexpr int kValues = Scales<Format, kBands>::kValues;
   constexpr int kParts = Format::kWeights / kValues;
   constexpr int kRuns = kValues / kRunWeights;
 #pragma GCC unroll 1
@@ -213,39 +198,31 @@ void AddBlock(const Block& block, const Scales<Format>& scales,
       own[n] = static_cast<const Int8Block<kValues>*>(inputs[n]) +
                index * kParts + part;
     }
-    Ints dots[kInputs][kHalves] = {};
+    Ints dots[kInputs][kBands] = {};
 #pragma GCC unroll 1
     for (int run = 0; run < kRuns; ++run) {
       const int at = part * kRuns + run;
-      MOTLEY_UNROLL
-      for (int line = 0; line < kLines; ++line) {
-        __builtin_prefetch(ahead + (at * kLines + line) * kLineBytes);
-      }
-      const decltype(CodesOf(block, 0, 0)) codes[kHalves] = {
-          CodesOf(block, at, 0), CodesOf(block, at, 1)};
+      packed.Prefetch(at);
+      const decltype(CodesOf(source, 0, 0)) codes[] = {
+          CodesOf(source, at, 0), CodesOf(source, at, kBands - 1)};
       AddRun(codes, scales, own, run, dots);
     }
     MOTLEY_UNROLL
     for (int n = 0; n < kInputs; ++n) {
       MOTLEY_UNROLL
-      for (int h = 0; h < kHalves; ++h) {
+      for (int h = 0; h < kBands; ++h) {
         sums[n][h] = scales.Finish(h, *own[n], dots[n][h], sums[n][h]);
       }
     }
   }
 }
 
-template <Quantised Format>
-const PackedBlock<Format>* PanelAt(const Tile& tile, int panel) {
-  return reinterpret_cast<const PackedBlock<Format>*>(tile.panels +
-                                                      panel * tile.panel_bytes);
-}
-
-[[gnu::noinline]] void StorePanel(const Tile& tile, int panel,
-                                  const PanelSums* sums) {
+template <int kBands>
+[[gnu::noinline]] void StoreBands(const Tile& tile, int first_row,
+                                  const Floats (*sums)[kBands]) {
   for (int n = 0; n < tile.count; ++n) {
-    for (int h = 0; h < kHalves; ++h) {
-      const int row = panel * kPanelRows + h * kLanes;
+    for (int h = 0; h < kBands; ++h) {
+      const int row = first_row + h * kLanes;
       float* out = tile.outputs[n] + tile.first_output + row;
       const int count = tile.rows - row;
       Store(tile.accumulate ? sums[n][h] + Load(out, count) : sums[n][h], out,
@@ -254,69 +231,57 @@ const PackedBlock<Format>* PanelAt(const Tile& tile, int panel) {
   }
 }
 
-// A few inputs: memory sets the pace. Codes are unpacked in registers, and
-// several far-apart panels are read at once, since a core's prefetcher runs
-// only so far ahead on any one stream.
+// A few inputs: memory sets the pace, and codes are unpacked in registers.
 template <Quantised Format, int kInputs>
 [[gnu::flatten]] void MultiplyFew(const Tile& tile) {
-  constexpr int kStreams = 4;
-  constexpr int kAheadBytes = 1024;
-  constexpr int kLines = DivideRoundingUp<int>(
-      sizeof(PackedBlock<Format>) / Format::kRuns, kLineBytes);
-  const int panels = DivideRoundingUp(tile.rows, kPanelRows);
-  const int spacing = DivideRoundingUp(panels, kStreams);
-  for (int first = 0; first < spacing; ++first) {
-    PanelSums sums[kStreams][kInputs] = {};
-    for (int b = 0; b < tile.cols / Format::kWeights; ++b) {
-      for (int s = 0, panel = first; panel < panels; ++s, panel += spacing) {
-        const auto& block = PanelAt<Format>(tile, panel)[b];
-        AddBlock<Format, kInputs, kLines>(
-            block, Scales(block), tile.inputs, b,
-            reinterpret_cast<const std::byte*>(&block) + kAheadBytes, sums[s]);
-      }
+  // Memory serves one stream a little faster than two.
+  constexpr int kBands = kInputs == 1 ? kPanelRows / kLanes : 2;
+  for (int row = 0; row < tile.rows; row += kBands * kLanes) {
+    Floats sums[kInputs][kBands] = {};
+    PackedBands<Format, kBands> packed(tile, row);
+    for (int b = 0; b < tile.cols / Format::kWeights; ++b, packed.Advance()) {
+      AddBlock<Format, kInputs>(packed, packed, Scales(packed), tile.inputs, b,
+                                sums);
     }
-    for (int s = 0, panel = first; panel < panels; ++s, panel += spacing) {
-      StorePanel(tile, panel, sums[s]);
-    }
+    // With their address given away, the sums could not stay in registers.
+    Floats copy[kInputs][kBands];
+    std::memcpy(copy, sums, sizeof(copy));
+    StoreBands(tile, row, copy);
   }
 }
 
 // Passes all inputs over one block, as many at a time as fit in registers.
-template <Quantised Format, int kInputs = kRegisterInputs>
-void AddBlockToAll(const WideBlock<Format>& block, const Scales<Format>& scales,
+template <Quantised Format, int kInputs = kRegisterInputs, int kBands>
+void AddBlockToAll(const PackedBands<Format, kBands>& packed,
+                   const WideBands<Format, kBands>& wide,
+                   const Scales<Format, kBands>& scales,
                    const void* const* inputs, int count, int index,
-                   const std::byte* ahead, PanelSums* sums) {
-  constexpr int kLines = 2;
-  constexpr int kPassBytes = Format::kRuns * kLines * kLineBytes;
-  const std::byte* const end = ahead + sizeof(PackedBlock<Format>);
+                   Floats (*sums)[kBands]) {
   int n = 0;
   for (; n + kInputs <= count; n += kInputs) {
-    AddBlock<Format, kInputs, kLines>(block, scales, inputs + n, index, ahead,
-                                      sums + n);
-    if (ahead + kPassBytes < end) ahead += kPassBytes;
+    AddBlock<Format, kInputs>(packed, wide, scales, inputs + n, index,
+                              sums + n);
   }
   if constexpr (kInputs > 1) {
-    AddBlockToAll<Format, kInputs / 2>(block, scales, inputs + n, count - n,
-                                       index, ahead, sums + n);
+    AddBlockToAll<Format, kInputs / 2>(packed, wide, scales, inputs + n,
+                                       count - n, index, sums + n);
   }
 }
 
-// Many inputs: arithmetic sets the pace. Each block is unpacked once, into the
-// first-level cache, and all inputs pass over it while the next one arrives.
+// Many inputs, or a grid: arithmetic sets the pace. Each block is unpacked
+// once, into the first-level cache, and all inputs pass over it.
 template <Quantised Format>
 [[gnu::flatten]] void MultiplyMany(const Tile& tile) {
-  using Block = PackedBlock<Format>;
-  constexpr int kAheadBlocks = 256 / Format::kWeights;
-  for (int panel = 0; panel * kPanelRows < tile.rows; ++panel) {
-    PanelSums sums[kMaxTileInputs];
-    std::memset(sums, 0, tile.count * sizeof(PanelSums));
-    const Block* block = PanelAt<Format>(tile, panel);
-    for (int b = 0; b < tile.cols / Format::kWeights; ++b, ++block) {
-      AddBlockToAll(WideBlock(*block), Scales(*block), tile.inputs, tile.count,
-                    b, reinterpret_cast<const std::byte*>(block + kAheadBlocks),
-                    sums);
+  constexpr int kBands = 2;
+  for (int row = 0; row < tile.rows; row += kBands * kLanes) {
+    Floats sums[kMaxTileInputs][kBands];
+    std::memset(sums, 0, tile.count * sizeof(sums[0]));
+    PackedBands<Format, kBands> packed(tile, row);
+    for (int b = 0; b < tile.cols / Format::kWeights; ++b, packed.Advance()) {
+      AddBlockToAll(packed, WideBands(packed), Scales(packed), tile.inputs,
+                    tile.count, b, sums);
     }
-    StorePanel(tile, panel, sums);
+    StoreBands(tile, row, sums);
   }
 }
 
@@ -336,8 +301,7 @@ void Multiply(const Tile& tile) {
 void MultiplyInt8(TensorType type, const Tile& tile) {
   WithFormat(type, [&]<typename Format>(Format) {
     if constexpr (Quantised<Format>) {
-      // Points of a grid leave no registers for a second input.
-      Multiply<Format, Gridded<Format> ? 1 : kRegisterInputs>(tile);
+      Multiply<Format, Gridded<Format> ? 0 : kRegisterInputs>(tile);
     }
   });
 }

@@ -1,0 +1,116 @@
+// A band is as many rows of a panel as a vector has lanes: half a panel, or
+// with AVX-512 a whole one. Products mostly work on two bands at a time, so
+// that an input that is broadcast is used twice.
+
+#ifndef MOTLEY_KERNELS_CPU_INNER_BANDS_H_
+#define MOTLEY_KERNELS_CPU_INNER_BANDS_H_
+
+#include "base/units.h"
+#include "kernels/cpu/inner/simd.h"
+#include "kernels/cpu/kernel_set.h"
+#include "kernels/cpu/layout.h"
+
+namespace motley::cpu::MOTLEY_ISA {
+
+inline constexpr int kLineBytes = 64;
+
+// How far prefetches run ahead, over all the panels that are being read. A
+// core's own prefetcher has too few lines under way to cover memory's delay.
+inline constexpr int kAheadBytes = 8192;
+
+// The panel that has `row`. Past the end of the tile it is the last one again,
+// whose sums are then dropped.
+template <typename Element>
+MOTLEY_INLINE const Element* PanelWith(const Tile& tile, int row) {
+  const int panel = (row < tile.rows ? row : tile.rows - 1) / kPanelRows;
+  return reinterpret_cast<const Element*>(tile.panels +
+                                          panel * tile.panel_bytes);
+}
+
+// Reads the words of one band, as kernels/quant/format.h asks.
+struct BandWords {
+  using Word = Words;
+
+  Words operator[](int64_t index) const {
+    auto word = LoadAs<Words>(first + index * kPanelRows);
+    // With 16 registers a word is best loaded wherever it is used. With 32 it
+    // is loaded once, since it may straddle two cache lines.
+    if constexpr (kLanes == kPanelRows) KeepInRegister(word);
+    return word;
+  }
+  BandWords From(int64_t index) const { return {first + index * kPanelRows}; }
+
+  template <int kCount>
+  BandWords Take(int64_t index) const {
+    return From(index);
+  }
+  template <typename Levels>
+  static Words Translate(Words nibbles, int high) {
+    static constexpr auto kTable = [] {
+      struct {
+        uint32_t quads[kLanes];
+      } table = {};
+      for (int i = 0; i < kLanes; ++i) table.quads[i] = Levels::CodeQuad(i % 4);
+      return table;
+    }();
+    return PickBytes(As<Words>(kTable), nibbles >> 4 * high & 15 * kEachByte);
+  }
+
+  const uint32_t* first;
+};
+
+// One block of each row of `kBands` bands, which are whole panels.
+template <Quantised Format, int kBands>
+class PackedBands {
+ public:
+  using Block = PackedBlock<Format>;
+  static constexpr int kPanels = kBands * kLanes / kPanelRows;
+
+  // Starts at the first block of the bands from `row` on.
+  PackedBands(const Tile& tile, int row)
+      : panel_bytes_(tile.panel_bytes), bytes_left_(tile.panel_bytes) {
+    for (int p = 0; p < kPanels; ++p) {
+      blocks_[p] = PanelWith<Block>(tile, row + p * kPanelRows);
+    }
+  }
+
+  void Advance() {
+    for (auto& block : blocks_) ++block;
+    bytes_left_ -= sizeof(Block);
+  }
+
+  const Block& BlockOf(int band) const {
+    return *blocks_[band * kLanes / kPanelRows];
+  }
+  static int FirstRowOf(int band) { return band * kLanes % kPanelRows; }
+  BandWords WordsOf(int band) const {
+    return {&BlockOf(band).words[0][FirstRowOf(band)]};
+  }
+
+  // Asks for one run's share of later blocks. Unless it is inlined at once, GCC
+  // takes it for a function with no effect, and drops the call.
+  MOTLEY_INLINE void Prefetch(int64_t run) const {
+    constexpr int kRunBytes = sizeof(Block) / Format::kRuns;
+    constexpr int kBytes = RoundUp<int>(kAheadBytes / kPanels, sizeof(Block));
+    // The panels that lie right behind one are being read beside it.
+    const int64_t skip =
+        bytes_left_ <= kBytes ? (kPanels - 1) * panel_bytes_ : 0;
+    MOTLEY_UNROLL
+    for (const Block* block : blocks_) {
+      MOTLEY_UNROLL
+      for (int at = 0; at < kRunBytes; at += kLineBytes) {
+        __builtin_prefetch(reinterpret_cast<const std::byte*>(block) + skip +
+                           kBytes + run * kRunBytes + at);
+      }
+    }
+  }
+
+ private:
+  const Block* blocks_[kPanels];
+  int64_t panel_bytes_;
+  int64_t bytes_left_;
+};
+
+}  // namespace motley::cpu::MOTLEY_ISA
+
+#endif  // MOTLEY_KERNELS_CPU_INNER_BANDS_H_
