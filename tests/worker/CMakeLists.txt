@@ -2,6 +2,10 @@ motley_test(worker
   SOURCES cache_policy_test.cc group_test.cc stage_test.cc
   DEPS motley_cpu motley_tiny_model motley_worker)
 
+motley_test(encoder
+  SOURCES encoder_test.cc
+  DEPS motley_cpu motley_cuda_virtual motley_tiny_model motley_worker)
+
 motley_test(proof
   SOURCES proof_test.cc
   DEPS motley_proof motley_cuda_virtual motley_tiny_model)

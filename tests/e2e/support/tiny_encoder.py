@@ -214,7 +214,7 @@ def encode(encoder: TinyEncoder, pixels: Array) -> Array:
     kernel = w["v.patch_embd.weight"] + w["v.patch_embd.weight.1"]
     table = w["v.position_embd.weight"].reshape(s.grid, s.grid, -1)
     x = np.einsum("rycxk,okyx->rco", patches, kernel, optimize=True) + w["v.patch_embd.bias"]
-    x += np.einsum("ri,cj,ijo->rco", _stretch(s.grid, rows), _stretch(s.grid, cols), table)
+    x += _stretch(s.grid, cols) @ np.tensordot(_stretch(s.grid, rows), table, 1)
     # Attention has no order, so the patches can stay row by row until they are merged.
     x = x.reshape(rows * cols, -1)
     for layer in range(s.layers):

@@ -1,0 +1,1 @@
+motley_test(engine SOURCES image_queue_test.cc DEPS motley_engine)
