@@ -418,7 +418,10 @@ absl::StatusOr<std::unique_ptr<Engine>> StartPipelineEngine(
     files.emplace_back(WorkerInvocation(worker).path);
   }
   for (const std::string& path : file.part_paths()) files.emplace_back(path);
-  if (model.encoder) files.emplace_back(model.encoder->path);
+  if (model.encoder) {
+    LOG(INFO) << "Image encoder: " << model.encoder->path;
+    files.emplace_back(model.encoder->path);
+  }
   return std::make_unique<PipelineEngine>(
       std::move(info), std::move(planned.plan), std::move(peer_links),
       std::move(files), roster);

@@ -47,8 +47,8 @@ ImageRules RulesFor(const PlanOptions& options, int cell_pixels,
   const int min_tokens = std::min(least, max_tokens);
   if (max_tokens < most || min_tokens < options.image_min_tokens) {
     notices.push_back(absl::StrFormat(
-        "Images get %d to %d tokens, since --image-min-tokens cannot exceed "
-        "--image-max-tokens, nor that %d.",
+        "Images get %d to %d tokens. --image-max-tokens can be at most %d, "
+        "and --image-min-tokens no more than --image-max-tokens.",
         min_tokens, max_tokens, kMostImageTokens));
   }
   return {cell_pixels, min_tokens, max_tokens};
