@@ -57,6 +57,13 @@ std::string LoansText(const v1::Worker& worker) {
   return absl::StrCat(worker.device(), " ", absl::StrJoin(facts, "; "), "\n");
 }
 
+std::string LayersText(const v1::Worker& worker) {
+  if (worker.part() == "images") return worker.part();
+  return absl::StrCat(worker.part() == "layers" ? "" : worker.part() + " ",
+                      worker.first_layer(), "-",
+                      worker.first_layer() + worker.layer_count() - 1);
+}
+
 std::string WorkersText(const v1::ModelStatus& model) {
   if (model.workers().empty()) return "";
   constexpr char kRow[] = "%-*s %-11s %7s %7s %13s %10s %10s %10s %5s%s\n";
@@ -71,14 +78,11 @@ std::string WorkersText(const v1::ModelStatus& model) {
                              "layers", "weights", "cache", "scratch", "busy",
                              has_card ? "  card" : "");
   for (const v1::Worker& worker : model.workers()) {
-    const int last_layer = worker.first_layer() + worker.layer_count() - 1;
     const bool on_card = !worker.card().empty();
     absl::StrAppendFormat(
         &text, kRow, width, worker.device(), worker.kernels(),
         absl::StrCat(worker.pid()),
-        on_card ? "-" : absl::StrCat(worker.threads()),
-        absl::StrCat(worker.part() == "layers" ? "" : worker.part() + " ",
-                     worker.first_layer(), "-", last_layer),
+        on_card ? "-" : absl::StrCat(worker.threads()), LayersText(worker),
         FormatBytes(worker.weight_bytes()), FormatBytes(worker.cache_bytes()),
         FormatBytes(worker.scratch_bytes()),
         absl::StrFormat("%.0f%%", 100 * worker.busy_fraction()),

@@ -38,10 +38,13 @@ def _multiply(x: Array, weights: Array, int8_block: int | None) -> Array:
 
 
 class _Block:
-    def __init__(self, model: TinyModel, layer: int, int8_block: int | None):
+    def __init__(
+        self, model: TinyModel, layer: int, int8_block: int | None, positions: Array | None = None
+    ):
         self.spec = model.spec
         self.layer = layer
         self.int8_block = int8_block
+        self.positions = positions
         self.rope_freqs = model.weights.get("rope_freqs.weight", 1.0)
         prefix = f"blk.{layer}."
         self.w = {
@@ -79,6 +82,8 @@ class _Block:
             speeds *= np.interp(pairs, ends, (1, 1 / s.rope_factor))
             length = 1 + 0.1 * np.log(s.rope_factor)
         angles = np.arange(len(x))[:, None, None] * speeds
+        if self.positions is not None:
+            angles = self.positions[:, None, pairs % 3] * speeds
         a, b = (
             (2 * pairs, 2 * pairs + 1) if s.architecture == "llama" else (pairs, pairs + len(pairs))
         )
@@ -190,3 +195,12 @@ def logprobs(model: TinyModel, tokens: Sequence[int], int8_block: int | None = N
     embedding = model.weights["token_embd.weight"]
     h = hidden(model, tokens, int8_block)
     return _log_softmax(_multiply(h, model.weights.get("output.weight", embedding), int8_block))
+
+
+def logprobs_of_vectors(model: TinyModel, x: Array, positions: Array) -> Array:
+    """As logprobs(), for vectors in place of tokens. Each has a time, a row and a column."""
+    for layer in range(model.spec.layers):
+        x = _Block(model, layer, None, positions).forward(x)
+    h = _rms_norm(x, model.weights["output_norm.weight"], model.spec.epsilon)
+    head = model.weights.get("output.weight", model.weights["token_embd.weight"])
+    return _log_softmax(h @ head.T)
