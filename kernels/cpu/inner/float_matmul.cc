@@ -36,12 +36,16 @@ void MultiplyInRegisters(const Tile& tile, int row, int first) {
   for_each_sum([&](int n, int v, const float* out, int count) {
     sums[n][v] = tile.accumulate ? Load(out, count) : Floats{};
   });
+  // Prefetches would mostly overshoot a short panel, such as the cache has.
+  const bool prefetches = tile.panel_bytes > 2 * kAheadBytes;
   for (int64_t col = 0; col < tile.cols; ++col) {
-    // Not past a panel's end: in the cache, another head's page may follow.
-    if (col + kAheadCols < tile.cols) {
+    if (prefetches) {
+      int64_t ahead = col + kAheadCols;
+      // The panels right behind this one are being read beside it.
+      if (ahead >= tile.cols) ahead += (kPanels - 1) * int64_t{tile.cols};
       MOTLEY_UNROLL
       for (const Element* panel : panels) {
-        __builtin_prefetch(panel + (col + kAheadCols) * kPanelRows);
+        __builtin_prefetch(panel + ahead * kPanelRows);
       }
     }
     Floats weights[kVectors];
