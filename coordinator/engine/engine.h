@@ -72,12 +72,11 @@ class Engine {
                                            std::shared_ptr<TokenSink> sink) = 0;
 
   // Encodes an image that follows info().images, or remembers having done so.
-  // That can take minutes, so `wanted` is asked several times a second whether
-  // to go on. Fails as Submit() does, or with Cancelled.
+  // That can take minutes, so `wanted` is asked between short pieces of work
+  // whether to go on. Fails as Submit() does, with Cancelled, or with
+  // Unavailable if a worker dies meanwhile.
   virtual absl::StatusOr<std::shared_ptr<const EncodedImage>> EncodeImage(
-      const Image& /*image*/, absl::FunctionRef<bool()> /*wanted*/) {
-    return absl::UnavailableError("The image encoder is not running.");
-  }
+      const Image& image, absl::FunctionRef<bool()> wanted) = 0;
 
   // Ends a request with Cancelled, unless it has already ended.
   virtual void Cancel(RequestId id) = 0;

@@ -109,6 +109,11 @@ struct FakeEngine final : Engine {
     return 7;
   }
 
+  absl::StatusOr<std::shared_ptr<const EncodedImage>> EncodeImage(
+      const Image& /*image*/, absl::FunctionRef<bool()> /*wanted*/) override {
+    return absl::UnavailableError("There is no image encoder.");
+  }
+
   void Cancel(RequestId id) override { cancelled = id; }
 
   EngineInfo facts = {.vocabulary = 259, .request_context = 1000};
