@@ -67,7 +67,7 @@ __device__ void StorePieces(TensorType type, const float* x, int token,
                             const PagePart<kSide>& part) {
   if (type == TensorType::kF16) {
     for (int piece = Lane(); piece < part.pieces; piece += kWarpSize) {
-      *part.template At<uint4>(token, piece) =
+      *reinterpret_cast<uint4*>(part.PieceAt(type, token, piece)) =
           NarrowPiece(x + piece * kPieceCols);
     }
     return;
@@ -81,15 +81,14 @@ __device__ void StorePieces(TensorType type, const float* x, int token,
       *part.ScaleAt(type, token, piece) = static_cast<uint16_t>(scale);
     }
     const int code = NearestCode(type, value, Widen(scale));
+    std::byte* codes = part.PieceAt(type, token, piece);
     if (type == TensorType::kQ8_0) {
-      reinterpret_cast<uint8_t*>(part.template At<uint2>(token, piece))[byte] =
-          code;
+      codes[byte] = static_cast<std::byte>(code);
       continue;
     }
     const int high = __shfl_xor_sync(kWholeWarp, code, kPieceCols / 2);
     if (byte < kPieceCols / 2) {
-      reinterpret_cast<uint8_t*>(
-          part.template At<uint32_t>(token, piece))[byte] = code | high << 4;
+      codes[byte] = static_cast<std::byte>(code | high << 4);
     }
   }
 }

@@ -37,6 +37,7 @@ struct Plan {
 struct Task {
   Part part;
   KvContext context;
+  CacheTypes types;
   int heads;  // Up to kHeads queries, which follow one another.
   int first_query;
   int first_record;  // The first query's.
@@ -57,7 +58,7 @@ struct alignas(16) Shared {
   float factors[kWarps];
   // Here these take no registers from the loops.
   Task task;
-  Softmax softmaxes[kWarps][kWarpSize];  // Each lane totals its own tokens.
+  Softmax softmaxes[kThreads];  // Each lane totals its own tokens.
   // The queries follow, as [col][kWarps]. In the end their sums replace them.
 };
 
@@ -100,6 +101,7 @@ __device__ Task FindTask(const AttentionJob& job, const Plan& plan,
                                most_parts, blockIdx.x / rows / bundles);
   return {.part = part,
           .context = {job.batch, job.cache, row.slot, kv_head, part.tokens.end},
+          .types = job.cache.types,
           .heads = min(bundle_heads, (kv_head + 1) * job.group - head),
           .first_query = row.rows.begin * job.heads + head,
           .first_record = (nth_row * job.heads + head) * most_parts,
@@ -162,7 +164,7 @@ __device__ void Score(TensorType type, const Tile<Side::kKeys>& pages,
 // A warp turns its query's scores into weights. Tells if the earlier ones
 // shrink.
 __device__ bool Weigh(int tokens, Shared& shared) {
-  Softmax& softmax = shared.softmaxes[Warp()][Lane()];
+  Softmax& softmax = shared.softmaxes[Thread()];
   float scores[kTilePages] = {};
   float peak = kHiddenScore;
 #pragma unroll
@@ -259,7 +261,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   const Part& part = task.part;
   if (!part.exists()) return;
 
-  const CacheTypes& types = job.cache.types;
+  const CacheTypes& types = task.types;
   const int cols = PiecesOf(job.cache) * kPieceCols;
   auto* queries = reinterpret_cast<float*>(&shared + 1);
   for (int col = Thread(); col < cols; col += kThreads) {
@@ -276,8 +278,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   }
   __syncthreads();
 
-  Softmax& softmax = shared.softmaxes[Warp()][Lane()];
-  softmax = {};
+  shared.softmaxes[Thread()] = {};
   float sums[kHeads][kPieceCols] = {};
   for (int first = part.tokens.begin; first < part.tokens.end;
        first += kTileTokens) {
@@ -295,6 +296,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   const Outlet outlet(job, part, task.first_query + Warp(),
                       task.first_record + Warp() * task.most_parts);
   if (Warp() < task.heads) {
+    Softmax softmax = shared.softmaxes[Thread()];
     softmax.total = WarpSum(softmax.total);
     for (int col = Lane(); col < cols; col += kWarpSize) {
       outlet.Put(col, queries[Warp() * cols + col], softmax);

@@ -42,7 +42,10 @@ struct Shared {
       float factors[kSide][kSide];  // Each query's, all along its row.
     } weighed;
   } scratch[kWarps];
-  KvContext context;  // Here it takes no registers from the sums.
+  // Here these take no registers from the sums.
+  Part part;
+  KvContext context;
+  CacheTypes types;
 };
 static_assert(sizeof(Shared<kMaxTiledHeadSize>) <= 64 * kKiB, "As on sm_75.");
 
@@ -53,8 +56,12 @@ class Walker {
  public:
   __device__ Walker(const AttentionJob& job, const QueryTile& tile,
                     const Part& part)
-      : types_(job.cache.types), tile_(tile), part_(part) {
-    if (Thread() == 0) shared().context = tile.ContextOf(part);
+      : tile_(tile), seen_(tile.Seen(Warp() * kSide + Lane() % kSide)) {
+    if (Thread() == 0) {
+      shared().part = part;
+      shared().context = tile.ContextOf(part);
+      shared().types = job.cache.types;
+    }
     __syncthreads();
     FetchKeys(part.tokens.begin);
 #pragma unroll 2
@@ -64,11 +71,13 @@ class Walker {
       for (int first = 0; first < kWidth; first += kWarpSize) {
         const int col = first + Lane();
         shared().rows[Warp()].queries[q][col] = __float2half_rn(
-            TurnFor(types_.keys,
+            TurnFor(shared().types.keys,
                     col < job.cache.head_size ? query[col] * job.scale : 0));
       }
     }
   }
+
+  __device__ static const Part& part() { return shared().part; }
 
   // Adds the page that starts with token `first`.
   __device__ void AddPage(int first) {
@@ -99,7 +108,7 @@ class Walker {
       for (int q = 0; q < queries; ++q) {
         const Softmax softmax = {__shfl_sync(kWholeWarp, softmax_.peak, q),
                                  __shfl_sync(kWholeWarp, total, q)};
-        const Outlet outlet = tile_.OutletOf(part_, Warp() * kSide + q);
+        const Outlet outlet = tile_.OutletOf(part(), Warp() * kSide + q);
         for (int col = Lane(); col < kWidth / 2; col += kWarpSize) {
           outlet.Put(first + col, sums[q][col] / kLift, softmax);
         }
@@ -135,7 +144,7 @@ class Walker {
     const PageKeys page = shared().context.KeysAt(first);
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
-      fetched_[i] = page.Load(types_.keys, Lane(), KeyPiece(i));
+      fetched_[i] = page.Load(shared().types.keys, Lane(), KeyPiece(i));
     }
   }
 
@@ -143,7 +152,8 @@ class Walker {
     const PageValues page = shared().context.ValuesAt(first);
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
-      fetched_[i] = page.Load(types_.values, ValueToken(i), Thread() % kPieces);
+      fetched_[i] =
+          page.Load(shared().types.values, ValueToken(i), Thread() % kPieces);
     }
   }
 
@@ -151,7 +161,7 @@ class Walker {
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
-      StorePiece(fetched_[i].Halves(types_.keys),
+      StorePiece(fetched_[i].Halves(shared().types.keys),
                  &shared().page[Lane()][KeyPiece(i) * kPieceCols]);
     }
     __syncthreads();
@@ -162,7 +172,7 @@ class Walker {
     const int col = Thread() % kPieces * kPieceCols;
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
-      StorePiece(fetched_[i].Halves(types_.values),
+      StorePiece(fetched_[i].Halves(shared().types.values),
                  &shared().page[ValueToken(i)][col]);
     }
     __syncthreads();
@@ -196,7 +206,7 @@ class Walker {
     float peak = kHiddenScore;
 #pragma unroll
     for (int i = 0; i < kSide; ++i) {
-      if (!tile_.Sees(Warp() * kSide + q, first + token + i)) {
+      if (first + token + i >= seen_) {
         scores.at[i] = kHiddenScore;
       }
       peak = fmaxf(peak, scores[i]);
@@ -245,9 +255,8 @@ class Walker {
     }
   }
 
-  const CacheTypes& types_;
   const QueryTile& tile_;
-  const Part& part_;
+  int seen_;  // Tokens, by this lane's query.
   CachePiece fetched_[kLoads];
   Softmax softmax_;  // Each lane totals its own tokens.
   TensorSums sums_[kWidth / kSide];
@@ -263,12 +272,12 @@ __global__ void __launch_bounds__(kThreads, 1)
     if (!part.exists()) return;
 
     Walker<kWidth> walker(job, tile, part);
-    for (int first = part.tokens.begin; first < part.tokens.end;
+    for (int first = part.tokens.begin; first < walker.part().tokens.end;
          first += kPageTokens) {
       walker.AddPage(first);
     }
     walker.PutSums();
-    tile.MergeIfLast(part);
+    tile.MergeIfLast(walker.part());
   }
 }
 

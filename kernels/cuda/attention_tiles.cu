@@ -237,7 +237,7 @@ class Walker {
     for (int p = 0; p < kTilePages; ++p) {
       const int token = first + p * kPageTokens + Lane();
       scores[p] =
-          tile_.Sees(InTile(q), token) ? scores[p] * job_.scale : kHiddenScore;
+          token < tile_.Seen(InTile(q)) ? scores[p] * job_.scale : kHiddenScore;
       peak = fmaxf(peak, scores[p]);
     }
     peak = WarpMax(peak);

@@ -32,6 +32,11 @@ constexpr int PiecesOf(const KvCache& cache) {
              : cache.padded_head_size() / kPieceCols;
 }
 
+constexpr int PieceBytesLog2(TensorType type) {
+  if (type == TensorType::kF16) return 4;
+  return type == TensorType::kQ8_0 ? 3 : 2;
+}
+
 // Hadamard() of a block of which each lane has one value.
 __device__ __forceinline__ float WarpHadamard(float x) {
 #pragma unroll
@@ -112,38 +117,40 @@ enum class Side : uint8_t { kKeys, kValues };
 // the page.
 template <Side kSide>
 struct PagePart {
-  // What lies beyond the context or the head reads as zeros, whatever an
-  // earlier sequence left there.
+  // What lies beyond the head reads as zeros, and so do values beyond the
+  // context. Keys there are whatever was left, so their scores must be hidden.
   __device__ CachePiece Load(TensorType type, int token, int piece) const {
-    if (token >= tokens || piece >= pieces) return {};
-    if (type == TensorType::kF16) return {__ldg(At<uint4>(token, piece))};
+    if (piece >= pieces || (kSide == Side::kValues && token >= tokens))
+      return {};
+    const std::byte* at = PieceAt(type, token, piece);
+    if (type == TensorType::kF16) {
+      return {__ldg(reinterpret_cast<const uint4*>(at))};
+    }
     CachePiece loaded = {};
     if (type == TensorType::kQ8_0) {
-      const uint2 codes = __ldg(At<uint2>(token, piece));
+      const uint2 codes = __ldg(reinterpret_cast<const uint2*>(at));
       loaded.bits.x = codes.x;
       loaded.bits.y = codes.y;
     } else {
-      loaded.bits.x = __ldg(At<uint32_t>(token, piece));
+      loaded.bits.x = __ldg(reinterpret_cast<const uint32_t*>(at));
     }
     loaded.bits.z = __ldg(ScaleAt(type, token, piece));
     return loaded;
   }
 
-  // `Bits` is as large as a piece.
-  template <typename Bits>
-  __device__ Bits* At(int token, int piece) const {
-    return reinterpret_cast<Bits*>(start) + (kSide == Side::kKeys
-                                                 ? piece * kPageTokens + token
-                                                 : token * pieces + piece);
+  __device__ std::byte* PieceAt(TensorType type, unsigned token,
+                                unsigned piece) const {
+    const unsigned place = kSide == Side::kKeys ? piece * kPageTokens + token
+                                                : token * pieces + piece;
+    return start + (place << PieceBytesLog2(type));
   }
-  __device__ uint16_t* ScaleAt(TensorType type, int token, int piece) const {
-    const int piece_bytes = type == TensorType::kQ8_0 ? 8 : 4;
-    const unsigned place =
-        kSide == Side::kKeys ? piece : token * pieces + piece;
-    const int block = place / kBlockPieces;
-    return reinterpret_cast<uint16_t*>(start) +
-           (pieces * (kPageTokens / 2) * piece_bytes +
-            (kSide == Side::kKeys ? block * kPageTokens + token : block));
+  __device__ uint16_t* ScaleAt(TensorType type, unsigned token,
+                               unsigned piece) const {
+    const unsigned place = kSide == Side::kKeys
+                               ? piece / kBlockPieces * kPageTokens + token
+                               : (token * pieces + piece) / kBlockPieces;
+    const unsigned scales = pieces * kPageTokens << PieceBytesLog2(type);
+    return reinterpret_cast<uint16_t*>(start + (scales + 2 * place));
   }
 
   std::byte* start;
@@ -166,7 +173,8 @@ class KvContext {
         pieces_(PiecesOf(cache)),
         length_(length) {}
 
-  // Of the page that starts with token `first`. Beyond the context it is empty.
+  // Of the page that starts with token `first`. Beyond the context it has no
+  // tokens.
   template <Side kSide>
   __device__ PagePart<kSide> PartAt(int first) const {
     const uint32_t page =

@@ -64,9 +64,7 @@ class QueryTile {
   __device__ int size() const { return size_; }
 
   __device__ Part FindPart() const {
-    const int last_row = (first_ + size_ - 1) / job_.group;
-    return CutContext(job_.SeenFrom(sequence_.first_index + last_row),
-                      kPartGrain, gridDim.y, blockIdx.y);
+    return CutContext(Seen(size_ - 1), kPartGrain, gridDim.y, blockIdx.y);
   }
   __device__ KvContext ContextOf(const Part& part) const {
     return {job_.batch, job_.cache, sequence_.slot, kv_head_, part.tokens.end};
@@ -79,9 +77,9 @@ class QueryTile {
            kv_head_ * job_.group + n % job_.group;
   }
 
-  __device__ bool Sees(int q, int token) const {
-    if (job_.batch.visible_tokens > 0) return token < job_.batch.visible_tokens;
-    return max(token - sequence_.first_index, 0) * job_.group <= first_ + q;
+  // How many tokens it attends to.
+  __device__ int Seen(int q) const {
+    return job_.SeenFrom(sequence_.first_index + (first_ + q) / job_.group);
   }
 
   __device__ Outlet OutletOf(const Part& part, int q) const {
