@@ -17,6 +17,10 @@ add_library(virtual_nccl SHARED nccl.cc wires.cc)
 target_include_directories(virtual_nccl PRIVATE "${PROJECT_SOURCE_DIR}")
 target_include_directories(virtual_nccl SYSTEM PRIVATE include)
 
+# The stand-in for NVML.
+add_library(virtual_nvml SHARED cards.cc nvml.cc)
+target_include_directories(virtual_nvml PRIVATE "${PROJECT_SOURCE_DIR}")
+
 # kernels/cuda by the host's compiler. The language holds in this folder only.
 get_property(cuda_sources GLOBAL PROPERTY MOTLEY_CUDA_SOURCES)
 set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
@@ -60,6 +64,8 @@ add_executable(virtual-rig launcher_main.cc cards.cc)
 target_include_directories(virtual-rig PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(virtual-rig PRIVATE
   MOTLEY_VIRTUAL_NCCL="$<TARGET_FILE:virtual_nccl>"
+  MOTLEY_VIRTUAL_NVML="$<TARGET_FILE:virtual_nvml>"
   MOTLEY_VIRTUAL_WORKER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/motley-worker-virtual")
+add_dependencies(virtual-rig virtual_nvml)
 
 add_subdirectory(tests)

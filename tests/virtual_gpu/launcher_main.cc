@@ -26,6 +26,9 @@ int main(int argc, char** argv) {
   setenv("MOTLEY_VIRTUAL_CARDS", argv[1], 1);
   setenv("MOTLEY_CUDA_WORKER", MOTLEY_VIRTUAL_WORKER, 1);
   setenv("MOTLEY_NCCL", MOTLEY_VIRTUAL_NCCL, 0);
+  setenv("MOTLEY_NVML", MOTLEY_VIRTUAL_NVML, 0);
+  // The virtual GPU knows no other order.
+  setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", 1);
   execvp(argv[3], argv + 3);
   std::fprintf(stderr, "virtual-rig: Cannot run %s: %m.\n", argv[3]);
   return 127;

@@ -1,0 +1,98 @@
+#include "topology/throttling.h"
+
+#include <map>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "glog/logging.h"
+#include "topology/wording.h"
+
+namespace motley {
+
+std::optional<Throttling> ThrottlingOf(const CardCondition& condition) {
+  // No card slows down for heat below this.
+  constexpr int kHotCelsius = 80;
+  const auto has = [&](uint64_t bits) {
+    return (condition.slowdowns & bits) != 0;
+  };
+  const bool lowered = condition.limit_watts < condition.default_watts;
+  Throttling found;
+  if (has(CardCondition::kHeat) ||
+      (has(CardCondition::kHardware) && condition.celsius >= kHotCelsius)) {
+    found = {.cause = "heat",
+             .remedy =
+                 "Give it more air: a passive card needs a fan ducted through "
+                 "it. Or lower its power with `sudo nvidia-smi -pl WATTS`."};
+  } else if (has(CardCondition::kHardware | CardCondition::kPowerBrake)) {
+    found = {.cause = "its power supply",
+             .remedy =
+                 "Check its power cables, and that the supply is large "
+                 "enough for all cards."};
+  } else if (has(CardCondition::kPowerCap) &&
+             (lowered ||
+              3 * condition.megahertz < 2 * condition.top_megahertz)) {
+    found = {.cause = "its power limit",
+             .remedy = absl::StrFormat(
+                 "The limit is %d W, and the default %d W. If the cooling "
+                 "allows, raise it with `sudo nvidia-smi -pl WATTS`.",
+                 condition.limit_watts, condition.default_watts),
+             .is_fault = false};
+  } else {
+    return std::nullopt;
+  }
+  const std::string figures = Listed(
+      {condition.celsius > 0 ? absl::StrCat(condition.celsius, " °C") : "",
+       condition.top_megahertz > 0
+           ? absl::StrFormat("%d of %d MHz", condition.megahertz,
+                             condition.top_megahertz)
+           : ""});
+  found.text = absl::StrCat("throttled by ", found.cause,
+                            figures.empty() ? "" : ": ", figures);
+  return found;
+}
+
+std::optional<Throttling> ThrottlingNow(const std::string& uuid) {
+  return ThrottlingOf(AskCondition(uuid).value_or(CardCondition()));
+}
+
+std::string ThrottleLog::Note(const std::optional<Throttling>& now,
+                              absl::Time time) {
+  if (now) {
+    last_seen_ = time;
+    if (std::exchange(cause_, now->cause) == now->cause) return "";
+    return absl::StrCat(now->text, ". ", now->remedy);
+  }
+  if (cause_.empty() || time - last_seen_ < absl::Minutes(1)) return "";
+  cause_.clear();
+  return "no longer throttled.";
+}
+
+ThrottleWatcher::ThrottleWatcher(std::function<std::vector<Card>()> cards)
+    : thread_(&ThrottleWatcher::Watch, this, std::move(cards)) {}
+
+ThrottleWatcher::~ThrottleWatcher() {
+  ending_.Notify();
+  thread_.join();
+}
+
+void ThrottleWatcher::Watch(const std::function<std::vector<Card>()>& cards) {
+  std::map<std::string, ThrottleLog> logs;
+  while (!ending_.WaitForNotificationWithTimeout(absl::Seconds(1))) {
+    for (const Card& card : cards()) {
+      const absl::StatusOr<CardCondition> condition = AskCondition(card.uuid);
+      // Each further call into a driver that hangs would cost a thread.
+      if (absl::IsDeadlineExceeded(condition.status())) {
+        LOG(WARNING) << "Throttling is no longer watched, as NVML hangs.";
+        return;
+      }
+      if (!condition.ok()) continue;
+      const std::string news =
+          logs[card.uuid].Note(ThrottlingOf(*condition), absl::Now());
+      LOG_IF(WARNING, !news.empty()) << card.name << " is " << news;
+    }
+  }
+}
+
+}  // namespace motley
