@@ -12,6 +12,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "base/units.h"
 
 namespace motley {
@@ -63,28 +64,39 @@ std::vector<Machine::Node> NodesOf(const std::vector<int>& cpus) {
   return nodes;
 }
 
-// This process's folder in the unified cgroup hierarchy, from its root.
-std::filesystem::path OwnCgroup() {
-  std::ifstream file("/proc/self/cgroup");
-  for (std::string line; std::getline(file, line);) {
-    if (line.starts_with("0::/")) return line.substr(4);
-  }
-  return {};
-}
-
-// "max" fails to parse, which leaves a figure as it is.
+// The files of both versions of cgroups. No limit is "max", which fails to
+// parse, or -1, or a huge number.
 void ApplyLimits(const std::filesystem::path& cgroup, Machine& machine) {
   int64_t limit = 0;
   int64_t period = 0;
-  if (std::ifstream(cgroup / "cpu.max") >> limit >> period) {
+  if (std::ifstream(cgroup / "cpu.max") >> limit >> period ||
+      (std::ifstream(cgroup / "cpu.cfs_quota_us") >> limit && limit > 0 &&
+       std::ifstream(cgroup / "cpu.cfs_period_us") >> period)) {
     machine.cores = static_cast<int>(
         std::min<int64_t>(machine.cores, DivideRoundingUp(limit, period)));
   }
-  if (std::ifstream(cgroup / "memory.max") >> limit) {
+  if (std::ifstream(cgroup / "memory.max") >> limit ||
+      std::ifstream(cgroup / "memory.limit_in_bytes") >> limit) {
     machine.memory_bytes = std::min(machine.memory_bytes, limit);
   }
   if (std::ifstream(cgroup / "memory.swap.max") >> limit) {
     machine.swap_bytes = std::min(machine.swap_bytes, limit);
+  }
+}
+
+// A line is ID:CONTROLLERS:/PATH. Each of version 1's hierarchies is mounted in
+// a folder named after its controllers; version 2's has none.
+void ApplyCgroups(Machine& machine) {
+  std::ifstream file("/proc/self/cgroup");
+  for (std::string line; std::getline(file, line);) {
+    const std::vector<std::string> fields =
+        absl::StrSplit(line, absl::MaxSplits(':', 2));
+    if (fields.size() != 3) continue;
+    std::filesystem::path cgroup = "/sys/fs/cgroup/" + fields[1];
+    ApplyLimits(cgroup, machine);
+    for (const auto& name : std::filesystem::path(fields[2]).relative_path()) {
+      ApplyLimits(cgroup /= name, machine);
+    }
   }
 }
 
@@ -99,9 +111,7 @@ Machine ThisMachine() {
       .memory_bytes = static_cast<int64_t>(info.totalram * info.mem_unit),
       .swap_bytes = static_cast<int64_t>(info.totalswap * info.mem_unit),
       .nodes = NodesOf(cpus)};
-  std::filesystem::path cgroup = "/sys/fs/cgroup";
-  ApplyLimits(cgroup, machine);
-  for (const auto& name : OwnCgroup()) ApplyLimits(cgroup /= name, machine);
+  ApplyCgroups(machine);
   return machine;
 }
 

@@ -58,9 +58,8 @@ std::vector<internal::Card> ExamineCuda(const internal::CardList& cards,
       report.Add(
           {kOk, subject, "CUDA starts, and this build has code for it."});
       usable.push_back(card);
-    } else {
-      report.Add({card.sm() < kOldestUsableSm ? kWarning : kProblem, subject,
-                  card.problem()});
+    } else if (card.sm() >= kOldestUsableSm) {
+      report.Add({kProblem, subject, card.problem()});
     }
   }
   return usable;

@@ -67,6 +67,7 @@ absl::Status Measure(const internal::CardList& cards, Topology& topology) {
     Tell(card != nullptr ? "Measuring " + name
                          : name + " cannot be used; `motley doctor` says why.");
     if (card == nullptr) continue;
+    if (card->name().starts_with("Virtual ")) Tell("Its figures mean nothing.");
     failure.Update(WithContext(MeasureCard(*card, topology.gpus[i]), name));
   }
   failure.Update(MeasureLinks(cards, topology));

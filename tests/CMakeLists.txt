@@ -1,7 +1,7 @@
 add_subdirectory(support)
 
 # One test program a folder. The tests in e2e/ run under pytest.
-foreach(folder IN ITEMS base kernels model tokenizer hub transport worker
+foreach(folder IN ITEMS base topology kernels model tokenizer hub transport worker
                         coordinator scheduler hosts engine chat api cli)
   add_subdirectory(${folder})
 endforeach()

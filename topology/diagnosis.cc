@@ -50,6 +50,11 @@ class Doctor {
         {severity, subject_, std::move(text), std::move(remedy)});
   }
 
+  void AddTooOld() {
+    Add(kWarning, "It is too old for motley, and is left out.",
+        "It can still drive a display; to compute, use a GTX 900 or later.");
+  }
+
   void ExamineDriver() {
     subject_ = "Driver";
     const absl::Status& status = evidence_.driver.status();
@@ -94,8 +99,7 @@ class Doctor {
     const int64_t branch =
         std::strtol(evidence_.module_version.c_str(), nullptr, 10);
     if (sm < kOldestUsableSm) {
-      Add(kWarning, "It is too old for motley, and is left out.",
-          "It can still drive a display; to compute, use a GTX 900 or later.");
+      AddTooOld();
     } else if (card.driver == "nouveau") {
       Add(kProblem, "nouveau has it, and has no CUDA.",
           absl::StrCat("Put `blacklist nouveau` in a file in /etc/modprobe.d, "
@@ -126,6 +130,7 @@ class Doctor {
   void ExamineCard(const DriverCard& card) {
     const Gpu& gpu = card.gpu;
     subject_ = absl::StrCat(gpu.name, " at ", gpu.bus_id);
+    if (gpu.sm > 0 && gpu.sm < kOldestUsableSm) return AddTooOld();
     const size_t before = findings_.size();
     ExamineLink(gpu);
     const CardCondition& now = card.condition;

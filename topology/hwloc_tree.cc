@@ -265,10 +265,13 @@ void ApplyNvLinks(hwloc_topology_t tree, const std::vector<hwloc_obj_t>& cards,
   const auto end_of = [&](unsigned row) -> int {
     hwloc_obj_t object = matrix->objs[row];
     if (object->type == HWLOC_OBJ_OS_DEVICE) object = object->parent;
-    const bool is_switch = object->type == HWLOC_OBJ_PCI_DEVICE &&
-                           object->attr->pcidev.class_id == 0x0680;
-    return is_switch ? kSwitch
-                     : std::ranges::find(cards, object) - cards.begin();
+    const int card = std::ranges::find(cards, object) - cards.begin();
+    // A switch may have a blank id. IBM's devices are ports of the CPU.
+    constexpr int kIbm = 0x1014;
+    const bool is_switch = card == std::ssize(cards) &&
+                           object->type == HWLOC_OBJ_PCI_DEVICE &&
+                           object->attr->pcidev.vendor_id != kIbm;
+    return is_switch ? kSwitch : card;
   };
   std::map<std::pair<int, int>, double> rates;
   for (unsigned from = 0; from < matrix->nbobjs; ++from) {
