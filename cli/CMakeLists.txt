@@ -7,13 +7,13 @@ target_include_directories(motley_cli SYSTEM PRIVATE "${CLI11_INCLUDE_DIR}")
 set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(motley
-  bench.cc client.cc connect.cc console.cc convert.cc input_files.cc
-  line_editor.cc list.cc logit_spool.cc main.cc ollama_settings.cc perplexity.cc
-  progress_display.cc pull.cc run.cc scores.cc serve.cc server.cc status.cc
-  tokenize.cc worker.cc)
+  bench.cc client.cc connect.cc console.cc convert.cc doctor.cc input_files.cc
+  line_editor.cc list.cc logit_spool.cc main.cc model_check.cc
+  ollama_settings.cc perplexity.cc probes.cc progress_display.cc pull.cc run.cc
+  scores.cc serve.cc server.cc status.cc tokenize.cc topology.cc worker.cc)
 target_link_libraries(motley PRIVATE
   motley_api motley_chat motley_cli motley_engine motley_gguf motley_hub
-  motley_tokenizer PkgConfig::libedit)
+  motley_tokenizer motley_topology PkgConfig::libedit)
 if(TARGET motley-worker-cpu)
   add_dependencies(motley motley-worker-cpu)
 endif()

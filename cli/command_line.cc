@@ -46,6 +46,8 @@ class Parser {
     AddConvert();
     AddTokenize();
     AddPerplexity();
+    AddTopology();
+    AddDoctor();
     AddBench();
     // Last, or the subcommands would inherit it.
     app_.footer("`motley SUBCOMMAND --help` lists a subcommand's flags.");
@@ -74,6 +76,8 @@ class Parser {
     if (app_.got_subcommand("convert")) return convert_;
     if (app_.got_subcommand("tokenize")) return tokenize_;
     if (app_.got_subcommand("perplexity")) return FinishPerplexity();
+    if (app_.got_subcommand("topology")) return FinishTopology();
+    if (app_.got_subcommand("doctor")) return doctor_;
     if (app_.got_subcommand("bench")) {
       return BenchCommand{SplitDevices(bench_devices_)};
     }
@@ -243,6 +247,28 @@ class Parser {
         "Here -c is the length of a chunk (512), whose second half is scored.");
   }
 
+  void AddTopology() {
+    CLI::App& app = *app_.add_subcommand(
+        "topology", "Show the cards and CPUs, and the links between them");
+    CLI::Option* from =
+        AddFlag(app, "--from", "FILE", topology_.from,
+                "Read hwloc's XML, `nvidia-smi topo -m` or --json; - is stdin");
+    app.add_flag("--measure", topology_.measure,
+                 "Time memory, compute and links, and keep that for planning")
+        ->excludes(from);
+    app.add_flag("--json", topology_.json, "Print JSON");
+    AddFlag(app, "--svg", "[FILE]", svg_path_, "Draw it, to FILE or to stdout")
+        ->expected(0, 1);
+  }
+
+  void AddDoctor() {
+    app_.add_subcommand("doctor",
+                        "Name what is wrong with this machine, and the remedy")
+        ->add_option("MODEL,-m,--model", doctor_.model,
+                     "Also check this model's files for damage")
+        ->type_name("");
+  }
+
   void AddBench() {
     CLI::App& app =
         *app_.add_subcommand("bench", "Measure the kernels on each card");
@@ -308,6 +334,16 @@ class Parser {
     return perplexity_;
   }
 
+  absl::StatusOr<Command> FinishTopology() {
+    if (app_.get_subcommand("topology")->count("--svg") == 0) return topology_;
+    if (topology_.json && (svg_path_.empty() || svg_path_ == "-")) {
+      return absl::InvalidArgumentError(
+          "--json and --svg cannot both print. Give --svg a file's name.");
+    }
+    topology_.svg = svg_path_;
+    return topology_;
+  }
+
   Command FinishWorker() {
     AgentOptions& agent = worker_.agent;
     agent.devices = SplitDevices(worker_devices_);
@@ -332,6 +368,9 @@ class Parser {
   StatusCommand status_;
   PullCommand pull_;
   ListCommand list_;
+  TopologyCommand topology_;
+  std::string svg_path_;
+  DoctorCommand doctor_;
   ConvertCommand convert_;
   TokenizeCommand tokenize_;
   PerplexityCommand perplexity_;

@@ -101,6 +101,17 @@ struct BenchCommand {
   std::vector<std::string> devices;  // Empty means all cards.
 };
 
+struct TopologyCommand {
+  std::optional<std::string> from;
+  std::optional<std::string> svg;  // Empty or "-" is the standard output.
+  bool json = false;
+  bool measure = false;
+};
+
+struct DoctorCommand {
+  std::optional<std::string> model;
+};
+
 // --help and --version.
 struct PrintCommand {
   std::string text;
@@ -109,7 +120,8 @@ struct PrintCommand {
 using Command =
     std::variant<PrintCommand, ServeCommand, WorkerCommand, RunCommand,
                  StatusCommand, TokenizeCommand, PullCommand, ListCommand,
-                 ConvertCommand, PerplexityCommand, BenchCommand>;
+                 ConvertCommand, PerplexityCommand, TopologyCommand,
+                 DoctorCommand, BenchCommand>;
 
 absl::Status Execute(const ServeCommand& command);
 absl::Status Execute(const WorkerCommand& command);
@@ -120,6 +132,8 @@ absl::Status Execute(const PullCommand& command);
 absl::Status Execute(const ListCommand& command);
 absl::Status Execute(const ConvertCommand& command);
 absl::Status Execute(const PerplexityCommand& command);
+absl::Status Execute(const TopologyCommand& command);
+absl::Status Execute(const DoctorCommand& command);
 absl::Status Execute(const BenchCommand& command);
 absl::Status Execute(const PrintCommand& command);
 

@@ -136,6 +136,15 @@ absl::StatusOr<std::unique_ptr<Service>> LoadService(
   return std::make_unique<Service>(std::move(parts));
 }
 
+std::vector<ThrottleWatcher::Card> LocalCardsOf(const Service& service) {
+  std::vector<ThrottleWatcher::Card> cards;
+  for (const WorkerStatus& worker : service.engine().status().workers) {
+    if (worker.card_uuid.empty() || !worker.host.empty()) continue;
+    cards.push_back({worker.device, worker.card_uuid});
+  }
+  return cards;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(
@@ -152,6 +161,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
 
   ASSIGN_OR_RETURN(server->service_, LoadService(options));
   server->grpc_->Attach(*server->service_);
+  server->watcher_.emplace(
+      [&service = *server->service_] { return LocalCardsOf(service); });
 
   // Before HTTP answers, so that a server that is healthy can also be found.
   server->record_ = {.grpc_address = grpc.Local().ToString(),

@@ -11,6 +11,7 @@
 #include "coordinator/api/http_routes.h"
 #include "coordinator/api/http_server.h"
 #include "coordinator/api/service.h"
+#include "topology/throttling.h"
 
 namespace motley {
 
@@ -33,6 +34,7 @@ class Server {
 
   // Each uses those before it.
   std::unique_ptr<Service> service_;
+  std::optional<ThrottleWatcher> watcher_;
   std::unique_ptr<HttpRoutes> routes_;
   std::unique_ptr<HttpServer> http_;
   std::unique_ptr<GrpcServer> grpc_;

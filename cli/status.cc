@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -13,6 +14,7 @@
 #include "cli/console.h"
 #include "cli/server_records.h"
 #include "coordinator/api/json.h"
+#include "topology/throttling.h"
 
 namespace motley {
 namespace {
@@ -64,6 +66,12 @@ std::string LayersText(const v1::Worker& worker) {
                       worker.first_layer() + worker.layer_count() - 1);
 }
 
+// Only for a card of the machine that this command runs on.
+std::optional<Throttling> ThrottlingOf(const v1::Worker& worker) {
+  if (worker.card_uuid().empty()) return std::nullopt;
+  return ThrottlingNow(worker.card_uuid());
+}
+
 std::string WorkersText(const v1::ModelStatus& model) {
   if (model.workers().empty()) return "";
   constexpr char kRow[] = "%-*s %-11s %7s %7s %13s %10s %10s %10s %5s%s\n";
@@ -89,6 +97,12 @@ std::string WorkersText(const v1::ModelStatus& model) {
         on_card ? "  " + worker.card() : "");
   }
   for (const v1::Worker& worker : model.workers()) text += LoansText(worker);
+  for (const v1::Worker& worker : model.workers()) {
+    if (const std::optional<Throttling> throttling = ThrottlingOf(worker)) {
+      absl::StrAppendFormat(&text, "%s is %s. %s\n", worker.device(),
+                            throttling->text, throttling->remedy);
+    }
+  }
   return text;
 }
 
@@ -198,6 +212,8 @@ Json ModelJson(const v1::ModelStatus& model) {
                                {"card", worker.card()},
                                {"card_uuid", worker.card_uuid()},
                                {"part", worker.part()}});
+    json["workers"].back()["throttled_by"] =
+        ThrottlingOf(worker).value_or(Throttling()).cause;
   }
   json["links"] = Json::array();
   for (const v1::Link& link : model.links()) {

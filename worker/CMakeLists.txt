@@ -8,6 +8,7 @@ motley_library(worker
   DEPS motley_architectures motley_transport)
 
 add_subdirectory(proof)
+add_subdirectory(probe)
 
 motley_library(worker_process
   SOURCES seat.cc vision/image_desk.cc worker_process.cc
@@ -17,10 +18,12 @@ motley_library(card_peers
   SOURCES card_peers.cc DEPS motley_internal_proto motley_proof)
 
 add_executable(motley-worker-cpu cpu_main.cc)
-target_link_libraries(motley-worker-cpu PRIVATE motley_cpu motley_worker_process)
+target_link_libraries(motley-worker-cpu
+  PRIVATE motley_cpu motley_cpu_probe motley_worker_process)
 
 if(MOTLEY_HAS_CUDA)
   add_executable(motley-worker-cuda cuda_main.cc)
   target_link_libraries(motley-worker-cuda
-    PRIVATE motley_card_peers motley_proof motley_cuda motley_worker_process)
+    PRIVATE motley_card_peers motley_card_probe motley_proof motley_cuda
+            motley_worker_process)
 endif()

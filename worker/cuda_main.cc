@@ -5,6 +5,7 @@
 //   motley-worker-cuda nccl          prints the version of the NCCL it finds
 //   motley-worker-cuda bench ...     see worker/proof/proof.h
 //   motley-worker-cuda compare ...   likewise
+//   motley-worker-cuda probe ...     see worker/probe/probe.h
 
 #include <cstdlib>
 #include <iostream>
@@ -22,6 +23,7 @@
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/nccl_link.h"
 #include "worker/card_peers.h"
+#include "worker/probe/probe.h"
 #include "worker/proof/proof.h"
 #include "worker/proof/self_check.h"
 #include "worker/worker_process.h"
@@ -95,6 +97,7 @@ int main(int argc, char** argv) {
   if (command == "nccl") return motley::PrintNcclVersion();
   if (command == "bench") return motley::RunKernelBench(argc, argv);
   if (command == "compare") return motley::RunComparison(argc, argv);
+  if (command == "probe") return motley::RunCardProbe(argc, argv);
   return motley::RunWorkerProcess(argc, argv, motley::MakeBackend,
                                   motley::MakeCardPeers().get());
 }

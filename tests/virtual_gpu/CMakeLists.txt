@@ -49,7 +49,7 @@ endif()
 
 add_executable(motley-worker-virtual "${PROJECT_SOURCE_DIR}/worker/cuda_main.cc")
 target_link_libraries(motley-worker-virtual
-  PRIVATE motley_card_peers motley_proof motley_cuda_virtual
+  PRIVATE motley_card_peers motley_card_probe motley_proof motley_cuda_virtual
           motley_worker_process)
 set_property(TARGET motley-worker-virtual PROPERTY ENABLE_EXPORTS ON)
 add_dependencies(motley-worker-virtual virtual_nccl)
