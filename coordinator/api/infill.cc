@@ -59,28 +59,34 @@ absl::StatusOr<Tokens> LayOutInfill(const Infill& infill,
         "This model cannot fill in the middle: it has no prefix, suffix and "
         "middle tokens. Serve one that was trained to, such as Qwen2.5-Coder.");
   }
-  Tokens prompt;
-  if (infill.files) prompt = LayOutProject(*infill.files, *markup, tokenizer);
   Tokens prefix = tokenizer.Encode(PromptText::Literal(infill.prefix));
   Tokens suffix = tokenizer.Encode(PromptText::Literal(infill.suffix));
   const Tokens line = tokenizer.Encode(PromptText::Literal(infill.line));
   if (window) {
     const int64_t quarter = window->near_tokens / 4;
-    prompt.erase(prompt.begin(),
-                 prompt.begin() + Surplus(prompt, window->file_tokens));
     prefix.erase(prefix.begin(), prefix.begin() + Surplus(prefix, 3 * quarter));
     // The line and two tokens of markup come out of the suffix's quarter.
     suffix.resize(suffix.size() -
                   Surplus(suffix, quarter - std::ssize(line) - 2));
   }
+  Tokens gap;
   const std::optional<int32_t> bos = tokenizer.bos();
-  if (tokenizer.wants_bos() && bos) prompt.push_back(*bos);
-  prompt.push_back(markup->prefix);
-  Append(prefix, prompt);
-  Append(line, prompt);
-  prompt.push_back(markup->suffix);
-  Append(suffix, prompt);
-  prompt.push_back(markup->middle);
+  if (tokenizer.wants_bos() && bos) gap.push_back(*bos);
+  gap.push_back(markup->prefix);
+  Append(prefix, gap);
+  Append(line, gap);
+  gap.push_back(markup->suffix);
+  Append(suffix, gap);
+  gap.push_back(markup->middle);
+  if (!infill.files) return gap;
+
+  Tokens prompt = LayOutProject(*infill.files, *markup, tokenizer);
+  if (window) {
+    const int64_t room =
+        std::min(window->file_tokens, window->prompt_tokens - std::ssize(gap));
+    prompt.erase(prompt.begin(), prompt.begin() + Surplus(prompt, room));
+  }
+  Append(gap, prompt);
   return prompt;
 }
 

@@ -34,6 +34,7 @@ struct Infill {
 struct InfillWindow {
   int64_t near_tokens = 0;  // Three quarters are the prefix's.
   int64_t file_tokens = 0;
+  int64_t prompt_tokens = 0;  // The files give way further to stay within it.
 };
 
 // Lays `infill` out as llama-server does; whole, if there is no `window`.

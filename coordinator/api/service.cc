@@ -21,6 +21,8 @@ constexpr char kOverflowPayload[] = "motley/ContextOverflow";
 
 // Enough to keep the usual slots busy, where they are not yet known.
 constexpr int kFewestEmbeddingTurns = 4;
+// What other files leave free in the context.
+constexpr int64_t kInfillAnswerTokens = 128;
 
 absl::Status WithOverflow(absl::string_view message, ContextOverflow overflow) {
   absl::Status error = absl::InvalidArgumentError(message);
@@ -173,13 +175,14 @@ absl::StatusOr<std::vector<int32_t>> Service::EncodeInfill(
 absl::StatusOr<std::vector<int32_t>> Service::EncodeNearInfill(
     const Infill& infill) const {
   const int64_t near_tokens = parts_.defaults.infill_tokens;
-  // llama-server reckons with its -n of -1 too.
+  const int64_t context = engine().info().request_context;
+  // llama-server reckons with its -n of -1 too, and so can fill its context.
   const int64_t answer_tokens = parts_.defaults.max_tokens.value_or(-1);
-  return LayOutInfill(
-      infill, tokenizer(),
-      InfillWindow{.near_tokens = near_tokens,
-                   .file_tokens = engine().info().request_context -
-                                  near_tokens - 2 * answer_tokens});
+  const InfillWindow window = {
+      .near_tokens = near_tokens,
+      .file_tokens = context - near_tokens - 2 * answer_tokens,
+      .prompt_tokens = context - std::min(kInfillAnswerTokens, context / 8)};
+  return LayOutInfill(infill, tokenizer(), window);
 }
 
 absl::Status Service::CheckInputBytes(size_t bytes) const {
