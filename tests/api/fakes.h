@@ -4,6 +4,7 @@
 #define MOTLEY_TESTS_API_FAKES_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -61,9 +62,7 @@ class FakeTokenizer final : public Tokenizer {
   std::optional<int32_t> eos() const override { return kEnd; }
   bool wants_bos() const override { return true; }
   bool wants_eos() const override { return true; }
-  std::optional<InfillTokens> infill_tokens() const override {
-    return InfillTokens{'P', 'S', 'M', 'R', 'F'};
-  }
+  std::optional<InfillTokens> infill_tokens() const override { return {}; }
 
  private:
   std::vector<std::string> pieces_;
@@ -110,8 +109,11 @@ struct FakeEngine final : Engine {
   }
 
   absl::StatusOr<std::shared_ptr<const EncodedImage>> EncodeImage(
-      const Image& /*image*/, absl::FunctionRef<bool()> /*wanted*/) override {
-    return absl::UnavailableError("There is no image encoder.");
+      const Image& /*image*/, absl::FunctionRef<bool()> wanted) override {
+    on_encode();
+    if (!wanted()) return absl::CancelledError("");
+    ++encoded_images;
+    return std::make_shared<const EncodedImage>();
   }
 
   void Cancel(RequestId id) override { cancelled = id; }
@@ -123,8 +125,10 @@ struct FakeEngine final : Engine {
   float logprob = -1;
   absl::Status error;  // Comes after the script.
   bool never_ends = false;
+  std::function<void()> on_encode = [] {};
 
   TokenRequest last_request;
+  int encoded_images = 0;
   std::optional<RequestId> cancelled;
 };
 

@@ -67,6 +67,13 @@ std::string BodyWith(absl::string_view fields) {
       fields.empty() ? "" : ", ", fields, "}");
 }
 
+// Two images of one pixel.
+constexpr char kTwoImages[] = R"({"prompt": {
+  "prompt_string": "a<__media__><__media__>", "multimodal_data": [
+  "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==",
+  "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
+]}})";
+
 TEST(HttpRoutesTest, BuildsPromptsWithBosExactlyOnce) {
   const struct {
     const char* prompt;
@@ -340,6 +347,11 @@ TEST(HttpRoutesTest, RefusesWrongRequestsByName) {
       {"/completion", R"({"prompt": true})", "`prompt` must be"},
       {"/completion", R"({"prompt": [1, 4294967297]})", "is 4294967297"},
       {"/completion", R"({"prompt": ["a", "b"]})", "several prompts"},
+      {"/completion", kTwoImages, "no image encoder"},
+      {"/completion", R"({"prompt": {"prompt_string": "<__media__>"}})",
+       "0 images and 1 places"},
+      {"/infill", R"({"input_prefix": ""})", "cannot fill in the middle"},
+      {"/v1/completions", BodyWith(R"("suffix": "s")"), "cannot fill in"},
       {"/tokenize", R"({"content": 4.5})", "`content`"},
       {"/detokenize", R"({"tokens": [-1]})", "`tokens[]`"},
   };
@@ -382,6 +394,34 @@ TEST(HttpRoutesTest, CancelsASilentRequestWhoseClientIsGone) {
     Post(fake, "/completion", BodyWith(fields), gone);
     EXPECT_EQ(fake.engine->cancelled, 7);
   }
+}
+
+TEST(HttpRoutesTest, PlacesImagesAndEncodesThemOnlyIfTheyFit) {
+  const FakeService fake;
+  fake.engine->facts.images = ImageRules{1, 900, 900};
+  EXPECT_EQ(Post(fake, "/completion", kTwoImages).json()["error"]["type"],
+            "exceed_context_size_error");
+  EXPECT_EQ(fake.engine->encoded_images, 0);
+
+  // This vocabulary spells the 16 and 14 bytes of markup around an image.
+  fake.engine->facts.images = ImageRules{1, 9, 9};
+  EXPECT_EQ(Post(fake, "/completion", kTwoImages).status, 200);
+  const TokenRequest& sent = fake.engine->last_request;
+  EXPECT_EQ(sent.prompt.size(), 2 + 2 * (16 + 9 + 14));
+  ASSERT_EQ(sent.images.size(), 2);
+  EXPECT_EQ(sent.images[0].first_token, 2 + 16);
+  EXPECT_EQ(sent.images[1].first_token, 2 + 16 + 9 + 14 + 16);
+}
+
+TEST(HttpRoutesTest, StopsEncodingForAClientThatIsGone) {
+  const FakeService fake;
+  fake.engine->facts.images = ImageRules{1, 1, 1};
+  Reply reply;
+  fake.engine->on_encode = [&reply] { reply.abandoned = true; };
+  HttpRoutes(fake.service).Handle({"POST", "/completion", kTwoImages}, reply);
+  EXPECT_TRUE(reply.abandoned);
+  EXPECT_EQ(fake.engine->encoded_images, 0);
+  EXPECT_TRUE(fake.engine->last_request.prompt.empty());
 }
 
 TEST(HttpRoutesTest, PrintsLogprobsThatReadBackExactly) {

@@ -2,26 +2,21 @@
 
 import json
 import os
-import pty
 import re
-import select
 import shutil
 import signal
 import subprocess
-import termios
-import time
 from pathlib import Path
 
 import pytest
 
 from support import tiny_vocabulary
 from support.programs import PATIENCE_SECONDS, children, is_running, wait_until
+from support.terminal import PROMPT, Terminal
 
 SHORT = ("--temp", 0, "-n", 8)
 # An answer that fills this takes far longer than any test.
 CONTEXT = 1 << 17
-# The editor asks the terminal to mark pastes, and then prompts.
-PROMPT = rb"\x1b\[\?2004h> "
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +40,7 @@ def failure(motley, *args, **options):
 
 def test_help_and_version(motley):
     assert re.fullmatch(r"motley \d+\.\d+\.\d+\n", motley.run("--version").stdout)
-    for name in ("run", "serve", "status", "pull", "list", "convert", "tokenize"):
+    for name in ("run", "serve", "status", "pull", "list", "convert", "tokenize", "perplexity"):
         assert name in motley.run().stdout
         assert f"motley {name}" in motley.run(name, "--help").stdout
 
@@ -198,50 +193,6 @@ def test_run_adds_piped_input_to_the_prompt_but_does_not_wait_for_it(motley, mod
 )
 def test_run_says_what_is_wrong(motley, args, stdin, words):
     assert words in failure(motley, "run", *args, stdin=stdin)
-
-
-class Terminal:
-    """`motley run` on a pseudo-terminal of its own."""
-
-    def __init__(self, motley, *args):
-        self.fd, child = pty.openpty()
-        self.process = subprocess.Popen(
-            ["setsid", "--ctty", *motley.command("run", *args)],
-            stdin=child,
-            stdout=child,
-            stderr=child,
-            env=motley.env | {"TERM": "xterm", "LC_ALL": "C"},
-        )
-        os.close(child)
-        self.unread = b""
-
-    def __enter__(self):
-        self.expect(rb"leaves\.\s+" + PROMPT)
-        return self
-
-    def __exit__(self, *_):
-        self.process.kill()
-        self.process.wait()
-        os.close(self.fd)
-
-    def expect(self, pattern):
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not (match := re.search(pattern, self.unread)):
-            left = max(deadline - time.monotonic(), 0)
-            assert select.select([self.fd], [], [], left)[0], f"no {pattern} in {self.unread}"
-            self.unread += os.read(self.fd, 4096)
-        self.unread = self.unread[match.end() :]
-        return match
-
-    def type(self, keys):
-        # A prompt appears a moment before its editor takes keys one at a time.
-        wait_until(lambda: not termios.tcgetattr(self.fd)[3] & termios.ICANON, "the editor")
-        os.write(self.fd, keys.encode())
-
-    def ask(self, keys):
-        """Returns the length of the prompt that the keys lead to, in tokens."""
-        self.type(keys + "\n")
-        return int(self.expect(rb"prompt: (\d+) tokens.*\s+" + PROMPT)[1])
 
 
 def test_a_terminal_has_turns_editing_and_history(motley, model):

@@ -1,54 +1,16 @@
-"""The gRPC API. The client learns it by reflection alone, as grpcurl does."""
-
-import contextlib
+"""The gRPC API."""
 
 import grpc
 import pytest
-from google.protobuf import descriptor_pool, message_factory
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
-    ProtoReflectionDescriptorDatabase,
-)
 
 from support import tiny_vocabulary
-from support.programs import PATIENCE_SECONDS, wait_until
+from support.grpc_client import INFERENCE, connect
+from support.programs import wait_until
 
-INFERENCE = "motley.v1.Inference"
 # An answer that fills this takes far longer than any test.
 CONTEXT = 1 << 17
 ENDLESS = {"text": "a", "options": {"ignore_eos": True}}
-
-
-class Client:
-    def __init__(self, channel):
-        self.channel = channel
-        self.database = ProtoReflectionDescriptorDatabase(channel)
-        self.pool = descriptor_pool.DescriptorPool(self.database)
-
-    def call(self, name, timeout=PATIENCE_SECONDS, **fields):
-        method = self.pool.FindServiceByName(INFERENCE).methods_by_name[name]
-        request = message_factory.GetMessageClass(method.input_type)
-        response = message_factory.GetMessageClass(method.output_type)
-        kind = self.channel.unary_stream if method.server_streaming else self.channel.unary_unary
-        stub = kind(f"/{INFERENCE}/{name}", request.SerializeToString, response.FromString)
-        return stub(request(**fields), timeout=timeout)
-
-    def answer(self, name, **fields):
-        """Returns the text, the tokens and the finish of a stream."""
-        *events, last = self.call(name, **fields)
-        assert last.WhichOneof("event") == "finish"
-        tokens = [token for event in events for token in event.delta.tokens]
-        return "".join(event.delta.text for event in events), tokens, last.finish
-
-    def load(self):
-        load = self.call("GetStatus").models[0].load
-        return load.running_requests, load.waiting_requests
-
-
-@contextlib.contextmanager
-def connect(server):
-    with grpc.insecure_channel(server.grpc_address, [("grpc.enable_http_proxy", 0)]) as channel:
-        yield Client(channel)
 
 
 def reason(finish):
@@ -195,3 +157,22 @@ def test_open_calls_do_not_keep_a_server_from_stopping(motley, tiny_model):
             assert error.value.code() == grpc.StatusCode.UNAVAILABLE
             assert "is stopping" in error.value.details()
         assert server.process.wait(30) == 0
+
+
+def test_drafts_are_counted_alike_everywhere(motley, tiny_model):
+    flags = ("-c", 256, "-t", 1, "--spec-type", "ngram", "--spec-draft-n-min", 2)
+    server = motley.serve(tiny_model("llama", layers=2).path, *flags)
+    assert "draft_n" not in server.post("/completion", prompt="1", n_predict=1)["timings"]
+    assert "Drafts" not in motley.run("status").stdout
+    prompt, bias = "12" * 16, {ord("1"): 100}
+    timings = server.post("/completion", prompt=prompt, n_predict=20, logit_bias=bias)["timings"]
+    with connect(server) as client:
+        options = {"max_tokens": 20, "sampling": {"logit_bias": bias}}
+        usage = client.answer("Generate", text=prompt, options=options)[2].usage
+    assert 0 < timings["draft_n_accepted"] < timings["draft_n"]
+    assert 0 < usage.accepted_drafts < usage.drafts
+    drafts = timings["draft_n"] + usage.drafts
+    accepted = timings["draft_n_accepted"] + usage.accepted_drafts
+    load = motley.model()["load"]
+    assert (load["drafts"], load["accepted_drafts"]) == (drafts, accepted)
+    assert f"Drafts    {accepted} of {drafts} accepted" in motley.run("status").stdout

@@ -176,6 +176,29 @@ TEST(TokenizerTest, FindsEndTokensByKeyAndBySpelling) {
   EXPECT_FALSE(other->wants_bos());
 }
 
+TEST(TokenizerTest, FindsInfillTokensByKeyAndBySpelling) {
+  auto vocabulary = TestVocabulary::ByteLevel("qwen2");
+  const auto load = [&] { return *Tokenizer::Load(vocabulary.metadata()); };
+  const int32_t prefix =
+      vocabulary.Add("<fim_prefix>", TokenType::kUserDefined);
+  const int32_t suffix = vocabulary.Add("<hole>", TokenType::kControl);
+  const int32_t middle = vocabulary.Add("<|fim_middle|>", TokenType::kControl);
+  const int32_t file = vocabulary.Add("<next>", TokenType::kControl);
+  EXPECT_FALSE(load()->infill_tokens());
+
+  vocabulary.Set("tokenizer.ggml.suffix_token_id", suffix);
+  vocabulary.Set("tokenizer.ggml.fim_sep_token_id", file);
+  vocabulary.Set("tokenizer.ggml.fim_mid_token_id", 99999);
+  const auto tokenizer = load();
+  const auto found = tokenizer->infill_tokens().value_or(InfillTokens());
+  EXPECT_THAT((std::vector{found.prefix, found.suffix, found.middle}),
+              ElementsAre(prefix, suffix, middle));
+  EXPECT_EQ(found.project, std::nullopt);
+  EXPECT_EQ(found.file, file);
+  EXPECT_THAT(tokenizer->end_tokens(), ElementsAre(file));
+  EXPECT_TRUE(tokenizer->IsControl(prefix));
+}
+
 TEST(TokenizerTest, NamesWhatIsWrongWithAVocabulary) {
   using V = TestVocabulary;
   const struct {

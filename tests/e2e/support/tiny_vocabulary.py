@@ -1,6 +1,9 @@
 """A byte-level BPE vocabulary with ChatML. The id of byte b is b."""
 
 import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 import gguf
 
@@ -49,3 +52,44 @@ def add_to(writer: gguf.GGUFWriter, template: str | None) -> None:
     writer.add_add_bos_token(False)
     if template is not None:
         writer.add_chat_template(template)
+
+
+# Further control tokens. They take the ids of bytes that UTF-8 never has, so no weight changes.
+MARKUP = {
+    f"<|{name}|>": 0xF5 + i
+    for i, name in enumerate(
+        [
+            *("vision_start", "image_pad", "vision_end"),
+            *("fim_prefix", "fim_suffix", "fim_middle", "repo_name", "file_sep"),
+        ]
+    )
+}
+
+
+def copy_with_markup(model: Path, path: Path, changes: Mapping[str, int] | None = None) -> Path:
+    """Writes a copy of `model` that has MARKUP, and `changes` to its metadata."""
+    reader = gguf.GGUFReader(model)
+    writer = gguf.GGUFWriter(path, reader.fields["general.architecture"].contents())
+    for key, field in reader.fields.items():
+        if key.startswith(("GGUF.", "general.architecture")) or key in (changes or {}):
+            continue
+        value = field.contents()
+        for spelling, token in MARKUP.items():
+            if key == "tokenizer.ggml.tokens":
+                value[token] = spelling
+            elif key == "tokenizer.ggml.token_type":
+                value[token] = gguf.TokenType.CONTROL
+        kinds: Any = field.types
+        writer.add_key_value(key, value, *kinds)
+    for key, number in (changes or {}).items():
+        if isinstance(number, bool):
+            writer.add_bool(key, number)
+        else:
+            writer.add_uint32(key, number)
+    for tensor in reader.tensors:
+        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
