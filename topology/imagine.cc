@@ -66,6 +66,7 @@ absl::Status ReplaceSockets(const std::vector<std::string>& names,
                             Topology& topology) {
   // Keeping the indices keeps the cards on their nodes.
   std::vector<int> indices;
+  indices.reserve(topology.nodes.size());
   for (const NumaNode& node : topology.nodes) indices.push_back(node.index);
   const bool keep = indices.size() == names.size();
   topology.nodes.clear();

@@ -117,6 +117,18 @@ def test_the_doctor_finds_damage_in_a_model(motley, tiny_model):
         assert result.returncode == (contents != sound)
 
 
+def test_the_doctor_compares_a_pulled_model_with_its_manifest(motley, tiny_model):
+    sound = tiny_model("llama", "F16").path.read_bytes()
+    folder = motley.home / ".local/share/motley/models/huggingface/someone/tiny/F16"
+    folder.mkdir(parents=True)
+    entry = {"name": "m.gguf", "bytes": len(sound), "sha256": hashlib.sha256(sound).hexdigest()}
+    (folder / "manifest.json").write_text(json.dumps({"version": 1, "files": [entry]}))
+    (folder / "m.gguf").write_bytes(sound)
+    assert "the SHA-256 is the stored one" in doctor(motley, "someone/tiny").stdout
+    (folder / "m.gguf").write_bytes(sound[:-4] + bytes([sound[-4] ^ 1]) + sound[-3:])
+    assert "SHA-256 is not the one" in doctor(motley, folder / "m.gguf").stdout
+
+
 def test_throttling_shows_while_serving(rig, tiny_model):
     motley, hot = rig("p100"), {"MOTLEY_VIRTUAL_NVML": "hot"}
     server = motley.serve(
