@@ -74,7 +74,7 @@ def main() -> None:
 
     with Motley() as motley:
         motley.env.pop("CUDA_VISIBLE_DEVICES")
-        common = (Path(args.model).resolve(), "-c", "1024", *flags)
+        common = (str(Path(args.model).resolve()), "-c", "1024", *flags)
         plain = motley.serve(*common, "--spec-type", "none")
         with motley.serve(*common, "--spec-type", "ngram", *FOUR_ROWS) as server:
             compare("A step of 4 rows", (plain, server), forced, step_seconds, args.rounds)

@@ -74,6 +74,8 @@ constexpr Rule kRules[] = {
      "each connection has its own thread"},
     {"-C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll",
      Action::kDropWithValue, "use taskset or nice to place the threads"},
+    {"--spec-draft-p-min --draft-p-min --spec-draft-p-split --draft-p-split",
+     Action::kDropWithValue, "the depth follows how many drafts are accepted"},
     {"--memory-f32", Action::kDrop, "-ctk and -ctv set the cache's type"},
     {"-v --verbose --log-verbose --verbose-prompt --log-disable --log-prefix "
      "--no-log-prefix --log-timestamps --no-log-timestamps",

@@ -35,7 +35,7 @@ void Fields(auto& wire, Is<StepSequence> auto& s) {
 }
 
 void Fields(auto& wire, Is<Step> auto& s) {
-  wire(s.epoch, s.id, s.sequences, s.rows);
+  wire(s.epoch, s.id, s.sequences, s.rows, s.busy_nanoseconds);
 }
 
 void Fields(auto& wire, Is<SampledToken> auto& t) {
@@ -47,7 +47,7 @@ void Fields(auto& wire, Is<SequenceResult> auto& r) {
 }
 
 void Fields(auto& wire, Is<StepResult> auto& r) {
-  wire(r.epoch, r.id, r.sequences, r.drafting_nanoseconds);
+  wire(r.epoch, r.id, r.sequences, r.busy_nanoseconds, r.drafting_nanoseconds);
 }
 
 template <typename T>

@@ -89,10 +89,14 @@ struct Step {
   // Into the first stage, a vector for each kEmbeddedRow. Between stages, the
   // residual stream of every row. Not owned.
   absl::Span<const float> activations;
+  int64_t busy_nanoseconds = 0;  // Of the stages that it has passed.
 };
 
 struct SequenceResult {
   bool operator==(const SequenceResult&) const = default;
+  int accepted_drafts() const {
+    return tokens.empty() ? 0 : static_cast<int>(tokens.size()) - 1;
+  }
 
   // One for each output row, up to the first that differs from the next row's
   // draft. So they are what decoding one by one would have given.
@@ -110,7 +114,8 @@ struct StepResult {
   uint32_t epoch = 0;
   int64_t id = 0;
   std::vector<SequenceResult> sequences;  // In the step's order.
-  int64_t drafting_nanoseconds = 0;
+  int64_t busy_nanoseconds = 0;
+  int64_t drafting_nanoseconds = 0;  // A part of that.
 };
 
 absl::Status Send(Channel& channel, const Step& step, absl::Time deadline);

@@ -25,10 +25,6 @@ int32_t LatestOf(const SequenceResult& result) {
   return result.tokens.empty() ? 0 : result.tokens.back().token;
 }
 
-int AcceptedOf(const SequenceResult& result) {
-  return std::max(static_cast<int>(result.tokens.size()) - 1, 0);
-}
-
 }  // namespace
 
 Drafter::Drafter(Backend& backend, const ModelSpec& model,
@@ -120,12 +116,20 @@ std::vector<Drafter::Thread> Drafter::KeepHidden(
   SequenceResult* result = results.data();
   for (int end = 0; const StepSequence& s : step.sequences) {
     end += s.rows;
-    const int row = end - s.draft_rows - 1 + AcceptedOf(*result);
+    const int row = end - s.draft_rows - 1 + result->accepted_drafts();
     host_kept_.push_back(first_hidden() + row);
     if (s.wanted_drafts > 0) {
-      threads.push_back(
-          {&s, result, s.sampler, s.slot, step.rows[row].position.axes[0] + 1});
-      threads.back().sampler.logprobs = false;
+      const Draw last = DrawOf(s, result->accepted_drafts());
+      Thread& thread = threads.emplace_back(
+          Thread{.sequence = &s,
+                 .result = result,
+                 .sampler = s.sampler,
+                 .recent_tokens = {last.recent_tokens.begin(),
+                                   last.recent_tokens.end()},
+                 .hidden_vector = s.slot,
+                 .index = last.position,
+                 .position = step.rows[row].position.axes[0] + 1});
+      thread.sampler.logprobs = false;
     }
     ++result;
   }
@@ -166,14 +170,19 @@ absl::Status Drafter::RunRound(int round, absl::Span<Thread> threads,
   host_pairs_.clear();
   int rows = 0;
   for (Thread& thread : threads) {
-    Draw draw = DrawOf(*thread.sequence, AcceptedOf(*thread.result));
-    const int index = draw.position + round;
+    const int index = thread.index + round;
     const int position = thread.position + round;
+    const int32_t token = LatestOf(*thread.result);
+    std::vector<int32_t>& recent = thread.recent_tokens;
+    if (!recent.empty()) recent.push_back(token);
+    if (std::ssize(recent) > thread.sampler.penalty_window) {
+      recent.erase(recent.begin());
+    }
     sequences.push_back({{rows, rows + 1}, thread.sequence->slot, index});
     positions.push_back({{position, position, position}});
-    draws.push_back({&thread.sampler, draw.recent_tokens, index + 1});
-    AddRow(LatestOf(*thread.result),
-           std::exchange(thread.hidden_vector, first_hidden() + rows++));
+    draws.push_back({&thread.sampler, recent, index + 1});
+    AddRow(token, thread.hidden_vector);
+    thread.hidden_vector = first_hidden() + rows++;
   }
   UploadRows();
   cache_.SetRows(backend_, std::move(sequences));

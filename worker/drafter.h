@@ -51,8 +51,11 @@ class Drafter {
     const StepSequence* sequence = nullptr;
     SequenceResult* result = nullptr;
     SamplerSettings sampler;
+    std::vector<int32_t> recent_tokens;
     int hidden_vector = 0;  // Among `vectors_`.
-    int position = 0;       // The rotary one of the last sampled token.
+    // Of the last token that the model drew.
+    int index = 0;
+    int position = 0;
   };
 
   // `vectors_` has these runs, after one vector for each slot.

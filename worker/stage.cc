@@ -105,17 +105,18 @@ Stage::Stage(Backend& backend, const ModelSpec& model, const Setup& setup,
   host_output_.resize(role_.leads && !is_last() ? stream_floats : 0);
 }
 
-// Those of sequences that each generate a token, and of one that checks drafts.
+// Those in which all sequences generate. Where more than half of the rows are
+// their own, none has a draft.
 void Stage::RecordShortSteps() {
   const int most_rows = std::min(kDecodeRows, capacity_.step_rows);
-  for (int rows = 1; rows <= most_rows; ++rows) {
-    const auto record = [&](int sequences) {
+  for (int sequences = 1; sequences <= capacity_.slots; ++sequences) {
+    const int drafts = 2 * sequences <= kDecodeRows ? capacity_.draft_rows : 0;
+    const int end = std::min(most_rows, sequences * (1 + drafts));
+    for (int rows = sequences; rows <= end; ++rows) {
       const Shape shape = {rows, sequences, is_last() ? rows : 0};
       auto recording = backend_.Record([&] { Compute(shape); });
       if (recording) recordings_.emplace_back(shape, std::move(recording));
-    };
-    if (rows <= capacity_.slots) record(rows);
-    if (rows > 1 && rows <= 1 + capacity_.draft_rows) record(1);
+    }
   }
 }
 

@@ -28,11 +28,11 @@ StepLoop::Totals StepLoop::totals() const {
 }
 
 absl::Status StepLoop::RunStep(Step step) {
+  const absl::Span<const float> input = std::exchange(step.activations, {});
   for (const std::unique_ptr<Channel>& next : links_.ahead) {
-    Step bare = step;
-    bare.activations = {};
-    RETURN_IF_ERROR(Send(*next, bare, absl::InfiniteFuture()));
+    RETURN_IF_ERROR(Send(*next, step, absl::InfiniteFuture()));
   }
+  step.activations = input;
   std::unique_lock<Turn> turn;
   if (links_.turn) turn = std::unique_lock(*links_.turn);
   const absl::Time start = absl::Now();
@@ -41,10 +41,11 @@ absl::Status StepLoop::RunStep(Step step) {
     busy_since_ = start;
   }
   ASSIGN_OR_RETURN(Stage::Output output, stage_->Run(step));
+  const absl::Duration busy = absl::Now() - start;
   {
     const absl::MutexLock lock(&mutex_);
     busy_since_.reset();
-    totals_.busy += absl::Now() - start;
+    totals_.busy += busy;
     totals_.rows += std::ssize(step.rows);
     ++totals_.steps;
     totals_.loans = stage_->loan_totals();
@@ -53,7 +54,9 @@ absl::Status StepLoop::RunStep(Step step) {
   turn = {};
 
   step.activations = output.stream;
+  step.busy_nanoseconds += absl::ToInt64Nanoseconds(busy);
   const StepResult result = {step.epoch, step.id, std::move(output.results),
+                             step.busy_nanoseconds,
                              absl::ToInt64Nanoseconds(output.drafting_time)};
   for (const std::unique_ptr<Channel>& next : links_.outputs) {
     RETURN_IF_ERROR(stage_->is_last()

@@ -57,7 +57,7 @@ void DraftPolicy::Observe(const Timing& step) {
           round_cost_);
   }
   const std::optional<Timing> before = std::exchange(previous_, step);
-  ++steady_steps_;
+  steady_steps_ = step.drafts > 0 ? steady_steps_ + 1 : 0;
   if (!before || before->rows == step.rows) return;
   steady_steps_ = 0;
   const auto [few, many] = std::minmax(

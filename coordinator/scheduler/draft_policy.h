@@ -55,7 +55,7 @@ class DraftPolicy {
   double row_cost_ = 0.2;
   double round_cost_ = 0;
   std::optional<Timing> previous_;
-  int steady_steps_ = 0;  // Since the number of rows last changed.
+  int steady_steps_ = 0;  // With drafts, and the same number of rows.
 };
 
 }  // namespace motley

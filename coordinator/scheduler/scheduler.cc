@@ -230,31 +230,27 @@ void Scheduler::AddRows(Sequence& sequence, Forming& forming) {
   seat.sent = end;
 }
 
+int Scheduler::DepthFor(const Sequence& sequence, int generating) const {
+  const int most =
+      std::clamp(kDecodeRows / generating - 1, 0, limits_.draft_rows);
+  return std::max(draft_policy_.Depth(sequence.odds, generating, most),
+                  std::min(limits_.least_drafts, most));
+}
+
 // Adds the drafts to check now, and asks the model for the next ones.
 void Scheduler::AddDrafts(Sequence& sequence, Forming& forming,
                           StepSequence& part) {
-  const int fair = std::max(kDecodeRows / forming.generating - 1, 0);
-  const int most = std::min(limits_.draft_rows, fair);
-  const int depth =
-      std::max(draft_policy_.Depth(sequence.odds, forming.generating, most),
-               std::min(limits_.least_drafts, most));
-  // Tokens that the answer can still use, after the one that this step draws.
-  const int wanted =
-      std::min(sequence.max_tokens.value_or(INT_MAX) - sequence.generated(),
-               limits_.sequence_tokens - sequence.size()) -
-      1;
-
+  std::vector<StepRow>& rows = forming.step.rows;
+  const int depth = DepthFor(sequence, forming.generating);
   std::vector<int32_t> drafts = std::exchange(sequence.seat.drafts, {});
   if (!limits_.model_drafts && part.rows == 1) {
     drafts = GuessFromRepeats(sequence.tokens, depth);
   }
-  const int spare_rows =
-      limits_.step_rows - static_cast<int>(forming.step.rows.size());
-  drafts.resize(
-      TakeRoom(sequence, std::min({static_cast<int>(drafts.size()), wanted,
-                                   forming.spare_drafts, spare_rows})));
+  drafts.resize(TakeRoom(
+      sequence, std::min({static_cast<int>(drafts.size()), forming.spare_drafts,
+                          limits_.step_rows - static_cast<int>(rows.size())})));
   for (const int32_t token : drafts) {
-    forming.step.rows.push_back(
+    rows.push_back(
         {token, sequence.PositionOf(part.first_index + part.rows++)});
     if (!part.recent_tokens.empty()) part.recent_tokens.push_back(token);
   }
@@ -262,23 +258,26 @@ void Scheduler::AddDrafts(Sequence& sequence, Forming& forming,
   part.output_rows += part.draft_rows;
   forming.spare_drafts -= part.draft_rows;
 
-  if (!limits_.model_drafts) return;
-  const int ahead =
-      TakeRoom(sequence, std::min(part.draft_rows + depth, wanted));
-  part.wanted_drafts = std::max(ahead - part.draft_rows, 0);
+  if (limits_.model_drafts) {
+    part.wanted_drafts =
+        TakeRoom(sequence, part.draft_rows + depth) - part.draft_rows;
+  }
 }
 
-// Takes pages for up to so many tokens beyond the sequence's own, and returns
-// for how many it has. A guess never pushes another request out.
-int Scheduler::TakeRoom(Sequence& sequence, int tokens) {
+// Takes pages for up to so many guesses, and returns for how many it has. They
+// stop short of the answer's last token, and push no running request out.
+int Scheduler::TakeRoom(Sequence& sequence, int guesses) {
+  guesses = std::min(
+      {guesses, limits_.sequence_tokens - sequence.size() - 1,
+       sequence.max_tokens.value_or(INT_MAX) - sequence.generated() - 1});
   std::vector<int32_t>& pages = sequence.seat.pages;
   const auto room = [&] {
     return static_cast<int>(pages.size()) * kPageTokens - sequence.size();
   };
-  if (room() < tokens && pool_.available() > std::ssize(running_)) {
+  if (room() < guesses && pool_.available() > std::ssize(running_)) {
     pages.push_back(pool_.Take());
   }
-  return std::clamp(tokens, 0, room());
+  return std::clamp(guesses, 0, room());
 }
 
 void Scheduler::PublishPages(Sequence& sequence, StepSequence& part) {
@@ -306,9 +305,13 @@ absl::Status Scheduler::Complete(const StepResult& result) {
   Flight flight = std::move(in_flight_.front());
   in_flight_.pop_front();
   if (flight.timing) {
+    // The round trip also counts the links, but with several lanes it is mostly
+    // the wait behind other steps.
+    const absl::Duration taken =
+        limits_.lanes == 1 ? absl::Now() - flight.sent
+                           : absl::Nanoseconds(result.busy_nanoseconds);
     flight.timing->drafting = absl::Nanoseconds(result.drafting_nanoseconds);
-    flight.timing->checking =
-        absl::Now() - flight.sent - flight.timing->drafting;
+    flight.timing->checking = taken - flight.timing->drafting;
     draft_policy_.Observe(*flight.timing);
   }
   for (size_t i = 0; i < result.sequences.size(); ++i) {
@@ -342,13 +345,11 @@ void Scheduler::DeliverVectors(Sequence& sequence, Range indices,
 
 void Scheduler::DeliverTokens(Sequence& sequence, const Expected& expected,
                               const SequenceResult& result) {
-  const int accepted = std::max(static_cast<int>(result.tokens.size()) - 1, 0);
+  const int accepted = result.accepted_drafts();
   sequence.odds.Record(expected.drafts, accepted);
   latest_odds_ = sequence.odds;
   sequence.drafts += expected.drafts;
-  sequence.accepted_drafts += accepted;
   totals_.drafts += expected.drafts;
-  totals_.accepted_drafts += accepted;
   if (sequence.seat.first_step == expected.seat) {
     sequence.seat.sent += accepted;
     sequence.seat.accepted_drafts = accepted;
@@ -359,6 +360,9 @@ void Scheduler::DeliverTokens(Sequence& sequence, const Expected& expected,
     if (const std::optional<EndCause> cause = Append(sequence, token)) {
       return End(sequence.id, *cause, absl::OkStatus());
     }
+    if (&token == &result.tokens.back()) break;
+    ++sequence.accepted_drafts;
+    ++totals_.accepted_drafts;
   }
   if (result.error_code != absl::StatusCode::kOk) {
     End(sequence.id, EndCause::kError, {result.error_code, result.error});

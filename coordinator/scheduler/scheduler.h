@@ -109,8 +109,9 @@ class Scheduler {
   bool AdmitNext();
   int ChunkEnd(const Sequence& sequence, const Forming& forming) const;
   void AddRows(Sequence& sequence, Forming& forming);
+  int DepthFor(const Sequence& sequence, int generating) const;
   void AddDrafts(Sequence& sequence, Forming& forming, StepSequence& part);
-  int TakeRoom(Sequence& sequence, int tokens);
+  int TakeRoom(Sequence& sequence, int guesses);
   void PublishPages(Sequence& sequence, StepSequence& part);
   void Launch(Forming& forming);
   void DeliverVectors(Sequence& sequence, Range indices,

@@ -32,13 +32,14 @@ struct World {
   double chance;
   double row_cost;
   double round_cost;
+  int most = 4;
 
   double Cost(int depth) const { return 1 + (row_cost + round_cost) * depth; }
   double BestSpeed() const {
     double best = 1;
     double tokens = 1;
     double all_right = 1;
-    for (int depth = 1; depth <= 4; ++depth) {
+    for (int depth = 1; depth <= most; ++depth) {
       tokens += all_right *= chance;
       best = std::max(best, tokens / Cost(depth));
     }
@@ -54,7 +55,7 @@ class Simulation {
     double time = 0;
     int made = 0;
     while (made < tokens) {
-      const int depth = policy_.Depth(odds_, 1, 4);
+      const int depth = policy_.Depth(odds_, 1, world.most);
       int accepted = 0;
       while (accepted < depth && uniform(random_) < world.chance) ++accepted;
       const absl::Duration step =
@@ -100,11 +101,13 @@ TEST(DraftPolicyTest, UselessDraftsCostLittleEvenInShortAnswers) {
 }
 
 TEST(DraftPolicyTest, ResumesWhenDraftsPayAgain) {
-  Simulation simulation;
-  simulation.Run({0, 0.2, 0.1}, 1000);
-  const World good = {0.9, 0.2, 0.1};
-  simulation.Run(good, 300);
-  EXPECT_GT(simulation.Run(good, 1000), 0.9 * good.BestSpeed());
+  for (const int most : {1, 4}) {
+    Simulation simulation;
+    simulation.Run({0, 0.2, 0.1, most}, 1000);
+    const World good = {0.9, 0.2, 0.1, most};
+    simulation.Run(good, 300);
+    EXPECT_GT(simulation.Run(good, 1000), 0.9 * good.BestSpeed()) << most;
+  }
 }
 
 }  // namespace

@@ -140,12 +140,14 @@ TEST(StepTest, EveryFieldCrossesTheWire) {
   const Ring ring(2, 4096);
   const std::vector<float> activations = {1.5F, -2, 3};
   const Step step = {
-      7, 8, {FullSequence(), {}}, {{kEmbeddedRow, {{1, 2, 3}}}}, activations};
+      7,           8, {FullSequence(), {}}, {{kEmbeddedRow, {{1, 2, 3}}}},
+      activations, 9};
   const StepResult result = {
       7,
       8,
       {{{{1, -2, {{3, -4}}}}, {5}, absl::StatusCode::kInternal, "NaN", {6, 7}}},
-      9};
+      9,
+      10};
   ASSERT_OK(Send(*ring.in, step, kAtOnce));
   ASSERT_OK(Send(*ring.in, result, kAtOnce));
   EXPECT_TRUE(ParseStep(ring.out->Receive(kAtOnce).value()).value() == step);
