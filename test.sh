@@ -11,6 +11,7 @@ cd "$ROOT"
 failed=()
 ctest --test-dir "$BUILD_DIR" --parallel "$(nproc)" --progress --output-on-failure \
   --no-tests=error || failed+=(ctest)
-MOTLEY_BUILD_DIR=$BUILD_DIR "$BUILD_DIR/venv/bin/python" -m pytest || failed+=(pytest)
+# NumPy's own threads would spin on the cores that the servers need.
+OPENBLAS_NUM_THREADS=1 MOTLEY_BUILD_DIR=$BUILD_DIR "$BUILD_DIR/venv/bin/python" -m pytest || failed+=(pytest)
 ((${#failed[@]} == 0)) || fail "Failed: ${failed[*]}"
 say "All tests passed."
