@@ -1,12 +1,38 @@
 #include "topology/complete.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "topology/catalogue.h"
 
 namespace motley {
 namespace {
+
+// Whether it has the rates that every device has, which a plan divides by.
+bool IsWhole(const DeviceRates& rates) {
+  return rates.bytes_per_second > 0 && rates.fp32_ops_per_second > 0 &&
+         rates.peak_bytes_per_second >= rates.bytes_per_second;
+}
+
+void CompleteCard(Gpu& gpu) {
+  const Gpu given = gpu;
+  if (IsWhole(given.rates) && given.upload_bytes_per_second > 0) return;
+  EstimateRates(gpu);
+  if (IsWhole(given.rates)) gpu.rates = given.rates;
+  if (given.upload_bytes_per_second > 0) {
+    gpu.upload_bytes_per_second = given.upload_bytes_per_second;
+  }
+}
+
+// An affinity mask may leave a node no cores, but it keeps its channels. Its
+// size tells it from memory of another kind, such as HBM.
+bool SharesChannels(const NumaNode& node, const NumaNode& other) {
+  return other.socket == node.socket &&
+         (!other.cores.empty() ||
+          std::abs(other.memory_bytes - node.memory_bytes) <
+              node.memory_bytes / 8);
+}
 
 void CompleteNodes(Topology& topology) {
   std::vector<NumaNode>& nodes = topology.nodes;
@@ -17,9 +43,12 @@ void CompleteNodes(Topology& topology) {
     std::ranges::stable_sort(node.cores, {}, &CpuCore::kind);
     cores += node.cores.size();
     memory_bytes += node.memory_bytes;
-    if (node.cores.empty() || node.rates.bytes_per_second > 0) continue;
+    const bool whole = IsWhole(node.rates) &&
+                       node.rates.int8_ops_per_second > 0 &&
+                       node.core_bytes_per_second > 0;
+    if (node.cores.empty() || whole) continue;
     EstimateRates(node, std::ranges::count_if(nodes, [&](const auto& other) {
-                    return other.socket == node.socket && !other.cores.empty();
+                    return SharesChannels(node, other);
                   }));
   }
   if (topology.usable_cores == 0) topology.usable_cores = cores;
@@ -55,11 +84,7 @@ void CompleteLinks(Topology& topology) {
 }  // namespace
 
 void Complete(Topology& topology) {
-  for (Gpu& gpu : topology.gpus) {
-    if (gpu.rates.bytes_per_second == 0 || gpu.upload_bytes_per_second == 0) {
-      EstimateRates(gpu);
-    }
-  }
+  for (Gpu& gpu : topology.gpus) CompleteCard(gpu);
   CompleteNodes(topology);
   CompleteLinks(topology);
 }

@@ -36,7 +36,12 @@ Tree Load(const std::string* xml, hwloc_type_filter_e io) {
   hwloc_topology_t raw = nullptr;
   const bool started = hwloc_topology_init(&raw) == 0;
   Tree tree(raw, hwloc_topology_destroy);
+  // To find the devices below a card, hwloc's plugins would start CUDA and
+  // OpenCL in this process, and connect to X displays, which can hang.
+  const hwloc_type_filter_e below =
+      xml != nullptr ? io : HWLOC_TYPE_FILTER_KEEP_NONE;
   if (!started || hwloc_topology_set_io_types_filter(raw, io) != 0 ||
+      hwloc_topology_set_type_filter(raw, HWLOC_OBJ_OS_DEVICE, below) != 0 ||
       (xml != nullptr &&
        hwloc_topology_set_xmlbuffer(raw, xml->c_str(), xml->size() + 1) != 0) ||
       hwloc_topology_load(raw) != 0) {
@@ -143,9 +148,8 @@ std::vector<NumaNode> NodesOf(hwloc_topology_t tree,
       node.cores.back().cpus.push_back(pu->os_index);
       last_core = core;
     }
-    if (sockets.empty()) continue;
-    node.socket = *sockets.begin();
-    node.sockets = sockets.size();
+    node.socket = sockets.empty() ? -1 : *sockets.begin();
+    node.sockets = std::max<int>(sockets.size(), 1);
   }
   return nodes;
 }
@@ -242,13 +246,14 @@ LinkKind KindOfLink(hwloc_topology_t tree, hwloc_obj_t a, hwloc_obj_t b) {
              : LinkKind::kSystem;
 }
 
-// hwloc counts 20,000 MB/s for a link of Pascal's and 25,000 for a later one,
-// but in some of its versions 50,000 from Ampere on.
-int NvLinksIn(double megabytes_per_second, const Gpu& gpu) {
-  const int links = std::lround(std::min(megabytes_per_second, 1e7) /
-                                (gpu.sm == 60 ? 20'000 : 25'000));
+// In MB/s. Some versions of hwloc count twice the rate for Ampere and Hopper.
+// That shows in the `total` of a card's links, which is then more than it has.
+double RateOfOneNvLink(const Gpu& gpu, double total) {
+  if (gpu.sm == 60) return 20'000;
+  if (gpu.sm >= 100) return 50'000;
   const int most = NvLinksOf(gpu);
-  return gpu.sm >= 80 && most > 0 && links > most ? links / 2 : links;
+  const bool doubled = gpu.sm >= 80 && most > 0 && total > 25'000 * most;
+  return doubled ? 50'000 : 25'000;
 }
 
 // The matrix has a row for each card, and also for CPUs and switches.
@@ -274,18 +279,23 @@ void ApplyNvLinks(hwloc_topology_t tree, const std::vector<hwloc_obj_t>& cards,
     return is_switch ? kSwitch : card;
   };
   std::map<std::pair<int, int>, double> rates;
+  std::map<int, double> totals;
   for (unsigned from = 0; from < matrix->nbobjs; ++from) {
     for (unsigned to = 0; to < matrix->nbobjs; ++to) {
-      rates[{end_of(from), end_of(to)}] +=
-          matrix->values[from * matrix->nbobjs + to];
+      if (from == to) continue;
+      const double rate = matrix->values[from * matrix->nbobjs + to];
+      rates[{end_of(from), end_of(to)}] += rate;
+      totals[end_of(from)] += rate;
     }
   }
   hwloc_distances_release(tree, matrix);
   for (GpuLink& link : topology.links) {
     const double switched =
         std::min(rates[{link.a, kSwitch}], rates[{link.b, kSwitch}]);
-    link.nvlinks = NvLinksIn(std::max(rates[{link.a, link.b}], switched),
-                             topology.gpus[link.a]);
+    const double rate = std::max(rates[{link.a, link.b}], switched);
+    link.nvlinks =
+        std::lround(std::min(rate, 1e7) /
+                    RateOfOneNvLink(topology.gpus[link.a], totals[link.a]));
     if (link.nvlinks > 0) link.kind = LinkKind::kNvLink;
   }
 }

@@ -61,9 +61,15 @@ std::string AsUtf8(std::string bytes) {
   return text;
 }
 
+// Copied from a terminal, it may have a prompt below it.
+absl::StatusOr<Topology> ParseJsonAtStart(absl::string_view text) {
+  const size_t last = text.rfind('}');
+  return TopologyFromJson(last == text.npos ? text : text.substr(0, last + 1));
+}
+
 absl::StatusOr<Topology> ParseAnyFormat(std::string text) {
   if (absl::StartsWith(absl::StripLeadingAsciiWhitespace(text), "{")) {
-    return TopologyFromJson(text);
+    return ParseJsonAtStart(text);
   }
   if (absl::StrContains(text, "<topology")) {
     return ParseHwlocXml(std::move(text));
@@ -75,9 +81,9 @@ absl::StatusOr<Topology> ParseAnyFormat(std::string text) {
   }
   absl::StatusOr<Topology> matrix = ParseSmiMatrix(text);
   if (!absl::IsNotFound(matrix.status())) return matrix;
-  // Copied from a terminal, JSON has a prompt above it and perhaps below.
+  // JSON below a prompt.
   if (const size_t start = text.find("\n{"); start != std::string::npos) {
-    return TopologyFromJson(text.substr(start, text.rfind('}') + 1 - start));
+    return ParseJsonAtStart(text.substr(start));
   }
   return absl::InvalidArgumentError(absl::StrCat(
       text.empty() ? "It is empty. " : "There is no topology in it. ",

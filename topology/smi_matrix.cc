@@ -48,7 +48,7 @@ std::string WithoutColours(absl::string_view text) {
   return plain;
 }
 
-// The marks of quotations, tables and code count as spaces.
+// The marks of quotations, tables, emphasis and code count as spaces.
 std::vector<Line> LinesOf(absl::string_view text) {
   const std::string plain = absl::StrReplaceAll(
       WithoutColours(text), {{"\r\n", "\n"}, {"\r", "\n"}, {"\u00A0", " "}});
@@ -57,9 +57,9 @@ std::vector<Line> LinesOf(absl::string_view text) {
   for (const absl::string_view line : absl::StrSplit(plain, '\n')) {
     ++number;
     if (!absl::StrContains(line, "GPU")) continue;
-    lines.push_back(
-        {number, std::string(line),
-         absl::StrSplit(line, absl::ByAnyChar(" \t|>`\""), absl::SkipEmpty())});
+    lines.push_back({number, std::string(line),
+                     absl::StrSplit(line, absl::ByAnyChar(" \t|>#*`\""),
+                                    absl::SkipEmpty())});
   }
   return lines;
 }
@@ -75,6 +75,13 @@ bool IsRow(const Line& line) {
          (line.words[1] == "X" || ParseLinkName(line.words[1], ignored));
 }
 
+// A report may have a caption, such as "GPU Topology:", on the header's line.
+bool IsHeader(const Line& line) {
+  const auto label = std::ranges::find_if(line.words, IsGpuLabel);
+  return label != line.words.end() && !IsRow(line) &&
+         (label == line.words.begin() || label[-1].ends_with(':'));
+}
+
 struct Header {
   std::vector<std::string> devices;  // Cards, and network adapters.
   // How many of "CPU Affinity", "NUMA Affinity" and "GPU NUMA ID" follow.
@@ -86,6 +93,7 @@ Header HeaderOf(const Line& line) {
   for (const std::string& word : line.words) {
     if (word == "CPU" || word == "NUMA") ++header.facts;
     if (header.facts == 0) header.devices.push_back(word);
+    if (word.ends_with(':')) header = {};
   }
   return header;
 }
@@ -96,14 +104,23 @@ absl::Status Wrong(const Line& line, absl::string_view what) {
       line.number, what));
 }
 
+// Of a row that lacks a fact: whether it is the CPUs, as in a container that
+// has none near the card. `first` is the place of the facts among its words.
+bool LacksCpus(const Line& row, size_t first) {
+  const std::vector<std::string> cells =
+      absl::StrSplit(absl::StripLeadingAsciiWhitespace(row.text), '\t');
+  if (cells.size() > first) {
+    return absl::StripAsciiWhitespace(cells[first]).empty();
+  }
+  // Without tabs, a lone number is far likelier a node than a card's only CPU.
+  return row.words.size() > first &&
+         std::ranges::all_of(row.words[first], absl::ascii_isdigit);
+}
+
 absl::Status ReadAffinity(const Header& header, const Line& row, Gpu& gpu) {
   const size_t first = 1 + header.devices.size();
   std::vector<std::string> facts(row.words.begin() + first, row.words.end());
-  // Only tabs show that the first of them is blank.
-  const std::vector<std::string> cells =
-      absl::StrSplit(absl::StripLeadingAsciiWhitespace(row.text), '\t');
-  if (facts.size() < header.facts && cells.size() > first &&
-      absl::StripAsciiWhitespace(cells[first]).empty()) {
+  if (facts.size() < header.facts && LacksCpus(row, first)) {
     facts.insert(facts.begin(), "N/A");
   }
   for (size_t i = 0; i < std::min({facts.size(), header.facts, 2UL}); ++i) {
@@ -175,7 +192,7 @@ absl::StatusOr<Topology> ParseSmiMatrix(absl::string_view text) {
   // first.
   absl::Status first_failure;
   for (size_t i = 0; i < lines.size(); ++i) {
-    if (!IsGpuLabel(lines[i].words[0]) || IsRow(lines[i])) continue;
+    if (!IsHeader(lines[i])) continue;
     absl::StatusOr<Topology> matrix =
         ReadMatrix(absl::MakeSpan(lines).subspan(i));
     if (matrix.ok()) return matrix;

@@ -24,6 +24,15 @@ constexpr int kNodeHeight = 6 * kLine;
 constexpr int kCardTop = kNodeTop + kNodeHeight + 40;
 constexpr int kCardBottom = kCardTop + 5 * kLine;
 
+// The sources of names leave out control characters. XML forbids two more.
+std::string AsXmlText(const std::string& text) {
+  return absl::StrReplaceAll(text, {{"&", "&amp;"},
+                                    {"<", "&lt;"},
+                                    {">", "&gt;"},
+                                    {"\uFFFE", ""},
+                                    {"\uFFFF", ""}});
+}
+
 class Drawing {
  public:
   // The first line is the title.
@@ -47,8 +56,7 @@ class Drawing {
     absl::StrAppendFormat(
         &words_, "<text x=\"%d\" y=\"%d\" font-size=\"%.1f\"%s>%s</text>\n", x,
         y, 12.0 * room / natural, bold ? R"( font-weight="bold")" : "",
-        absl::StrReplaceAll(text,
-                            {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}}));
+        AsXmlText(text));
     Reach(x + room / 2, y);
   }
 

@@ -94,6 +94,67 @@ TEST(FilesTest, ReadsAMatrix) {
   EXPECT_TRUE(again == topology);
 }
 
+TEST(FilesTest, TellsWhichFactARowLacks) {
+  const struct {
+    const char* facts;
+    size_t cpus;
+    int node;
+  } kCases[] = {
+      {"\t3\t\tN/A", 0, 3},  // A container with no CPU near the card.
+      {"0-7\t\t\tN/A", 8, -1}, {"0-7\t\tN/A\tN/A", 8, -1},
+      {"\t\t\tN/A", 0, -1},  // WSL.
+      {"5\t3\t\tN/A", 1, 3},
+  };
+  for (const auto& c : kCases) {
+    for (const char* tab : {"\t", "    "}) {
+      const std::string text = absl::StrReplaceAll(
+          std::string("\tGPU0\tCPU Affinity\tNUMA Affinity\tGPU NUMA ID\n"
+                      "GPU0\t X \t") +
+              c.facts,
+          {{"\t", tab}});
+      SCOPED_TRACE(text);
+      ASSERT_OK_AND_ASSIGN(const Topology topology, ParseTopology(text));
+      EXPECT_EQ(topology.gpus[0].cpus.size(), c.cpus);
+      EXPECT_EQ(topology.gpus[0].numa_node, c.node);
+    }
+  }
+}
+
+TEST(FilesTest, CountsNvLinksAtEitherRateOfHwloc) {
+  // Three A100s, each with six links to each of the others.
+  for (const char* rate : {"150000", "300000"}) {
+    const std::string xml = absl::StrReplaceAll(
+        Xml(), {{"10de:15f8", "10de:20b2"},
+                {"PCIDev:1007", "PCIDev:1004"},
+                {R"("34">0 0 60000 0 0 80000 60000 80000 0 )",
+                 absl::StrFormat(R"("48">0 %1$s %1$s %1$s 0 %1$s %1$s %1$s 0 )",
+                                 rate)}});
+    ASSERT_OK_AND_ASSIGN(const Topology topology, ParseTopology(xml));
+    EXPECT_EQ(topology.LinkBetween(3, 4).Name(), "NV6") << rate;
+  }
+}
+
+TEST(FilesTest, EstimatesRatesThatAreGivenOnlyInPart) {
+  ASSERT_OK_AND_ASSIGN(const Topology topology, ParseTopology(R"({
+    "gpus": [{"name": "P100", "upload_bytes_per_second": 5,
+              "rates": {"origin": "measured", "bytes_per_second": 7}}],
+    "numa_nodes": [{"cores": [{"cpus": [0]}],
+                    "rates": {"bytes_per_second": 7}}]})"));
+  EXPECT_EQ(topology.gpus[0].rates.origin, RateOrigin::kCatalogue);
+  EXPECT_EQ(topology.gpus[0].upload_bytes_per_second, 5);
+  EXPECT_GT(topology.nodes[0].rates.int8_ops_per_second, 0);
+}
+
+TEST(FilesTest, ANodeOutsideTheMaskKeepsItsShareOfTheSocket) {
+  ASSERT_OK_AND_ASSIGN(const Topology topology, ParseTopology(R"({
+    "gpus": [], "numa_nodes": [
+      {"socket": 0, "cpu_name": "EPYC 7532", "memory_bytes": 63,
+       "cores": [{"cpus": [0]}]},
+      {"index": 1, "socket": 0, "memory_bytes": 64},
+      {"index": 2, "socket": 0, "memory_bytes": 16}]})"));
+  EXPECT_DOUBLE_EQ(topology.nodes[0].rates.peak_bytes_per_second, 102.4e9);
+}
+
 TEST(FilesTest, ReadsXml) {
   ASSERT_OK_AND_ASSIGN(const Topology topology, ParseTopology(Xml()));
   EXPECT_EQ(LinksOf(topology),
@@ -111,6 +172,20 @@ TEST(FilesTest, ReadsXml) {
   EXPECT_TRUE(again == topology);
 }
 
+TEST(FilesTest, ANodeWithNoCpusIsOnNoSocket) {
+  ASSERT_OK_AND_ASSIGN(
+      const Topology topology,
+      ParseTopology(
+          "<topology version=\"2.0\">" +
+          Part("Machine", 0, 1, 3,
+               Part("Package", 0, 1, 1,
+                    Part("NUMANode", 0, 1, 1) + Part("PU", 0, 1, 1)) +
+                   Part("Group", 0, 0, 2, Part("NUMANode", 1, 0, 2))) +
+          "</topology>"));
+  EXPECT_EQ(topology.nodes.at(0).socket, 0);
+  EXPECT_EQ(topology.nodes.at(1).socket, -1);
+}
+
 TEST(FilesTest, UntidyFilesReadAsCleanOnes) {
   const auto same = [](const std::string& clean, const std::string& untidy) {
     ASSERT_OK_AND_ASSIGN(const Topology got, ParseTopology(untidy));
@@ -120,10 +195,13 @@ TEST(FilesTest, UntidyFilesReadAsCleanOnes) {
        {std::string(kMatrix), Xml(), TopologyToJson(*ParseTopology(Xml()))}) {
     same(text, "\xEF\xBB\xBF" + absl::StrReplaceAll(text, {{"\n", "\r\n"}}));
     same(text, "\x1b[01;32mme@GPU0\x1b[m:~$ cat file\n" + text + "~$ ");
+    same(text, text + "~$ ");
     std::string wide = "\xFF\xFE";
     for (const char c : text) wide += {c, '\0'};
     same(text, wide);
   }
+  same(kMatrix, std::string("GPU Topology: ") + kMatrix);
+  same(kMatrix, absl::StrReplaceAll(kMatrix, {{"GPU1", "**GPU1**"}}));
   for (const char* tab : {" ", "    ", "\u00A0 ", " | "}) {
     same(kMatrix, absl::StrReplaceAll(kMatrix, {{"\t", tab}}));
   }
