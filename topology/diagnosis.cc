@@ -60,7 +60,8 @@ class Doctor {
     const absl::Status& status = evidence_.driver.status();
     if (status.ok()) {
       Add(kOk, absl::StrCat("Version ", driver_.version, "."));
-    } else if (evidence_.module_version.empty()) {
+    } else if (evidence_.module_version.empty() &&
+               !absl::IsDeadlineExceeded(status)) {
       if (evidence_.bus.empty()) {
         Add(kOk, "There is no NVIDIA card, so models run on the CPU.");
       }
@@ -137,11 +138,11 @@ class Doctor {
     if (const std::optional<Throttling> throttling = ThrottlingOf(now)) {
       Add(throttling->is_fault ? kProblem : kWarning,
           absl::StrCat("It is ", throttling->text, "."), throttling->remedy);
-    } else if (now.celsius >= 80) {
+    } else if (now.celsius >= kHotCelsius) {
       Add(kWarning,
           absl::StrCat("It is at ", now.celsius, " °C, close to throttling."),
           "Give it more air: a passive card needs a fan ducted through it.");
-    } else if (now.limit_watts > 0 && now.limit_watts < now.default_watts) {
+    } else if (HasLoweredLimit(now)) {
       Add(kWarning,
           absl::StrFormat("Its power limit is %d of %d W, which slows prompts.",
                           now.limit_watts, now.default_watts),
@@ -158,11 +159,11 @@ class Doctor {
   }
 
   void ExamineLink(const Gpu& gpu) {
+    // A cut-down card may claim all the lanes of its chip, so sysfs is second.
     Pcie best = CatalogueGpu(gpu.name).value_or(Gpu()).pcie;
     const auto on_bus =
         std::ranges::find(evidence_.bus, gpu.bus_id, &BusCard::bus_id);
-    if (on_bus != evidence_.bus.end() &&
-        on_bus->best_link.BytesPerSecond() > 0) {
+    if (best.width == 0 && on_bus != evidence_.bus.end()) {
       best = on_bus->best_link;
     }
     const double rate = gpu.pcie.BytesPerSecond();
@@ -172,8 +173,12 @@ class Doctor {
     if (rate == 0) return;  // As in a virtual machine.
     if (rate < std::min(best.BytesPerSecond(), kAmpleLink.BytesPerSecond())) {
       Add(kWarning, absl::StrCat(narrow, ", of ", PcieText(best), "."),
-          "Reseat it, or use a wider slot and no riser. A split by layers "
-          "loses little; one by tensor, and streamed experts, lose much.");
+          absl::StrCat(gpu.pcie.width < best.width
+                           ? "Reseat it, or use a wider slot and no riser."
+                           : "Use a newer slot, or raise this one's "
+                             "generation in the firmware.",
+                       " A split by layers loses little; one by tensor, and "
+                       "streamed experts, lose much."));
     } else if (rate < kAmpleLink.BytesPerSecond() / 3) {
       Add(kWarning, narrow + ".",
           "No slot would help. Let it hold whole layers, and have a card with "
@@ -189,7 +194,8 @@ class Doctor {
 
   void ExamineMemory() {
     constexpr int64_t kLeastMemoryBytes = 4 * kGiB;
-    constexpr int64_t kLeastLockableBytes = 64 * kMiB;
+    // The kernel's default. CUDA pins memory without regard to this limit.
+    constexpr int64_t kLeastLockableBytes = 8 * kMiB;
     subject_ = "Memory";
     int64_t card_bytes = 0;
     for (const DriverCard& card : driver_.cards) {
@@ -208,13 +214,18 @@ class Doctor {
           "All but small models need more. Add RAM, or raise the container's "
           "limit.");
     } else {
-      Add(kOk, ram + ".");
+      Add(kOk, absl::StrCat(
+                   ram, ", and ",
+                   evidence_.lockable_bytes < evidence_.memory_bytes
+                       ? "a limit of " + FormatBytes(evidence_.lockable_bytes)
+                       : "no limit",
+                   " on locked memory."));
     }
     if (card_bytes > 0 && evidence_.lockable_bytes < kLeastLockableBytes) {
       Add(kWarning,
           absl::StrCat("The limit on locked memory is ",
                        FormatBytes(evidence_.lockable_bytes),
-                       ", which can keep NCCL from pinning its buffers."),
+                       ", too little for NCCL's buffers on an RDMA network."),
           "Use `ulimit -l unlimited`, systemd's LimitMEMLOCK=infinity or "
           "Docker's `--ulimit memlock=-1`.");
     }

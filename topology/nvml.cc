@@ -3,12 +3,15 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <future>
+#include <memory>
 #include <thread>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "topology/pci.h"
@@ -19,6 +22,7 @@ namespace {
 // These mirror nvml.h of CUDA 12.9, which the coordinator is built without.
 using Handle = struct OpaqueDevice*;
 constexpr int kSuccess = 0;
+constexpr int kNoPermission = 4;
 constexpr int kFunctionNotFound = 13;
 constexpr int kSensorOfTheDie = 0;
 constexpr int kMultiprocessorClock = 1;
@@ -59,11 +63,14 @@ class Library {
     return Call(function, arguments..., &value) == kSuccess ? value : Value{};
   }
 
+  // Under WSL, some drivers give bytes that are no text.
   template <typename... Arguments>
   std::string Text(const char* function, Arguments... arguments) const {
     char text[kTextBytes] = {};
     Call(function, arguments..., +text, kTextBytes - 1);
-    return text;
+    std::string plain = text;
+    std::erase_if(plain, [](char c) { return !absl::ascii_isprint(c); });
+    return plain;
   }
 
   absl::Status Check(int result) const {
@@ -91,15 +98,29 @@ class Library {
 };
 
 // A call that hangs in the driver cannot be broken off, only left behind.
+std::atomic<int> calls_left_behind = 0;
+
 template <typename Result>
 absl::StatusOr<Result> WithPatience(
-    std::packaged_task<absl::StatusOr<Result>()> task) {
+    int seconds, std::packaged_task<absl::StatusOr<Result>()> task) {
+  if (calls_left_behind > 0) {
+    return absl::DeadlineExceededError("it has yet to answer an earlier call");
+  }
   std::future<absl::StatusOr<Result>> result = task.get_future();
-  std::thread(std::move(task)).detach();
-  if (result.wait_for(std::chrono::seconds(20)) == std::future_status::ready) {
+  // Set by whichever comes first: the answer, or the end of the wait.
+  const auto settled = std::make_shared<std::atomic_flag>();
+  std::thread([task = std::move(task), settled]() mutable {
+    task();
+    if (settled->test_and_set()) --calls_left_behind;
+  }).detach();
+  if (result.wait_for(std::chrono::seconds(seconds)) ==
+          std::future_status::ready ||
+      settled->test_and_set()) {
     return result.get();
   }
-  return absl::DeadlineExceededError("it did not answer within 20 s");
+  ++calls_left_behind;
+  return absl::DeadlineExceededError(
+      absl::StrCat("it did not answer within ", seconds, " s"));
 }
 
 CardCondition ConditionOf(const Library& nvml, Handle card) {
@@ -169,12 +190,14 @@ absl::StatusOr<Driver> ReadDriver() {
   Driver driver = {.version = nvml.Text("nvmlSystemGetDriverVersion")};
   for (unsigned index = 0; index < count; ++index) {
     Handle handle = nullptr;
-    const absl::Status status =
-        nvml.Check(nvml.Call("nvmlDeviceGetHandleByIndex_v2", index, &handle));
-    if (status.ok()) {
+    const int result =
+        nvml.Call("nvmlDeviceGetHandleByIndex_v2", index, &handle);
+    // The count includes the cards that a cgroup keeps for other jobs.
+    if (result == kNoPermission) continue;
+    if (result == kSuccess) {
       driver.cards.push_back(Describe(nvml, handle));
     } else {
-      driver.failures.emplace_back(status.message());
+      driver.failures.emplace_back(nvml.Check(result).message());
     }
   }
   std::ranges::stable_sort(driver.cards, [](const auto& a, const auto& b) {
@@ -194,12 +217,12 @@ absl::StatusOr<CardCondition> ReadCondition(const std::string& uuid) {
 }  // namespace
 
 absl::StatusOr<Driver> AskDriver() {
-  return WithPatience(std::packaged_task(ReadDriver));
+  return WithPatience(20, std::packaged_task(ReadDriver));
 }
 
 absl::StatusOr<CardCondition> AskCondition(const std::string& uuid) {
   return WithPatience(
-      std::packaged_task([uuid] { return ReadCondition(uuid); }));
+      2, std::packaged_task([uuid] { return ReadCondition(uuid); }));
 }
 
 }  // namespace motley

@@ -17,9 +17,11 @@ namespace motley {
 
 // How a card is running at this moment. What it does not report is 0.
 struct CardCondition {
-  // The bits of `slowdowns` that mean a fault. NVML has others, such as "idle".
+  // The bits of `slowdowns`. NVML has others, which are settings.
+  static constexpr uint64_t kIdle = 0x1;
   static constexpr uint64_t kPowerCap = 0x4;
-  static constexpr uint64_t kHardware = 0x8;  // Heat or the power supply.
+  // Heat, the power supply, or just a change of clocks.
+  static constexpr uint64_t kHardware = 0x8;
   static constexpr uint64_t kHeat = 0x20 | 0x40;
   static constexpr uint64_t kPowerBrake = 0x80;
 
@@ -46,15 +48,16 @@ inline constexpr char kNvSwitch[] = "switch";
 struct Driver {
   std::string version;            // "580.65.06"
   std::vector<DriverCard> cards;  // All that answer, in the order of the bus.
-  // For each of the others, NVML's reason.
+  // For each of the others that this process may use, NVML's reason.
   std::vector<std::string> failures;
 };
 
 // NotFound if there is no NVML, and Unavailable with its reason if it does not
-// start. A driver that hangs costs 20 s and a thread, and is DeadlineExceeded.
+// start. A driver that hangs costs 20 s and a thread, and is DeadlineExceeded;
+// until it answers, later calls fail so at once.
 absl::StatusOr<Driver> AskDriver();
 
-// Fails likewise, and with Unavailable if the card does not answer.
+// Fails likewise, but after 2 s, and with Unavailable if the card is lost.
 absl::StatusOr<CardCondition> AskCondition(const std::string& uuid);
 
 }  // namespace motley

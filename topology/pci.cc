@@ -53,6 +53,8 @@ std::vector<BusCard> CardsOnBus(const std::string& sysfs) {
       return static_cast<int>(NumberIn(folder / name));
     };
     if (!IsNvidiaCard(id("vendor"), id("class") >> 8)) continue;
+    // A card that is shared out to virtual machines has a function for each.
+    if (fs::is_symlink(folder / "physfn", absent)) continue;
     cards.push_back(
         {.bus_id = folder.filename(),
          .device_id = id("device"),

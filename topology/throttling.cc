@@ -11,28 +11,37 @@
 
 namespace motley {
 
+bool HasLoweredLimit(const CardCondition& condition) {
+  return condition.limit_watts > 0 &&
+         condition.limit_watts < condition.default_watts;
+}
+
 std::optional<Throttling> ThrottlingOf(const CardCondition& condition) {
-  // No card slows down for heat below this.
-  constexpr int kHotCelsius = 80;
+  const bool hot = condition.celsius >= kHotCelsius;
   const auto has = [&](uint64_t bits) {
     return (condition.slowdowns & bits) != 0;
   };
-  const bool lowered = condition.limit_watts < condition.default_watts;
+  // Some cards, in laptops above all, give every reason while they rest.
+  if (has(CardCondition::kIdle) && !hot && !has(CardCondition::kPowerBrake)) {
+    return std::nullopt;
+  }
+  // A slowdown by the hardware at least halves the clock.
+  const bool halved = has(CardCondition::kHardware) &&
+                      2 * condition.megahertz <= condition.top_megahertz;
   Throttling found;
-  if (has(CardCondition::kHeat) ||
-      (has(CardCondition::kHardware) && condition.celsius >= kHotCelsius)) {
+  if (has(CardCondition::kHeat) || (halved && hot)) {
     found = {.cause = "heat",
              .remedy =
                  "Give it more air: a passive card needs a fan ducted through "
                  "it. Or lower its power with `sudo nvidia-smi -pl WATTS`."};
-  } else if (has(CardCondition::kHardware | CardCondition::kPowerBrake)) {
+  } else if (halved || has(CardCondition::kPowerBrake)) {
     found = {.cause = "its power supply",
              .remedy =
                  "Check its power cables, and that the supply is large "
                  "enough for all cards."};
   } else if (has(CardCondition::kPowerCap) &&
-             (lowered ||
-              3 * condition.megahertz < 2 * condition.top_megahertz)) {
+             (HasLoweredLimit(condition) ||
+              3 * condition.megahertz < condition.top_megahertz)) {
     found = {.cause = "its power limit",
              .remedy = absl::StrFormat(
                  "The limit is %d W, and the default %d W. If the cooling "
@@ -82,10 +91,9 @@ void ThrottleWatcher::Watch(const std::function<std::vector<Card>()>& cards) {
   while (!ending_.WaitForNotificationWithTimeout(absl::Seconds(1))) {
     for (const Card& card : cards()) {
       const absl::StatusOr<CardCondition> condition = AskCondition(card.uuid);
-      // Each further call into a driver that hangs would cost a thread.
       if (absl::IsDeadlineExceeded(condition.status())) {
-        LOG(WARNING) << "Throttling is no longer watched, as NVML hangs.";
-        return;
+        LOG_FIRST_N(WARNING, 1)
+            << "Throttling is not watched while NVML hangs.";
       }
       if (!condition.ok()) continue;
       const std::string news =

@@ -15,6 +15,11 @@
 
 namespace motley {
 
+// From here on, a card is close to slowing down for heat.
+inline constexpr int kHotCelsius = 80;
+
+bool HasLoweredLimit(const CardCondition& condition);
+
 struct Throttling {
   std::string cause;  // "heat", "its power supply" or "its power limit"
   std::string text;   // "throttled by heat: 91 °C, 405 of 1328 MHz"
@@ -22,8 +27,9 @@ struct Throttling {
   bool is_fault = true;  // Rather than a setting.
 };
 
-// Any busy card touches its power limit, so that counts only if the limit was
-// lowered, or if it costs a third of the clock.
+// Any busy card touches its power limit, and a T4 then has under half its top
+// clock. So that counts only if the limit was lowered, or if it costs two
+// thirds of the clock. An idle card that is not hot is never throttled.
 std::optional<Throttling> ThrottlingOf(const CardCondition& condition);
 
 // Of a card on this machine, at this moment.

@@ -38,11 +38,16 @@ def test_cards_come_in_bus_order_with_their_links(rig):
 
 
 def test_a_drawing_keeps_names_as_text(motley):
-    machine = json.dumps({"gpus": [{"name": "<b> & co"}, {}]})
+    machine = json.dumps({"gpus": [{"name": "<b> & co\x01\uffff"}, {}]})
     printed = motley.run("topology", "--from", "-", "--svg", stdin=machine).stdout
     assert {"<b> & co", "GPU1", "PHB"} <= set(ElementTree.fromstring(printed).itertext())
     motley.run("topology", "--svg", "rig.svg", "--from", "-", stdin=machine)
     assert (motley.home / "rig.svg").read_text() == printed
+
+
+def test_a_garbled_name_spoils_no_drawing(rig):
+    drawn = rig("p100").run("topology", "--svg", env={"MOTLEY_VIRTUAL_NVML": "garbled"})
+    assert "<" in ElementTree.fromstring(drawn.stdout).itertext()
 
 
 def test_measured_rates_are_kept_for_the_same_hardware(rig):
@@ -72,6 +77,7 @@ def test_measured_rates_are_kept_for_the_same_hardware(rig):
         ("NVML", "forgetful,capped:0", 0, "Persistence mode is off"),
         ("NVML", "hot:0", 1, "01:00.0: It is throttled by heat: 91 °C, 664 of 1328 MHz"),
         ("NVML", "lost:1", 1, "A card does not answer: GPU is lost"),
+        ("NVML", "denied:1", 0, "01:00.0"),
         ("LINK", "corrupt:1", 1, "arrived wrong"),
         ("LINK", "hang", 1, "did not finish within 1s"),
     ],
@@ -85,12 +91,14 @@ def test_the_doctor_examines_cards(rig, variable, value, status, said):
 
 def test_the_doctor_reads_the_bus(motley):
     assert doctor(motley).returncode == 0
-    for function, kind in enumerate(["0x030200", "0x040300"]):
+    for function, kind in enumerate(["0x030200", "0x040300", "0x030200"]):
         folder = motley.home / f"sys/bus/pci/devices/0000:04:00.{function}"
         folder.mkdir(parents=True)
         for name, value in {"vendor": "0x10de", "device": "0x1b38", "class": kind}.items():
             (folder / name).write_text(value + "\n")
         (folder / "driver").symlink_to("../../drivers/nouveau")
+    # The last is a virtual function of the first.
+    (folder / "physfn").symlink_to("../0000:04:00.0")
     result = doctor(motley)
     assert "PROBLEM  Tesla P40 at 0000:04:00.0: nouveau has it" in result.stdout
     assert (result.returncode, result.stderr) == (1, "motley: Found 1 problem.\n")
@@ -140,3 +148,11 @@ def test_throttling_shows_while_serving(rig, tiny_model):
     assert motley.workers()[0]["throttled_by"] == ""
     motley.env |= hot
     assert motley.workers()[0]["throttled_by"] == "heat"
+
+
+def test_a_driver_that_hangs_stops_neither_server_nor_status(rig, tiny_model):
+    motley = rig("p100")
+    motley.env |= {"MOTLEY_VIRTUAL_NVML": "stuck"}
+    server = motley.serve(tiny_model("llama", "F16").path, "-c", 256, "--devices", "cuda:0")
+    assert motley.workers()[0]["throttled_by"] == ""
+    wait_until(lambda: "not watched while NVML hangs" in server.log(), "the warning")

@@ -163,7 +163,7 @@ TEST(DiagnosisTest, NamesWhyACardIsMissing) {
 TEST(DiagnosisTest, WeighsMemoryAndTimedCopies) {
   Evidence evidence = {.driver = Driver{.cards = {TwoCards().cards[1]}},
                        .memory_bytes = 16 * kGiB,
-                       .lockable_bytes = kGiB,
+                       .lockable_bytes = 8 * kMiB,
                        .model_bytes = 23 * kGiB};
   EXPECT_EQ(Complaints(evidence), "");
   evidence.model_bytes = 33 * kGiB;
@@ -175,13 +175,47 @@ TEST(DiagnosisTest, WeighsMemoryAndTimedCopies) {
                              HasSubstr("copies get only 1.5 GB/s")));
 }
 
+TEST(DiagnosisTest, BlamesTheSlotOnlyForWhatItCosts) {
+  const struct {
+    const char* card;
+    Pcie link;
+    const char* remedy;
+  } kCases[] = {
+      {"p100", {3, 4}, "wider slot"},
+      {"p100", {2, 16}, "newer slot"},
+      {"rtx4060", {3, 8}, "newer slot"},
+      {"p104", {1, 4}, "No slot would help"},
+  };
+  for (const auto& c : kCases) {
+    Gpu gpu = *CatalogueGpu(c.card);
+    const BusCard claimed = {.best_link = {gpu.pcie.generation, 16}};
+    gpu.pcie = c.link;
+    EXPECT_THAT(
+        Diagnose({.bus = {claimed}, .driver = Driver{.cards = {{gpu}}}})[1]
+            .remedy,
+        HasSubstr(c.remedy));
+  }
+}
+
+TEST(DiagnosisTest, ADriverThatHangsIsNotTakenForNone) {
+  EXPECT_EQ(Complaints({.driver = absl::DeadlineExceededError("it hangs"),
+                        .memory_bytes = 8 * kGiB}),
+            "! NVML does not start: it hangs.");
+}
+
 TEST(ThrottlingTest, TellsFaultsFromOrdinaryRunning) {
   const std::pair<CardCondition, const char*> cases[] = {
       {{0x1, 30, 405, 1328, 250, 250}, ""},
       {{0x4, 70, 1200, 1328, 250, 250}, ""},
       {{0x4, 70, 1200, 1328, 175, 250}, "its power limit"},
       {{0x48, 90}, "heat"},
-      {{0x8, 50}, "its power supply"},
+      {{0x20, 65, 1200, 2100}, "heat"},  // Of its memory.
+      {{0x8, 50, 405, 1328}, "its power supply"},
+      {{0x8, 50, 1189, 1328}, ""},          // Its clocks are changing.
+      {{0x25, 42, 210, 2100, 80, 80}, ""},  // A laptop at rest.
+      {{0x4, 60, 720, 1590, 70, 70}, ""},   // A busy T4.
+      {{0x4, 60, 1200, 1328, 0, 250}, ""},  // The limit is not reported.
+      {{0x4, 40, 139, 1328, 250, 250}, "its power limit"},
   };
   for (const auto& [condition, cause] : cases) {
     EXPECT_EQ(ThrottlingOf(condition).value_or(Throttling()).cause, cause);

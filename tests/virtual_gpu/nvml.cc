@@ -1,6 +1,8 @@
 // The stand-in for NVML. It reads its cards from the environment, and ignores
 // CUDA_VISIBLE_DEVICES as NVML does. docs/virtual-gpu.md has the ailments.
 
+#include <unistd.h>
+
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -18,6 +20,7 @@ enum Result {
   kSuccess = 0,
   kInvalidArgument = 2,
   kNotSupported = 3,
+  kNoPermission = 4,
   kNotFound = 6,
   kDriverNotLoaded = 9,
   kGpuIsLost = 15,
@@ -73,6 +76,7 @@ Result GivePci(PciInfo* out, int slot) {
 }
 
 Result GiveHandle(const Card** out, const Card& card) {
+  if (Has("denied", &card)) return kNoPermission;
   return Has("lost", &card) ? kGpuIsLost : Give(out, &card);
 }
 
@@ -108,6 +112,7 @@ Result nvmlDeviceGetHandleByIndex_v2(unsigned index, const Card** card) {
 }
 
 Result nvmlDeviceGetHandleByUUID(const char* uuid, const Card** card) {
+  while (Has("stuck")) pause();
   for (const Card& each : Cards()) {
     if (each.uuid == uuid) return GiveHandle(card, each);
   }
@@ -115,6 +120,7 @@ Result nvmlDeviceGetHandleByUUID(const char* uuid, const Card** card) {
 }
 
 Result nvmlDeviceGetName(const Card* card, char* text, unsigned bytes) {
+  if (Has("garbled", card)) return GiveText(text, bytes, "\xF8\x95\x01<");
   return GiveText(text, bytes, std::string("Virtual ") + card->name);
 }
 
