@@ -99,7 +99,10 @@ void ApplyProfile(const Topology& profile, Topology& topology) {
   }
   for (NumaNode& node : topology.nodes) {
     const NumaNode* known = profile.FindNode(node.index);
-    if (known != nullptr) ApplyToNode(*known, node);
+    if (known == nullptr) continue;
+    // A CPU quota may have kept the measurement from the node's bandwidth.
+    const int busy = std::min<int>(topology.usable_cores, node.cores.size());
+    if (busy <= profile.usable_cores) ApplyToNode(*known, node);
   }
 }
 

@@ -122,6 +122,12 @@ TEST(ProfileTest, AppliesOnlyToWhatHasNotChanged) {
   EXPECT_FALSE(changed.links[0].measured);
   EXPECT_DOUBLE_EQ(changed.nodes[0].rates.int8_ops_per_second, 40);
 
+  Topology under_a_quota = profile;
+  under_a_quota.usable_cores = 2;
+  changed = before;
+  ApplyProfile(under_a_quota, changed);
+  EXPECT_EQ(changed.nodes[0].rates.origin, RateOrigin::kCatalogue);
+
   changed = before;
   changed.nodes[0].memory_bytes *= 2;
   ApplyProfile(profile, changed);
