@@ -21,7 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 absl::Status CheckTakesImages(const ModelSpec& model) {
-  if (absl::StartsWith(model.architecture, "qwen35")) return absl::OkStatus();
+  if (TakesImages(model.architecture)) return absl::OkStatus();
   return absl::NotFoundError(absl::StrFormat(
       "a %s model takes only text. Use a qwen35 or qwen35moe model with its "
       "image encoder (--mmproj FILE).",
@@ -35,10 +35,8 @@ std::vector<fs::path> CandidatesBeside(const fs::path& model) {
   for (fs::directory_iterator entry(
            model.has_parent_path() ? model.parent_path() : ".", error);
        !error && entry != fs::directory_iterator(); entry.increment(error)) {
-    const std::string name =
-        absl::AsciiStrToLower(entry->path().filename().string());
-    if (absl::StrContains(name, "mmproj") && absl::EndsWith(name, ".gguf") &&
-        entry->path().filename() != model.filename()) {
+    const fs::path name = entry->path().filename();
+    if (IsEncoderName(name.string()) && name != model.filename()) {
       paths.push_back(entry->path());
     }
   }
@@ -49,17 +47,12 @@ std::vector<fs::path> CandidatesBeside(const fs::path& model) {
 // Without those for a type of weights, which tell nothing about whose they are.
 std::vector<std::string> WordsOf(const fs::path& path) {
   constexpr absl::string_view kTypes[] = {"", "0", "bf16", "f16", "f32", "q8"};
-  const std::string name = absl::AsciiStrToLower(path.stem().string());
-  std::vector<std::string> words;
-  for (absl::string_view part : absl::StrSplit(name, absl::ByAnyChar("-_ "))) {
-    // A dot parts words too, but not a version's digits.
-    for (size_t i = 1; i + 1 < part.size(); ++i) {
-      if (part[i] != '.' || absl::ascii_isdigit(part[i + 1])) continue;
-      words.emplace_back(part.substr(0, i));
-      part.remove_prefix(std::exchange(i, 0) + 1);
-    }
-    words.emplace_back(part);
+  std::string name = absl::AsciiStrToLower(path.stem().string());
+  // A dot parts words too, but not a version's digits.
+  for (size_t i = 0; i + 1 < name.size(); ++i) {
+    if (name[i] == '.' && !absl::ascii_isdigit(name[i + 1])) name[i] = ' ';
   }
+  std::vector<std::string> words = absl::StrSplit(name, absl::ByAnyChar("-_ "));
   std::erase_if(words, [&](const std::string& word) {
     return absl::c_linear_search(kTypes, word);
   });
@@ -80,6 +73,16 @@ std::tuple<int64_t, int64_t, bool> Merit(const FoundEncoder& encoder,
 }
 
 }  // namespace
+
+bool TakesImages(absl::string_view architecture) {
+  return absl::StartsWith(architecture, "qwen35");
+}
+
+bool IsEncoderName(absl::string_view name) {
+  return !absl::StartsWith(name, ".") &&
+         absl::EndsWithIgnoreCase(name, ".gguf") &&
+         absl::StrContains(absl::AsciiStrToLower(name), "mmproj");
+}
 
 absl::StatusOr<FoundEncoder> OpenEncoder(const std::string& path,
                                          const ModelSpec& model) {

@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "model/architectures/encoder_search.h"
 #include "model/hub/json.h"
 
 namespace motley::hub {
@@ -101,14 +102,9 @@ bool IsGguf(absl::string_view path) {
   return absl::EndsWithIgnoreCase(path, ".gguf") && BaseName(path)[0] != '.';
 }
 
-bool IsEncoderFile(absl::string_view path) {
-  return IsGguf(path) &&
-         absl::StrContains(absl::AsciiStrToLower(BaseName(path)), "mmproj");
-}
-
 bool IsModelFile(absl::string_view path) {
   const std::string name = absl::AsciiStrToLower(BaseName(path));
-  return IsGguf(path) && !IsEncoderFile(path) &&
+  return IsGguf(path) && !IsEncoderName(BaseName(path)) &&
          !absl::StartsWith(name, "imatrix") &&
          !absl::EndsWith(name, ".imatrix.gguf") &&
          !absl::StartsWith(name, "mtp-");
@@ -200,7 +196,7 @@ std::string EncoderChoice(const std::vector<std::string>& paths,
   };
   std::string best;
   for (const std::string& path : paths) {
-    if (!IsEncoderFile(path)) continue;
+    if (!IsEncoderName(BaseName(path))) continue;
     if (best.empty() || rank(path) < rank(best)) best = path;
   }
   return best;

@@ -12,6 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "base/status.h"
+#include "model/architectures/encoder_search.h"
 #include "model/architectures/model_spec.h"
 #include "model/gguf/gguf_file.h"
 #include "model/gguf/parser.h"
@@ -67,6 +68,14 @@ void NoteMissingExtras(const absl::Status& status, const Reporter& reporter) {
       "The model works, but may lack its image encoder or MTP block until it "
       "is pulled again: ",
       status.message()));
+}
+
+// False if the file does not tell.
+bool TakesOnlyText(const std::string& path) {
+  const absl::StatusOr<GgufFile> file = GgufFile::Open(path);
+  return file.ok() &&
+         !TakesImages(
+             file->metadata().String("general.architecture").value_or(""));
 }
 
 // Fills a locked shelf from its repository.
@@ -155,7 +164,9 @@ class Puller {
   absl::Status PullEncoder(const GgufChoice& choice) {
     const std::string path =
         EncoderChoice(repository_.Paths(), choice.paths[0]);
-    if (path.empty()) return shelf_.SetEncoders(choice.quant, {}, reporter_);
+    ASSIGN_OR_RETURN(const std::string model, shelf_.Find(choice.quant));
+    if (path.empty() || TakesOnlyText(model))
+      return shelf_.SetEncoders(choice.quant, {}, reporter_);
     ASSIGN_OR_RETURN(const std::string folder,
                      shelf_.ModelFolder(choice.quant));
     RETURN_IF_ERROR(repository_.Download({path}, folder));
@@ -287,21 +298,6 @@ absl::StatusOr<std::string> FindPulled(absl::string_view model) {
   return shelf.Find(name.quant);
 }
 
-// Of the stored quants that `name` covers, those that are damaged.
-absl::StatusOr<std::vector<std::string>> DamagedQuants(
-    const ModelName& name, const Shelf& shelf, const Reporter& reporter) {
-  std::vector<std::string> damaged;
-  for (const std::string& quant : shelf.Quants()) {
-    if (!name.quant.empty() && quant != name.quant) continue;
-    ASSIGN_OR_RETURN(const auto paths, shelf.DamagedFiles(quant, reporter));
-    for (const std::string& path : paths) {
-      reporter.notice(path + " is damaged. Fetching it again.");
-    }
-    if (!paths.empty()) damaged.push_back(quant);
-  }
-  return damaged;
-}
-
 absl::Status AddExtras(const ModelName& name, const Reporter& reporter) {
   ASSIGN_OR_RETURN(const Shelf shelf, Shelf::For(name));
   if (!shelf.MayLackExtras(name.quant)) return absl::OkStatus();
@@ -311,6 +307,30 @@ absl::Status AddExtras(const ModelName& name, const Reporter& reporter) {
   // Another pull may have just done it.
   if (!shelf.MayLackExtras(name.quant)) return absl::OkStatus();
   return Puller(name, repository, shelf, reporter).AddExtras();
+}
+
+// Of the stored quants that `name` covers, those that are damaged. It mends the
+// encoders of the others if it can.
+absl::StatusOr<std::vector<std::string>> CheckQuants(const ModelName& name,
+                                                     const Shelf& shelf,
+                                                     const Reporter& reporter) {
+  std::vector<std::string> damaged;
+  for (const std::string& quant : shelf.Quants()) {
+    if (!name.quant.empty() && quant != name.quant) continue;
+    ASSIGN_OR_RETURN(const auto paths, shelf.DamagedFiles(quant, reporter));
+    for (const std::string& path : paths) {
+      reporter.notice(path + " is damaged. Fetching it again.");
+    }
+    ASSIGN_OR_RETURN(const bool lost_encoder,
+                     shelf.DropDamagedEncoder(quant, reporter));
+    if (!paths.empty()) {
+      damaged.push_back(quant);
+    } else if (lost_encoder) {
+      NoteMissingExtras(AddExtras({name.repository, quant}, reporter),
+                        reporter);
+    }
+  }
+  return damaged;
 }
 
 // Like FindPulled(), but first tries to fetch what the model may lack.
@@ -374,8 +394,7 @@ absl::StatusOr<std::string> PullModel(const PullOptions& options) {
   }
   ASSIGN_OR_RETURN(const auto name, hub::ParseModelName(options.model));
   ASSIGN_OR_RETURN(const auto shelf, hub::Shelf::For(name));
-  ASSIGN_OR_RETURN(const auto damaged,
-                   hub::DamagedQuants(name, shelf, reporter));
+  ASSIGN_OR_RETURN(const auto damaged, hub::CheckQuants(name, shelf, reporter));
   if (damaged.empty()) {
     absl::StatusOr<std::string> path =
         hub::CompletePulled(options.model, reporter);

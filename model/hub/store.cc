@@ -15,6 +15,7 @@
 #include "absl/strings/str_join.h"
 #include "base/atomic_file.h"
 #include "base/status.h"
+#include "model/architectures/encoder_search.h"
 #include "model/gguf/gguf_file.h"
 #include "model/hub/json.h"
 #include "model/hub/store_files.h"
@@ -51,6 +52,33 @@ struct Manifest {
 bool HaveTheirSizes(const std::vector<Entry>& files) {
   return absl::c_all_of(
       files, [](const Entry& file) { return SizeOf(file.path) == file.bytes; });
+}
+
+// Those that are there, but are not as described.
+absl::StatusOr<std::vector<Entry>> DamagedAmong(const std::vector<Entry>& files,
+                                                const Reporter& reporter) {
+  std::vector<Entry> damaged;
+  for (const Entry& file : files) {
+    const int64_t bytes = SizeOf(file.path);
+    if (bytes < 0) continue;
+    if (bytes == file.bytes) {
+      ASSIGN_OR_RETURN(const std::string sha256, Sha256Of(file.path, reporter));
+      if (sha256 == file.sha256) continue;
+    }
+    damaged.push_back(file);
+  }
+  return damaged;
+}
+
+// Keeps those that are cut short. The others are not overwritten in place,
+// since a server may have them mapped.
+absl::Status Discard(const std::vector<Entry>& damaged) {
+  for (const Entry& file : damaged) {
+    if (SizeOf(file.path) >= file.bytes && unlink(file.path.c_str()) != 0) {
+      return SystemError(file.path);
+    }
+  }
+  return absl::OkStatus();
 }
 
 std::optional<std::vector<Entry>> ReadEntries(const Json& list,
@@ -198,9 +226,8 @@ bool Shelf::MayLackExtras(const std::string& quant) const {
   if (manifest->encoders) return !HaveTheirSizes(*manifest->encoders);
   const absl::StatusOr<GgufFile> file = GgufFile::Open(manifest->files[0].path);
   return file.ok() &&
-         absl::StartsWith(
-             file->metadata().String("general.architecture").value_or(""),
-             "qwen35");
+         TakesImages(
+             file->metadata().String("general.architecture").value_or(""));
 }
 
 std::vector<std::string> Shelf::Quants() const {
@@ -213,17 +240,29 @@ absl::StatusOr<std::vector<std::string>> Shelf::DamagedFiles(
     const std::string& quant, const Reporter& reporter) const {
   ASSIGN_OR_RETURN(const Manifest manifest,
                    ReadManifest(absl::StrCat(folder_, "/", quant, "/")));
-  std::vector<std::string> damaged;
-  for (const Entry& file : manifest.AllFiles()) {
-    const int64_t bytes = SizeOf(file.path);
-    if (bytes < 0) continue;
-    if (bytes == file.bytes) {
-      ASSIGN_OR_RETURN(const std::string sha256, Sha256Of(file.path, reporter));
-      if (sha256 == file.sha256) continue;
-    }
-    damaged.push_back(file.path);
-  }
-  return damaged;
+  ASSIGN_OR_RETURN(const auto damaged, DamagedAmong(manifest.files, reporter));
+  std::vector<std::string> paths;
+  paths.reserve(damaged.size());
+  for (const Entry& file : damaged) paths.push_back(file.path);
+  return paths;
+}
+
+absl::StatusOr<bool> Shelf::DropDamagedEncoder(const std::string& quant,
+                                               const Reporter& reporter) const {
+  const auto look = [&]() -> absl::StatusOr<std::vector<Entry>> {
+    ASSIGN_OR_RETURN(const Manifest manifest,
+                     ReadManifest(absl::StrCat(folder_, "/", quant, "/")));
+    return DamagedAmong(manifest.encoders.value_or(std::vector<Entry>()),
+                        reporter);
+  };
+  ASSIGN_OR_RETURN(std::vector<Entry> damaged, look());
+  if (damaged.empty()) return false;
+  reporter.notice(damaged.front().path + " is damaged. Fetching it again.");
+  ASSIGN_OR_RETURN(const FileDescriptor lock, Lock(reporter));
+  // Another pull may have just mended it.
+  ASSIGN_OR_RETURN(damaged, look());
+  RETURN_IF_ERROR(Discard(damaged));
+  return true;
 }
 
 absl::Status Shelf::DropCheckpoint(const Reporter& reporter) const {
@@ -271,19 +310,12 @@ absl::Status Shelf::SetEncoders(const std::string& quant,
 absl::Status Shelf::WithdrawIfDamaged(const std::string& quant,
                                       const Reporter& reporter) const {
   const std::string folder = absl::StrCat(folder_, "/", quant, "/");
-  ASSIGN_OR_RETURN(const auto damaged, DamagedFiles(quant, reporter));
-  if (damaged.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Manifest listed, ReadManifest(folder));
+  ASSIGN_OR_RETURN(const auto damaged, DamagedAmong(listed.files, reporter));
+  if (damaged.empty()) return absl::OkStatus();
   const std::string manifest = folder + kManifest;
   if (unlink(manifest.c_str()) != 0) return SystemError(manifest);
-  // Not overwritten in place, since a server may have the file mapped.
-  for (const Entry& file : listed.AllFiles()) {
-    if (absl::c_linear_search(damaged, file.path) &&
-        SizeOf(file.path) >= file.bytes && unlink(file.path.c_str()) != 0) {
-      return SystemError(file.path);
-    }
-  }
-  return absl::OkStatus();
+  return Discard(damaged);
 }
 
 }  // namespace hub

@@ -72,10 +72,17 @@ class Shelf {
   // them and SetEncoders() was never called.
   bool MayLackExtras(const std::string& quant) const;
 
-  // Reads the model's files, and returns the paths of those that are there but
-  // differ from its manifest. Empty if there is no such model.
+  // Reads the model's files, but not its encoder, and returns the paths of
+  // those that are there but differ from its manifest. Empty if there is no
+  // such model.
   absl::StatusOr<std::vector<std::string>> DamagedFiles(
       const std::string& quant, const Reporter& reporter) const;
+
+  // Reads the model's encoder. If that is damaged it gives notice, leaves at
+  // most what a download can take up, and returns true. The model stays usable.
+  // Takes the lock itself.
+  absl::StatusOr<bool> DropDamagedEncoder(const std::string& quant,
+                                          const Reporter& reporter) const;
 
   // Deletes the CheckpointFolder() if there is one. Takes the lock itself.
   absl::Status DropCheckpoint(const Reporter& reporter) const;

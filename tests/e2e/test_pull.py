@@ -190,6 +190,25 @@ def test_a_model_outlives_its_encoder_and_pulling_mends_that(motley, hub, harm):
     assert encoder.read_bytes() == b"encoder" and hub.downloads() == [(ENCODER, 0)]
 
 
+def test_a_damaged_encoder_costs_no_model_while_the_hub_refuses(motley, hub):
+    files = hub.repositories["a/b"] = {FILE: DATA, ENCODER: b"encoder"}
+    path = pull(motley, "a/b")
+    encoder = path.with_name(ENCODER)
+    flip_byte(encoder, 0)
+    hub.repositories.clear()
+    result = motley.run("pull", "a/b")
+    assert result.stdout.strip() == str(path) and f"{encoder} is damaged" in result.stderr
+    assert not encoder.exists() and "a/b:Q4_K_M" in motley.run("list").stdout
+    hub.repositories["a/b"] = files
+    assert pull(motley, "a/b") == path and encoder.read_bytes() == b"encoder"
+
+
+def test_a_model_that_takes_only_text_gets_no_encoder(motley, hub, tiny_model):
+    hub.repositories["a/b"] = {FILE: tiny_model("llama").path.read_bytes(), ENCODER: DATA}
+    pull(motley, "a/b")
+    assert hub.downloads() == [(FILE, 0)]
+
+
 def test_an_encoder_that_fails_to_arrive_comes_with_the_next_pull(motley, hub, tiny_model):
     hub.repositories["a/b"] = {FILE: tiny_model("qwen35").path.read_bytes(), ENCODER: DATA}
     hub.faults = ["fine", "corrupt"]
