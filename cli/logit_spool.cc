@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "base/units.h"
 
@@ -34,7 +35,7 @@ absl::Status Failure(absl::string_view folder, int error = errno) {
 }  // namespace
 
 absl::StatusOr<LogitSpool> LogitSpool::Create(
-    int vocabulary, std::optional<int64_t> max_bytes) {
+    int vocabulary, int64_t chunk_rows, std::optional<int64_t> max_bytes) {
   std::string folder = ChooseFolder();
   std::string path = folder + "/motley-logits-XXXXXX";
   FileDescriptor file(mkostemp(path.data(), O_CLOEXEC));
@@ -46,8 +47,22 @@ absl::StatusOr<LogitSpool> LogitSpool::Create(
   const auto free_bytes = static_cast<int64_t>(disk.f_bavail * disk.f_frsize);
   const int64_t bytes =
       max_bytes.value_or(std::min(kUsualBytes, free_bytes / 2));
+  const int64_t row_bytes = vocabulary * int64_t{sizeof(float)};
+  const int64_t needed = chunk_rows * row_bytes;
+  if (needed > free_bytes) {
+    return absl::ResourceExhaustedError(
+        absl::StrFormat("One chunk's logits take %s, but %s has %s free. Pass "
+                        "a smaller -c, or set TMPDIR to a folder with room.",
+                        FormatBytes(needed), folder, FormatBytes(free_bytes)));
+  }
+  if (needed > bytes) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "One chunk's logits take %s, but the spool holds %s. Pass a smaller "
+        "-c, or --spool %dM.",
+        FormatBytes(needed), FormatBytes(bytes), (needed + kMiB - 1) / kMiB));
+  }
   return LogitSpool(std::move(file), std::move(folder), vocabulary,
-                    bytes / vocabulary / int64_t{sizeof(float)});
+                    std::min(bytes, free_bytes) / row_bytes);
 }
 
 absl::Status LogitSpool::Write(int64_t row, absl::Span<const float> logits) {

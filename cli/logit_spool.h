@@ -19,11 +19,11 @@ class LogitSpool {
  public:
   // In $TMPDIR, or else /var/tmp, which unlike /tmp is seldom in memory.
   // Without `max_bytes` it takes 16 GiB, or half of what is free there if that
-  // is less.
-  static absl::StatusOr<LogitSpool> Create(int vocabulary,
+  // is less. Fails unless that, and the disk, has room for `chunk_rows`.
+  static absl::StatusOr<LogitSpool> Create(int vocabulary, int64_t chunk_rows,
                                            std::optional<int64_t> max_bytes);
 
-  // How many rows it should hold. Write() does not insist.
+  // How many rows it holds.
   int64_t rows() const { return rows_; }
 
   absl::Status Write(int64_t row, absl::Span<const float> logits);

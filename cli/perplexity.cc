@@ -24,6 +24,7 @@
 #include "coordinator/engine/engine.h"
 #include "glog/logging.h"
 #include "kernels/quant/tensor_type.h"
+#include "model/architectures/model_spec.h"
 #include "model/gguf/gguf_file.h"
 #include "model/hub/store.h"
 #include "model/tokenizer/tokenizer.h"
@@ -211,14 +212,17 @@ absl::StatusOr<Differences> Compare(Subject& model, Subject& base,
                                     absl::Span<const Chunk> chunks,
                                     std::optional<int64_t> spool_bytes) {
   const size_t total = chunks.size();
+  const int64_t chunk_rows = RowsOf(chunks.front());
+  const absl::StatusOr<ModelSpec> spec = ReadModelSpec(base.file);
+  RETURN_IF_ERROR(spec.status());
+  const int vocabulary = spec->vocabulary();
+  ASSIGN_OR_RETURN(LogitSpool spool,
+                   LogitSpool::Create(vocabulary, chunk_rows, spool_bytes));
   Differences differences;
   while (!chunks.empty()) {
     ASSIGN_OR_RETURN(auto engine, StartEngine(base.file, base.plan));
-    const int vocabulary = engine->info().vocabulary;
-    ASSIGN_OR_RETURN(LogitSpool spool,
-                     LogitSpool::Create(vocabulary, spool_bytes));
-    const absl::Span<const Chunk> turn = chunks.subspan(
-        0, std::max<int64_t>(spool.rows() / RowsOf(chunks.front()), 1));
+    const absl::Span<const Chunk> turn =
+        chunks.subspan(0, spool.rows() / chunk_rows);
     chunks.remove_prefix(turn.size());
 
     int64_t written = 0;
@@ -273,21 +277,42 @@ void AddDifferences(const Differences& differences, Json& report) {
   report["same_top_token_error"] = differences.same_tops.Error();
 }
 
-std::string ReportText(const Json& report) {
-  const auto number = [](const Json& object, const char* key) {
-    return object[key].get<double>();
+struct Report {
+  struct Comparison {
+    Subject base;
+    Differences differences;
   };
-  const auto line = [&](const char* label, const Json& subject) {
-    return absl::StrFormat("%-15s %.4f +/- %.4f (%s; cache %s, %s)\n", label,
-                           number(subject, "perplexity"),
-                           number(subject, "perplexity_error"),
-                           subject["model"].get<std::string>(),
-                           subject["cache_type_k"].get<std::string>(),
-                           subject["cache_type_v"].get<std::string>());
-  };
-  std::string text = line("Perplexity", report);
-  if (report.contains("against")) {
-    const Json& kl = report["kl_divergence"];
+
+  const Subject& model;
+  size_t chunks = 0;
+  int chunk_tokens = 0;
+  std::optional<Comparison> comparison;
+};
+
+std::string ReportJson(const Report& report) {
+  Json json = SubjectJson(report.model);
+  json["chunks"] = report.chunks;
+  json["chunk_tokens"] = report.chunk_tokens;
+  json["scored_tokens"] = report.model.surprises.size();
+  if (report.comparison) {
+    json["against"] = SubjectJson(report.comparison->base);
+    AddDifferences(report.comparison->differences, json);
+  }
+  return DumpJson(json) + "\n";
+}
+
+std::string SubjectText(absl::string_view label, const Subject& subject) {
+  const double perplexity = PerplexityOf(subject.surprises);
+  return absl::StrFormat(
+      "%-15s %.4f +/- %.4f (%s; cache %s, %s)\n", label, perplexity,
+      perplexity * subject.surprises.Error(), subject.file.path(),
+      CacheName(subject.plan.cache.keys), CacheName(subject.plan.cache.values));
+}
+
+std::string ReportText(const Report& report) {
+  std::string text = SubjectText("Perplexity", report.model);
+  if (report.comparison) {
+    const auto& [kl, same_tops] = report.comparison->differences;
     absl::StrAppendFormat(
         &text,
         "%s"
@@ -295,16 +320,14 @@ std::string ReportText(const Json& report) {
         "                median %.6f, 90%% %.6f, 99%% %.6f, 99.9%% %.6f, most "
         "%.6f\n"
         "Same top token  %.2f%% +/- %.2f%%\n",
-        line("Reference", report["against"]), number(kl, "mean"),
-        number(kl, "mean_error"), number(kl, "median"), number(kl, "p90"),
-        number(kl, "p99"), number(kl, "p99_9"), number(kl, "max"),
-        100 * number(report, "same_top_token"),
-        100 * number(report, "same_top_token_error"));
+        SubjectText("Reference", report.comparison->base), kl.Mean(),
+        kl.Error(), kl.Quantile(0.5), kl.Quantile(0.9), kl.Quantile(0.99),
+        kl.Quantile(0.999), kl.Quantile(1), 100 * same_tops.Mean(),
+        100 * same_tops.Error());
   }
-  absl::StrAppendFormat(&text, "Scored          %.0f tokens in %.0f x %.0f\n",
-                        number(report, "scored_tokens"),
-                        number(report, "chunks"),
-                        number(report, "chunk_tokens"));
+  absl::StrAppendFormat(&text, "Scored          %d tokens in %d x %d\n",
+                        report.model.surprises.size(), report.chunks,
+                        report.chunk_tokens);
   return text;
 }
 
@@ -325,7 +348,7 @@ absl::Status Execute(const PerplexityCommand& command) {
   ASSIGN_OR_RETURN(const std::vector<Chunk> chunks,
                    ReadChunks(command, *model.tokenizer, length));
 
-  Json comparison = Json::object();
+  Report report = {model, chunks.size(), length};
   if (command.against || command.against_cache) {
     plan.cache = command.against_cache.value_or(plan.cache);
     ASSIGN_OR_RETURN(
@@ -334,20 +357,14 @@ absl::Status Execute(const PerplexityCommand& command) {
     if (!HaveSameTokens(*model.tokenizer, *base.tokenizer)) {
       return OtherVocabularies(model, base);
     }
-    ASSIGN_OR_RETURN(const Differences differences,
+    ASSIGN_OR_RETURN(Differences differences,
                      Compare(model, base, chunks, command.spool_bytes));
-    comparison["against"] = SubjectJson(base);
-    AddDifferences(differences, comparison);
+    report.comparison.emplace(
+        Report::Comparison{std::move(base), std::move(differences)});
   } else {
     RETURN_IF_ERROR(ScoreAlone(model, chunks));
   }
-
-  Json report = SubjectJson(model);
-  report["chunks"] = chunks.size();
-  report["chunk_tokens"] = length;
-  report["scored_tokens"] = model.surprises.size();
-  report.update(comparison);
-  return Print(command.json ? DumpJson(report) + "\n" : ReportText(report));
+  return Print(command.json ? ReportJson(report) : ReportText(report));
 }
 
 }  // namespace motley

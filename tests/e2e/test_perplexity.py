@@ -72,6 +72,9 @@ def test_divergence_from_another_file_in_one_turn_or_several(measure, model, tin
     turns = measure(model.path, "--against", base.path, "--json", "--spool", "200K")
     assert report(turns) == got
     assert "".join(re.findall(r"(?m)^([RC]).* of 3", turns.stderr)) == "RRCCRC"
+    cramped = measure(model.path, "--against", base.path, "--spool", "20K")
+    assert cramped.returncode == 1 and "or --spool 1M" in cramped.stderr
+    assert "of 3" not in cramped.stderr
 
 
 def test_divergence_from_another_cache(measure, model):
