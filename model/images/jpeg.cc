@@ -5,6 +5,7 @@
 #include <jerror.h>
 // clang-format on
 
+#include <algorithm>
 #include <csetjmp>
 
 #include "absl/functional/function_ref.h"
@@ -53,7 +54,7 @@ class JpegReader {
       info_.progress = &progress_;
       jpeg_mem_src(&info_, reinterpret_cast<const uint8_t*>(file_.data()),
                    file_.size());
-      jpeg_save_markers(&info_, kExifMarker, 0xffff);
+      jpeg_set_marker_processor(&info_, kExifMarker, OnExifMarker);
       jpeg_read_header(&info_, TRUE);
       needs_end_marker_ = jpeg_has_multiple_scans(&info_) || info_.arith_code;
     }));
@@ -64,7 +65,7 @@ class JpegReader {
   absl::StatusOr<StoredImage> ReadAll() {
     StoredImage image;
     ASSIGN_OR_RETURN(image.size, ReadHeader());
-    image.exif = std::string(Exif());
+    image.exif = std::string(exif_);
     const bool inks = info_.num_components == 4;
     info_.out_color_space = inks ? JCS_CMYK : JCS_RGB;
     const size_t row_bytes = size_t{info_.image_width} * (inks ? 4 : 3);
@@ -112,6 +113,22 @@ class JpegReader {
     }
   }
 
+  // libjpeg would copy each into a list, in time that is quadratic in their
+  // number. The marker's first two bytes give its length, which includes them.
+  static boolean OnExifMarker(j_decompress_ptr info) {
+    JpegReader& self = From(reinterpret_cast<j_common_ptr>(info));
+    const uint8_t* bytes = info->src->next_input_byte;
+    const size_t left = info->src->bytes_in_buffer;
+    const int length = left < 2 ? 2 : std::max(bytes[0] * 256 + bytes[1], 2);
+    if (static_cast<size_t>(length) > left) self.Fail(kCutShort);
+    const absl::string_view data(reinterpret_cast<const char*>(bytes + 2),
+                                 length - 2);
+    if (self.exif_.empty() && absl::StartsWith(data, kExifPrefix))
+      self.exif_ = data;
+    info->src->skip_input_data(info, length);
+    return TRUE;
+  }
+
   static void OnProgress(j_common_ptr info) {
     JpegReader& self = From(info);
     if (self.info_.input_scan_number > kMaxScans) self.Fail("too many scans");
@@ -131,16 +148,8 @@ class JpegReader {
     std::longjmp(jump_, 1);
   }
 
-  absl::string_view Exif() const {
-    for (auto* at = info_.marker_list; at != nullptr; at = at->next) {
-      const absl::string_view data(reinterpret_cast<const char*>(at->data),
-                                   at->data_length);
-      if (absl::StartsWith(data, kExifPrefix)) return data;
-    }
-    return {};
-  }
-
   const absl::string_view file_;
+  absl::string_view exif_;
   jpeg_decompress_struct info_ = {};
   jpeg_error_mgr errors_ = {};
   jpeg_progress_mgr progress_ = {};

@@ -367,5 +367,14 @@ TEST(ResizeImageTest, FiltersEachAxisAsTorchvisionDoes) {
   }
 }
 
+TEST(DecodeImageTest, FindsExifAmongVeryManyMarkers) {
+  const std::string file = JpegFile(Ramp(), {.exif = ExifWith(6, false)});
+  std::string crowded = file.substr(0, 2);
+  for (int i = 0; i < 500'000; ++i) crowded.append("\xFF\xE1\0\3x", 5);
+  const Image image = DecodeImage(crowded + file.substr(2)).value();
+  EXPECT_EQ(image.width, Ramp().height);
+  EXPECT_EQ(image.rgb, DecodeImage(file)->rgb);
+}
+
 }  // namespace
 }  // namespace motley
