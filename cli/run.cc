@@ -203,12 +203,29 @@ absl::Status AnswerOnce(const RunCommand& command, v1::ChatRequest chat,
 }
 
 // `argument` is what follows "/image".
-void RunImageCommand(absl::string_view argument, ImageFiles& images) {
+void RunImageCommand(absl::string_view argument, const Connection& connection,
+                     ImageFiles& images) {
+  if (!connection.takes_images) {
+    Tell(
+        "This server takes no images. They need a model that reads them, and "
+        "its encoder (--mmproj FILE).");
+    return;
+  }
   const std::string path = PathAsTyped(argument);
   const absl::Status status =
       path.empty() ? absl::InvalidArgumentError("Name a file: /image cat.jpg")
                    : Attach(path, images);
   Tell(status.ok() ? "[it goes with your next message]" : status.message());
+}
+
+// The images stay attached, unless they may be why the turn was refused.
+void TellOfLostTurn(const absl::Status& status, ImageFiles& images) {
+  Tell(absl::IsCancelled(status) ? "[stopped]" : status.message());
+  if (images.empty()) return;
+  if (!absl::IsCancelled(status) && !absl::IsUnavailable(status))
+    images.clear();
+  Tell(images.empty() ? "[the images were dropped; /image attaches one again]"
+                      : "[the images go with your next message]");
 }
 
 absl::Status Converse(const RunCommand& command, const v1::ChatRequest& start,
@@ -226,7 +243,8 @@ absl::Status Converse(const RunCommand& command, const v1::ChatRequest& start,
   while (const std::optional<std::string> message = editor.ReadMessage()) {
     if (*message == "/exit") break;
     if (*message == "/image" || absl::StartsWith(*message, "/image ")) {
-      RunImageCommand(absl::StripPrefix(*message, "/image"), images);
+      RunImageCommand(absl::StripPrefix(*message, "/image"), connection,
+                      images);
       continue;
     }
     if (*message == "/clear") {
@@ -236,13 +254,13 @@ absl::Status Converse(const RunCommand& command, const v1::ChatRequest& start,
     if (*message == "/clear" || message->empty()) continue;
     // A turn that fails or is stopped leaves no trace in the conversation.
     v1::ChatRequest longer = chat;
-    absl::Status status =
-        AddMessage("user", *message, longer, std::exchange(images, {}));
+    absl::Status status = AddMessage("user", *message, longer, images);
     if (status.ok()) status = Answer(connection.client, longer);
     if (status.ok()) {
       chat = std::move(longer);
+      images.clear();
     } else {
-      Tell(absl::IsCancelled(status) ? "[stopped]" : status.message());
+      TellOfLostTurn(status, images);
     }
     Tell("");
   }

@@ -57,12 +57,13 @@ SamplerSettings RecommendedBy(const Metadata& metadata) {
   return sampler;
 }
 
-// GGUF's other values ask for no pooling, or for a reranker's score.
-Pooling PoolingOf(const Metadata& metadata) {
+// None for a reranker.
+std::optional<Pooling> PoolingOf(const Metadata& metadata) {
   const absl::string_view architecture =
       metadata.String("general.architecture").value_or("");
   const int64_t type =
       metadata.Int(absl::StrCat(architecture, ".pooling_type")).value_or(0);
+  if (type == 4) return std::nullopt;
   if (type == 1) return Pooling::kMean;
   return type == 2 ? Pooling::kCls : Pooling::kLast;
 }
@@ -110,7 +111,8 @@ absl::StatusOr<std::unique_ptr<Service>> LoadService(
     plan.encoder_path = found.encoder();
   }
   ApplyFlags(options.request, parts.defaults);
-  parts.defaults.pooling = options.pooling.value_or(PoolingOf(file.metadata()));
+  parts.defaults.pooling =
+      options.pooling ? options.pooling : PoolingOf(file.metadata());
   parts.defaults.infill_tokens = plan.batch_tokens;
   // First, so that the workers load while the vocabulary does.
   ASSIGN_OR_RETURN(parts.engine,

@@ -1,4 +1,4 @@
-motley_library(listener SOURCES listener.cc DEPS motley_base)
+motley_library(listener SOURCES listener.cc resolver.cc DEPS motley_base)
 
 # Only the interfaces of the engine, the tokenizer and the chat template are
 # used here, so tests link fakes in their place.
@@ -6,8 +6,8 @@ motley_library(api
   SOURCES allowance.cc attachments.cc continuation.cc conversation.cc
           dialect.cc embedding.cc generation.cc grpc_dialect.cc grpc_server.cc
           http_connection.cc http_routes.cc http_server.cc image_intake.cc
-          infill.cc json.cc llama_dialect.cc openai_dialect.cc
+          infill.cc json.cc line_filter.cc llama_dialect.cc openai_dialect.cc
           prompt_fields.cc service.cc text_filters.cc
   DEPS motley_base motley_images motley_listener motley_public_proto
-       Boost::headers
+       Boost::headers OpenSSL::Crypto
        nlohmann_json::nlohmann_json "${GRPC_REFLECTION_LIBRARY}")

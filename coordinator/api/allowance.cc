@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "absl/time/time.h"
+#include "base/status.h"
 
 namespace motley {
 
@@ -14,17 +14,9 @@ absl::StatusOr<Allowance::Loan> Allowance::Borrow(int64_t amount,
   const auto is_due = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return place == waiting_.begin() && amount <= spare_;
   };
-  bool granted = false;
-  while (!granted) {
-    mutex_.Unlock();
-    const bool still_wanted = wanted();
-    mutex_.Lock();
-    if (!still_wanted) break;
-    granted = mutex_.AwaitWithTimeout(absl::Condition(&is_due),
-                                      absl::Milliseconds(100));
-  }
+  const absl::Status granted = AwaitWhileWanted(mutex_, is_due, wanted);
   waiting_.erase(place);
-  if (!granted) return absl::CancelledError("The request was broken off.");
+  RETURN_IF_ERROR(granted);
   spare_ -= amount;
   return Loan(this, [amount](Allowance* lender) {
     const absl::MutexLock repaying(&lender->mutex_);

@@ -6,14 +6,11 @@
 #include <memory>
 
 #include "absl/base/thread_annotations.h"
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "coordinator/engine/waiting.h"
 
 namespace motley {
-
-// Asked several times a second, during long work, whether its client is there.
-using Wanted = absl::FunctionRef<bool()>;
 
 // An amount of something that requests borrow from, in order of arrival. Any
 // thread may call.

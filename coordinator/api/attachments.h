@@ -12,6 +12,8 @@
 namespace motley {
 
 inline constexpr int kMaxImages = 256;  // In one request.
+// What stands for an image in the text of a prompt.
+inline constexpr char kMediaMarker[] = "<__media__>";
 
 // Random digits: no client can guess them, and a chat template's filters leave
 // them alone.

@@ -8,8 +8,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
-#include "absl/synchronization/notification.h"
-#include "absl/time/time.h"
+#include "absl/synchronization/mutex.h"
 #include "base/status.h"
 
 namespace motley {
@@ -32,15 +31,19 @@ class MeanSink final : public TokenSink {
   void OnEnd(const TokenOutcome& outcome) override {
     error_ = outcome.error;
     turn_.reset();
-    ended_.Notify();
+    const absl::MutexLock lock(&mutex_);
+    ended_ = true;
   }
 
-  bool ended() const { return ended_.HasBeenNotified(); }
+  bool ended() const {
+    const absl::MutexLock lock(&mutex_);
+    return ended_;
+  }
 
   absl::StatusOr<std::vector<float>> Await(bool normalize, Wanted wanted) {
-    while (!ended_.WaitForNotificationWithTimeout(absl::Milliseconds(100))) {
-      if (!wanted()) return absl::CancelledError("The request was broken off.");
-    }
+    const absl::MutexLock lock(&mutex_);
+    RETURN_IF_ERROR(
+        AwaitWhileWanted(mutex_, [this] { return ended_; }, wanted));
     RETURN_IF_ERROR(error_);
     const double length = std::sqrt(
         std::inner_product(sum_.begin(), sum_.end(), sum_.begin(), 0.0));
@@ -62,7 +65,8 @@ class MeanSink final : public TokenSink {
   int count_ = 0;
   absl::Status error_;
   Allowance::Loan turn_;
-  absl::Notification ended_;
+  mutable absl::Mutex mutex_;
+  bool ended_ = false;  // Under the mutex. Until then the rest is the engine's.
 };
 
 // Every pooling is a mean, over one token or all.

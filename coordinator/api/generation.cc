@@ -11,6 +11,7 @@
 #include "absl/memory/memory.h"
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
 #include "base/status.h"
 #include "coordinator/api/text_filters.h"
 
@@ -51,8 +52,11 @@ class Generation::Sink final : public TokenSink {
     std::optional<absl::StatusOr<Finish>> end;
   };
 
-  Sink(const Tokenizer& tokenizer, const std::vector<std::string>& stops)
-      : tokenizer_(tokenizer), stops_(stops), stop_filter_(stops) {}
+  Sink(const Tokenizer& tokenizer, const Request& request)
+      : tokenizer_(tokenizer),
+        stops_(request.stops),
+        stop_filter_(request.stops),
+        line_filter_(request.line_limits) {}
 
   bool OnToken(const SampledToken& sampled) override {
     Delta delta = {.token = sampled};
@@ -60,7 +64,8 @@ class Generation::Sink final : public TokenSink {
     if (absl::c_linear_search(tokenizer_.end_tokens(), sampled.token)) {
       saw_end_token_ = true;
     } else if (!tokenizer_.IsControl(sampled.token)) {
-      delta.text = stop_filter_.Push(utf8_filter_.Push(piece));
+      delta.text = line_filter_.Push(
+          stop_filter_.Push(utf8_filter_.Push(piece)), absl::Now());
       stop_ = stop_filter_.match();
     } else if (!piece.empty() && absl::c_linear_search(stops_, piece)) {
       // A control token is no part of the text, but a client may stop at one.
@@ -68,7 +73,7 @@ class Generation::Sink final : public TokenSink {
     }
     const absl::MutexLock lock(&mutex_);
     unread_.deltas.push_back(std::move(delta));
-    return !saw_end_token_ && !stop_;
+    return !saw_end_token_ && !stop_ && !line_filter_.ended();
   }
 
   void OnEnd(const TokenOutcome& outcome) override {
@@ -78,7 +83,7 @@ class Generation::Sink final : public TokenSink {
       return;
     }
     std::string rest = stop_filter_.Push(utf8_filter_.Flush());
-    rest += stop_filter_.Flush();
+    rest = line_filter_.Push(rest + stop_filter_.Flush(), absl::Now());
     if (!rest.empty()) unread_.deltas.push_back({.text = std::move(rest)});
     unread_.end = Finish{.reason = ReasonFor(outcome.cause),
                          .stop = stop_.value_or(""),
@@ -114,6 +119,7 @@ class Generation::Sink final : public TokenSink {
   const std::vector<std::string> stops_;
   Utf8Filter utf8_filter_;
   StopFilter stop_filter_;
+  LineFilter line_filter_;
   std::optional<std::string> stop_;
   bool saw_end_token_ = false;
 
@@ -136,7 +142,7 @@ absl::StatusOr<std::unique_ptr<Generation>> Generation::Start(
           {token, -std::numeric_limits<float>::infinity()});
     }
   }
-  auto sink = std::make_shared<Sink>(tokenizer, request.stops);
+  auto sink = std::make_shared<Sink>(tokenizer, request);
   ASSIGN_OR_RETURN(const RequestId id, engine.Submit(std::move(tokens), sink));
   return absl::WrapUnique(
       new Generation(engine, stopping, id, std::move(sink)));

@@ -1,5 +1,7 @@
 #include "coordinator/api/image_intake.h"
 
+#include <openssl/sha.h>
+
 #include <utility>
 
 #include "base/status.h"
@@ -8,6 +10,14 @@
 
 namespace motley {
 namespace {
+
+// How the models that take images write one. The pad is repeated for each cell.
+constexpr char kImageStart[] = "<|vision_start|>";
+constexpr char kImagePad[] = "<|image_pad|>";
+constexpr char kImageEnd[] = "<|vision_end|>";
+
+constexpr int64_t kMaxSmallRequestBytes = 128 * kMiB;
+constexpr size_t kRememberedFiles = 1 << 16;
 
 void Append(const PromptText& text, const Tokenizer& tokenizer,
             std::vector<int32_t>& prompt) {
@@ -53,20 +63,58 @@ absl::StatusOr<std::vector<ImagePlace>> LayOutImages(
 absl::Status ImageIntake::Encode(absl::Span<const ImagePlace> places,
                                  const ImageRules& rules, Engine& engine,
                                  Wanted wanted, Request& request) {
-  const int64_t token_bytes =
-      int64_t{3} * rules.cell_pixels * rules.cell_pixels +
-      int64_t{sizeof(float)} * engine.info().width;
+  const int64_t token_bytes = int64_t{sizeof(float)} * engine.info().width;
   int64_t bytes = 0;
   for (const ImagePlace& place : places) bytes += place.tokens * token_bytes;
-  ASSIGN_OR_RETURN(request.image_memory, scaled_bytes_.Borrow(bytes, wanted));
+  Allowance& memory = bytes <= kMaxSmallRequestBytes ? small_request_bytes_
+                                                     : large_request_bytes_;
+  ASSIGN_OR_RETURN(request.image_memory, memory.Borrow(bytes, wanted));
+
+  // All that are known come first, or each that is encoded could push the next
+  // out of the engine's cache.
+  std::vector<Digest> digests;
+  std::vector<PromptImage> images;
   for (const ImagePlace& place : places) {
-    ASSIGN_OR_RETURN(const Image image,
-                     DecodeAndFit(*place.file, rules, decoders_, wanted));
-    ASSIGN_OR_RETURN(auto encoded, engine.EncodeImage(image, wanted));
-    request.images.push_back(
-        {static_cast<int>(place.first_token), std::move(encoded)});
+    const std::string& file = place.file->bytes;
+    SHA256(reinterpret_cast<const uint8_t*>(file.data()), file.size(),
+           digests.emplace_back().data());
+    images.push_back(
+        {static_cast<int>(place.first_token), Recall(digests.back(), engine)});
   }
+  for (size_t i = 0; i < images.size(); ++i) {
+    if (images[i].image != nullptr) continue;
+    ASSIGN_OR_RETURN(images[i].image,
+                     EncodeFile(places[i], rules, engine, wanted));
+    Remember(digests[i], images[i].image->id);
+  }
+  request.images = std::move(images);
   return absl::OkStatus();
+}
+
+std::shared_ptr<const EncodedImage> ImageIntake::Recall(const Digest& file,
+                                                        Engine& engine) {
+  const absl::MutexLock lock(&mutex_);
+  const auto found = ids_.find(file);
+  return found == ids_.end() ? nullptr : engine.RecallImage(found->second);
+}
+
+void ImageIntake::Remember(const Digest& file, int32_t id) {
+  const absl::MutexLock lock(&mutex_);
+  if (ids_.insert_or_assign(file, id).second) oldest_first_.push_back(file);
+  if (oldest_first_.size() <= kRememberedFiles) return;
+  ids_.erase(oldest_first_.front());
+  oldest_first_.pop_front();
+}
+
+absl::StatusOr<std::shared_ptr<const EncodedImage>> ImageIntake::EncodeFile(
+    const ImagePlace& place, const ImageRules& rules, Engine& engine,
+    Wanted wanted) {
+  const int64_t cell_bytes = int64_t{3} * rules.cell_pixels * rules.cell_pixels;
+  ASSIGN_OR_RETURN(const Allowance::Loan pixels,
+                   pixel_bytes_.Borrow(place.tokens * cell_bytes, wanted));
+  ASSIGN_OR_RETURN(const Image image,
+                   DecodeAndFit(*place.file, rules, decoders_, wanted));
+  return engine.EncodeImage(image, wanted);
 }
 
 }  // namespace motley

@@ -1,10 +1,15 @@
 #ifndef MOTLEY_COORDINATOR_API_IMAGE_INTAKE_H_
 #define MOTLEY_COORDINATOR_API_IMAGE_INTAKE_H_
 
+#include <array>
 #include <cstdint>
+#include <deque>
+#include <memory>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/types/span.h"
 #include "base/units.h"
 #include "coordinator/api/allowance.h"
@@ -14,11 +19,6 @@
 #include "model/tokenizer/tokenizer.h"
 
 namespace motley {
-
-// How the models that take images write one. The pad is repeated for each cell.
-inline constexpr char kImageStart[] = "<|vision_start|>";
-inline constexpr char kImagePad[] = "<|image_pad|>";
-inline constexpr char kImageEnd[] = "<|vision_end|>";
 
 // Where an image goes in a prompt.
 struct ImagePlace {
@@ -34,7 +34,8 @@ absl::StatusOr<std::vector<ImagePlace>> LayOutImages(
     const Tokenizer& tokenizer, std::vector<int32_t>& prompt);
 
 // Turns files into embeddings, in bounded memory however many requests come at
-// once. Any thread may call.
+// once. A file whose embeddings the engine still has is not decoded again. Any
+// thread may call, always with the same engine.
 class ImageIntake {
  public:
   // Sets the images of `request`, which must not outlive the intake. They count
@@ -44,8 +45,26 @@ class ImageIntake {
                       Request& request);
 
  private:
-  Allowance decoders_{2};             // Of images at their full size.
-  Allowance scaled_bytes_{2 * kGiB};  // Their pixels and embeddings.
+  using Digest = std::array<uint8_t, 32>;  // A file's SHA-256.
+
+  std::shared_ptr<const EncodedImage> Recall(const Digest& file,
+                                             Engine& engine);
+  void Remember(const Digest& file, int32_t id);
+  absl::StatusOr<std::shared_ptr<const EncodedImage>> EncodeFile(
+      const ImagePlace& place, const ImageRules& rules, Engine& engine,
+      Wanted wanted);
+
+  Allowance decoders_{2};  // Of images at their full size.
+  Allowance pixel_bytes_{256 *
+                         kMiB};  // Of scaled ones, until they are encoded.
+  // Embeddings are held until the answer ends, so requests with few have their
+  // own line, in which no long chat stands.
+  Allowance small_request_bytes_{512 * kMiB};
+  Allowance large_request_bytes_{2 * kGiB};
+
+  absl::Mutex mutex_;
+  absl::flat_hash_map<Digest, int32_t> ids_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Digest> oldest_first_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace motley

@@ -16,6 +16,10 @@ int64_t Surplus(const Tokens& tokens, int64_t room) {
   return std::clamp<int64_t>(std::ssize(tokens) - room, 0, std::ssize(tokens));
 }
 
+void KeepEnd(int64_t room, Tokens& tokens) {
+  tokens.erase(tokens.begin(), tokens.begin() + Surplus(tokens, room));
+}
+
 // The repository format of Qwen2.5-Coder, with llama-server's stand-ins for the
 // names that a request does not give.
 Tokens LayOutProject(const std::vector<Infill::File>& files,
@@ -63,8 +67,9 @@ absl::StatusOr<Tokens> LayOutInfill(const Infill& infill,
   Tokens suffix = tokenizer.Encode(PromptText::Literal(infill.suffix));
   const Tokens line = tokenizer.Encode(PromptText::Literal(infill.line));
   if (window) {
-    const int64_t quarter = window->near_tokens / 4;
-    prefix.erase(prefix.begin(), prefix.begin() + Surplus(prefix, 3 * quarter));
+    const int64_t quarter =
+        std::min(window->near_tokens, window->prompt_tokens) / 4;
+    KeepEnd(3 * quarter, prefix);
     // The line and two tokens of markup come out of the suffix's quarter.
     suffix.resize(suffix.size() -
                   Surplus(suffix, quarter - std::ssize(line) - 2));
@@ -73,8 +78,12 @@ absl::StatusOr<Tokens> LayOutInfill(const Infill& infill,
   const std::optional<int32_t> bos = tokenizer.bos();
   if (tokenizer.wants_bos() && bos) gap.push_back(*bos);
   gap.push_back(markup->prefix);
+  Append(line, prefix);
+  if (window) {
+    KeepEnd(window->prompt_tokens - std::ssize(gap) - std::ssize(suffix) - 2,
+            prefix);
+  }
   Append(prefix, gap);
-  Append(line, gap);
   gap.push_back(markup->suffix);
   Append(suffix, gap);
   gap.push_back(markup->middle);
@@ -84,7 +93,7 @@ absl::StatusOr<Tokens> LayOutInfill(const Infill& infill,
   if (window) {
     const int64_t room =
         std::min(window->file_tokens, window->prompt_tokens - std::ssize(gap));
-    prompt.erase(prompt.begin(), prompt.begin() + Surplus(prompt, room));
+    KeepEnd(room, prompt);
   }
   Append(gap, prompt);
   return prompt;

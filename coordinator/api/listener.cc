@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 
 #include <cerrno>
-#include <memory>
 #include <system_error>
 #include <utility>
 
@@ -13,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/status.h"
+#include "coordinator/api/resolver.h"
 
 namespace motley {
 namespace {
@@ -52,32 +52,19 @@ Endpoint Endpoint::Local() const {
 
 absl::StatusOr<Listener> Listen(const Endpoint& endpoint, const char* port_flag,
                                 const char* host_flag) {
-  const addrinfo hints = {.ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int error =
-          getaddrinfo(endpoint.host.c_str(),
-                      absl::StrCat(endpoint.port).c_str(), &hints, &found)) {
+  const absl::StatusOr<SocketAddress> address = Resolve(endpoint);
+  if (!address.ok()) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "Cannot listen on \"%s\": %s. Pass %s an address of this machine.",
-        endpoint.host, gai_strerror(error), host_flag));
+        endpoint.host, address.status().message(), host_flag));
   }
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found,
-                                                                 freeaddrinfo);
-  // Of a name with both kinds of address, such as localhost, IPv4 is the one
-  // that every client tries.
-  const addrinfo* chosen = found;
-  while (chosen != nullptr && chosen->ai_family != AF_INET) {
-    chosen = chosen->ai_next;
-  }
-  if (chosen == nullptr) chosen = found;
-
   FileDescriptor socket(::socket(
-      chosen->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+      address->family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   const int on = 1;
   if (!socket.valid() ||
       setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) !=
           0 ||
-      bind(socket.get(), chosen->ai_addr, chosen->ai_addrlen) != 0 ||
+      bind(socket.get(), address->get(), address->size) != 0 ||
       listen(socket.get(), SOMAXCONN) != 0) {
     const int error = errno;
     const bool is_the_port = error == EADDRINUSE || error == EACCES;

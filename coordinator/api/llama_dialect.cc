@@ -17,6 +17,16 @@
 namespace motley::llama_dialect {
 namespace {
 
+absl::StatusOr<Request> ReadOptions(const Call& call) {
+  ASSIGN_OR_RETURN(Request request, ReadRequestOptions(call));
+  LineLimits& limits = request.line_limits;
+  int milliseconds = 0;
+  RETURN_IF_ERROR(ReadField(call.body, "n_indent", limits.min_indent));
+  RETURN_IF_ERROR(ReadField(call.body, "t_max_predict_ms", milliseconds));
+  if (milliseconds > 0) limits.time = absl::Milliseconds(milliseconds);
+  return request;
+}
+
 absl::StatusOr<Infill> ReadInfill(const Json& body) {
   if (FindField(body, "input_prefix") == nullptr &&
       FindField(body, "input_suffix") == nullptr) {
@@ -161,13 +171,13 @@ absl::Status Health(const Call& call) {
 }
 
 absl::Status Completion(const Call& call) {
-  ASSIGN_OR_RETURN(Request request, ReadRequestOptions(call));
+  ASSIGN_OR_RETURN(Request request, ReadOptions(call));
   RETURN_IF_ERROR(ReadPrompt(call, request));
   return Complete(call, request);
 }
 
 absl::Status FillIn(const Call& call) {
-  ASSIGN_OR_RETURN(Request request, ReadRequestOptions(call));
+  ASSIGN_OR_RETURN(Request request, ReadOptions(call));
   ASSIGN_OR_RETURN(const Infill infill, ReadInfill(call.body));
   ASSIGN_OR_RETURN(request.prompt, call.service.EncodeNearInfill(infill));
   return Complete(call, request);
@@ -237,8 +247,7 @@ absl::Status ApplyTemplate(const Call& call) {
   ASSIGN_OR_RETURN(const PromptText prompt,
                    call.service.RenderChat(std::move(variables)));
   call.Reply(
-      {{"prompt", absl::StrJoin(images.CutAtMarks(prompt).texts,
-                                absl::StrCat(kImageStart, kImagePad, kImageEnd),
+      {{"prompt", absl::StrJoin(images.CutAtMarks(prompt).texts, kMediaMarker,
                                 [](std::string* out, const PromptText& text) {
                                   *out += text.bytes;
                                 })}});

@@ -12,8 +12,6 @@
 namespace motley {
 namespace {
 
-constexpr char kMediaMarker[] = "<__media__>";
-
 // To llama-server, a list without a token id in it is a list of prompts.
 bool IsListOfPrompts(const Json& value) {
   return value.is_array() && absl::c_none_of(value, [](const Json& part) {

@@ -12,6 +12,7 @@
 #include "absl/time/time.h"
 #include "base/units.h"
 #include "coordinator/api/allowance.h"
+#include "coordinator/api/line_filter.h"
 #include "coordinator/api/pooling.h"
 #include "coordinator/scheduler/token_request.h"
 #include "kernels/sampling.h"
@@ -37,7 +38,7 @@ struct RequestDefaults {
   std::vector<std::string> stops;
   std::string system;  // For a conversation that does not begin with its own.
   std::vector<Message> opening;  // They follow the system message.
-  Pooling pooling = Pooling::kLast;
+  std::optional<Pooling> pooling = Pooling::kLast;  // A reranker has none.
   int infill_tokens = 2048;  // What /infill keeps around the gap.
 };
 
@@ -50,6 +51,7 @@ struct Request {
   std::vector<std::string> stops;  // UTF-8.
   bool ignore_eos = false;         // Bans the tokens that end an answer.
   bool cache_prompt = true;
+  LineLimits line_limits;
   // Service::SetPrompt() sets these.
   std::vector<PromptImage> images;
   Allowance::Loan image_memory;
@@ -65,7 +67,7 @@ struct Delta {
 enum class FinishReason : uint8_t {
   kEndToken,
   kStopString,
-  kMaxTokens,
+  kMaxTokens,  // Or a line limit.
   kContextFull,
 };
 

@@ -115,16 +115,17 @@ absl::StatusOr<PromptText> Service::RenderChat(Json variables) const {
   return RenderOrContinue(**parts_.chat_template, std::move(variables));
 }
 
-int64_t Service::FewestTokensIn(size_t bytes) const {
-  return static_cast<int64_t>((bytes + longest_piece_bytes_ - 1) /
-                              longest_piece_bytes_);
+std::optional<ContextOverflow> Service::OverflowOfText(size_t bytes) const {
+  const auto fewest_tokens = static_cast<int64_t>(
+      (bytes + longest_piece_bytes_ - 1) / longest_piece_bytes_);
+  const int context = engine().info().request_context;
+  if (fewest_tokens <= context) return std::nullopt;
+  return ContextOverflow{fewest_tokens, context};
 }
 
 absl::Status Service::CheckPromptBytes(size_t bytes) const {
-  const int64_t fewest_tokens = FewestTokensIn(bytes);
-  const int context = engine().info().request_context;
-  if (fewest_tokens <= context) return absl::OkStatus();
-  return OverflowError({fewest_tokens, context}, "at least ");
+  const std::optional<ContextOverflow> overflow = OverflowOfText(bytes);
+  return overflow ? OverflowError(*overflow, "at least ") : absl::OkStatus();
 }
 
 std::vector<int32_t> Service::EncodePrompt(const PromptText& text) const {
@@ -186,10 +187,9 @@ absl::StatusOr<std::vector<int32_t>> Service::EncodeNearInfill(
 }
 
 absl::Status Service::CheckInputBytes(size_t bytes) const {
-  const int64_t fewest_tokens = FewestTokensIn(bytes);
-  const int context = engine().info().request_context;
-  if (fewest_tokens <= context) return absl::OkStatus();
-  return InputOverflowError({fewest_tokens, context}, "An input has at least");
+  const std::optional<ContextOverflow> overflow = OverflowOfText(bytes);
+  return overflow ? InputOverflowError(*overflow, "An input has at least")
+                  : absl::OkStatus();
 }
 
 void Service::EndInput(std::vector<int32_t>& tokens) const {
@@ -202,6 +202,13 @@ void Service::EndInput(std::vector<int32_t>& tokens) const {
 
 absl::StatusOr<Embeddings> Service::Embed(const EmbeddingRequest& request,
                                           Wanted wanted) const {
+  const std::optional<Pooling> pooling =
+      request.pooling ? request.pooling : parts_.defaults.pooling;
+  if (!pooling) {
+    return absl::FailedPreconditionError(
+        "This model is a reranker, whose vectors are not embeddings. Serve an "
+        "embedding model, or pass --pooling to get them all the same.");
+  }
   const int context = engine().info().request_context;
   for (size_t i = 0; i < request.inputs.size(); ++i) {
     const int64_t tokens = std::ssize(request.inputs[i]);
@@ -209,9 +216,9 @@ absl::StatusOr<Embeddings> Service::Embed(const EmbeddingRequest& request,
     return InputOverflowError({tokens, context},
                               absl::StrCat("Input ", i, " has"));
   }
-  absl::StatusOr<Embeddings> embeddings = ComputeEmbeddings(
-      request, request.pooling.value_or(parts_.defaults.pooling),
-      *parts_.engine, embedding_turns_, [&] { return !stopping_ && wanted(); });
+  absl::StatusOr<Embeddings> embeddings =
+      ComputeEmbeddings(request, *pooling, *parts_.engine, embedding_turns_,
+                        [&] { return !stopping_ && wanted(); });
   if (stopping_) return StoppingError();
   return embeddings;
 }

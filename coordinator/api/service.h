@@ -108,7 +108,8 @@ class Service {
   bool stopping() const { return stopping_; }
 
  private:
-  int64_t FewestTokensIn(size_t bytes) const;
+  // Set if text of that size cannot fit in the context.
+  std::optional<ContextOverflow> OverflowOfText(size_t bytes) const;
 
   // Before the engine, whose requests pay back their loans as it goes.
   mutable Allowance embedding_turns_;

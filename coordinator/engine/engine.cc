@@ -126,6 +126,10 @@ class PipelineEngine final : public Engine, private ImageQueue::Device {
     return images_.Encode(image, wanted);
   }
 
+  std::shared_ptr<const EncodedImage> RecallImage(int32_t id) override {
+    return images_.Recall(id);
+  }
+
   void Cancel(RequestId id) override {
     const absl::MutexLock lock(&mutex_);
     scheduler_.Cancel(id);

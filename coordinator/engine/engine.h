@@ -78,6 +78,10 @@ class Engine {
   virtual absl::StatusOr<std::shared_ptr<const EncodedImage>> EncodeImage(
       const Image& image, absl::FunctionRef<bool()> wanted) = 0;
 
+  // The image that EncodeImage() gave this id, or null if it would have to be
+  // encoded again. It never waits.
+  virtual std::shared_ptr<const EncodedImage> RecallImage(int32_t id) = 0;
+
   // Ends a request with Cancelled, unless it has already ended.
   virtual void Cancel(RequestId id) = 0;
 };

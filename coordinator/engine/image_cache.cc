@@ -18,10 +18,14 @@ ImageCache::Key ImageCache::KeyOf(const Image& image) {
 
 std::shared_ptr<const EncodedImage> ImageCache::Find(const Key& key) {
   const auto found = entries_.find(key);
-  if (found == entries_.end()) return nullptr;
-  const auto entry = found->second;
-  if (entry->image != nullptr) kept_.splice(kept_.begin(), kept_, entry);
-  return entry->image;
+  return found == entries_.end() ? nullptr : Find(found->second->id);
+}
+
+std::shared_ptr<const EncodedImage> ImageCache::Find(int32_t id) {
+  const auto found = kept_by_id_.find(id);
+  if (found == kept_by_id_.end()) return nullptr;
+  kept_.splice(kept_.begin(), kept_, found->second);
+  return kept_.front().image;
 }
 
 absl::StatusOr<std::shared_ptr<const EncodedImage>> ImageCache::Add(
@@ -37,12 +41,14 @@ absl::StatusOr<std::shared_ptr<const EncodedImage>> ImageCache::Add(
   }
   Entry& added = kept_.front();
   image.id = added.id;
+  kept_by_id_[added.id] = kept_.begin();
   bytes_ += SizeInBytes(image.embeddings);
   added.image = std::make_shared<const EncodedImage>(std::move(image));
 
   while (bytes_ > max_bytes_ && kept_.size() > 1) {
     bytes_ -= SizeInBytes(kept_.back().image->embeddings);
     kept_.back().image = nullptr;
+    kept_by_id_.erase(kept_.back().id);
     ids_only_.splice(ids_only_.begin(), kept_, std::prev(kept_.end()));
   }
   while (std::ssize(ids_only_) > max_ids_) {

@@ -31,6 +31,7 @@ class ImageCache {
 
   // Null if its vectors are not here.
   std::shared_ptr<const EncodedImage> Find(const Key& key);
+  std::shared_ptr<const EncodedImage> Find(int32_t id);
 
   // Gives an image that Find() has missed its id, and keeps it. Fails only when
   // the ids have run out.
@@ -50,6 +51,7 @@ class ImageCache {
   std::list<Entry> kept_;
   std::list<Entry> ids_only_;
   absl::flat_hash_map<Key, std::list<Entry>::iterator> entries_;
+  absl::flat_hash_map<int32_t, std::list<Entry>::iterator> kept_by_id_;
   int64_t bytes_ = 0;
   int32_t next_id_ = 0;
 };

@@ -15,13 +15,8 @@ namespace motley {
 namespace {
 
 constexpr int kRememberedIds = 1 << 16;
-constexpr absl::Duration kLookInterval = absl::Milliseconds(100);
 // How far the encoder gets ahead of the steps before it is their turn.
 constexpr absl::Duration kTurn = absl::Milliseconds(200);
-
-absl::Status Unwanted() {
-  return absl::CancelledError("The request was cancelled.");
-}
 
 }  // namespace
 
@@ -55,6 +50,11 @@ absl::StatusOr<std::shared_ptr<const EncodedImage>> ImageQueue::Encode(
   mutex_.Lock();
   RETURN_IF_ERROR(encoded.status());
   return cache_.Add(key, *std::move(encoded));
+}
+
+std::shared_ptr<const EncodedImage> ImageQueue::Recall(int32_t id) {
+  const absl::MutexLock lock(&mutex_);
+  return cache_.Find(id);
 }
 
 // To the worker a bad image would be a fault that restarts them all.
@@ -95,7 +95,7 @@ absl::StatusOr<EncodedImage> ImageQueue::Compute(
     const absl::Time even =
         start + std::max(start - asked - lead, absl::ZeroDuration());
     while (!missing.empty() && absl::Now() < even + kTurn) {
-      if (!wanted()) return Unwanted();
+      if (!wanted()) return UnwantedError();
       ASSIGN_OR_RETURN(const internal::EncodeImageResponse response,
                        device_.Work(std::exchange(request, {})));
       missing.remove_prefix(
@@ -109,22 +109,6 @@ absl::StatusOr<EncodedImage> ImageQueue::Compute(
   return absl::InternalError(
       "The image encoder gave NaN or infinity. Its file may be damaged; "
       "download it again.");
-}
-
-absl::Status AwaitWhileWanted(absl::Mutex& mutex,
-                              absl::FunctionRef<bool()> done,
-                              absl::FunctionRef<bool()> wanted,
-                              absl::Time deadline) {
-  while (!mutex.AwaitWithDeadline(
-             absl::Condition(&done),
-             std::min(deadline, absl::Now() + kLookInterval)) &&
-         absl::Now() < deadline) {
-    mutex.Unlock();
-    const bool go_on = wanted();
-    mutex.Lock();
-    if (!go_on) return Unwanted();
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace motley

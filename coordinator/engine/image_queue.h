@@ -9,6 +9,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "coordinator/engine/image_cache.h"
+#include "coordinator/engine/waiting.h"
 #include "motley/internal/worker.pb.h"
 
 namespace motley {
@@ -46,9 +47,10 @@ class ImageQueue {
   // `width` as the prompt cache has tokens.
   ImageQueue(Device& device, ImageRules rules, int width, int cache_tokens);
 
-  // See Engine::EncodeImage().
+  // See Engine::EncodeImage() and RecallImage().
   absl::StatusOr<std::shared_ptr<const EncodedImage>> Encode(
       const Image& image, absl::FunctionRef<bool()> wanted);
+  std::shared_ptr<const EncodedImage> Recall(int32_t id);
 
  private:
   absl::Status Check(const Image& image) const;
@@ -63,14 +65,6 @@ class ImageQueue {
   ImageCache cache_ ABSL_GUARDED_BY(mutex_);
   std::list<const Image*> line_ ABSL_GUARDED_BY(mutex_);  // The first's turn.
 };
-
-// Waits until `done` holds or `deadline` has passed, and releases `mutex`
-// meanwhile. Cancelled if `wanted` returns false first.
-absl::Status AwaitWhileWanted(absl::Mutex& mutex,
-                              absl::FunctionRef<bool()> done,
-                              absl::FunctionRef<bool()> wanted,
-                              absl::Time deadline = absl::InfiniteFuture())
-    ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
 
 }  // namespace motley
 

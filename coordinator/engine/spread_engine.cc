@@ -54,6 +54,11 @@ class SpreadEngine final : public Engine {
     return NotStarted();
   }
 
+  std::shared_ptr<const EncodedImage> RecallImage(int32_t id) override {
+    Engine* engine = started_;
+    return engine != nullptr ? engine->RecallImage(id) : nullptr;
+  }
+
   void Cancel(RequestId id) override {
     if (Engine* engine = started_) engine->Cancel(id);
   }

@@ -18,6 +18,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
+#include "coordinator/api/resolver.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/resource_quota.h"
 #include "grpcpp/security/credentials.h"
@@ -171,29 +172,15 @@ absl::StatusOr<NetworkRoute> RouteTo(
     const Endpoint& endpoint, const std::optional<std::string>& authority,
     const std::string& name) {
   // gRPC's own resolver does not know all names that the system does.
-  const addrinfo hints = {.ai_socktype = SOCK_DGRAM};
-  addrinfo* found = nullptr;
-  if (const int error =
-          getaddrinfo(endpoint.host.c_str(),
-                      absl::StrCat(endpoint.port).c_str(), &hints, &found)) {
-    return absl::UnavailableError(gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found,
-                                                                 freeaddrinfo);
-  // IPv4 if there is a choice, as in Listen().
-  const addrinfo* chosen = found;
-  while (chosen != nullptr && chosen->ai_family != AF_INET) {
-    chosen = chosen->ai_next;
-  }
-  if (chosen == nullptr) chosen = found;
+  ASSIGN_OR_RETURN(const SocketAddress address, Resolve(endpoint));
 
   // Connecting a datagram socket sends nothing, but picks the own address.
   const FileDescriptor probe(
-      socket(chosen->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+      socket(address.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
   sockaddr_storage storage = {};
   auto* own = reinterpret_cast<sockaddr*>(&storage);
   socklen_t size = sizeof(storage);
-  if (connect(probe.get(), chosen->ai_addr, chosen->ai_addrlen) != 0 ||
+  if (connect(probe.get(), address.get(), address.size) != 0 ||
       getsockname(probe.get(), own, &size) != 0) {
     return absl::UnavailableError(SystemError("no route").message());
   }
@@ -206,10 +193,10 @@ absl::StatusOr<NetworkRoute> RouteTo(
     arguments.SetSslTargetNameOverride(name);
     credentials = grpc::SslCredentials({.pem_root_certs = *authority});
   }
-  const Endpoint numeric = {NumericHost(chosen->ai_addr, chosen->ai_addrlen),
+  const Endpoint numeric = {NumericHost(address.get(), address.size),
                             endpoint.port};
   const std::string target =
-      absl::StrCat(chosen->ai_family == AF_INET ? "ipv4:" : "ipv6:",
+      absl::StrCat(address.family() == AF_INET ? "ipv4:" : "ipv6:",
                    absl::StrReplaceAll(numeric.ToString(), {{"%", "%25"}}));
   return NetworkRoute{grpc::CreateCustomChannel(target, credentials, arguments),
                       NumericHost(own, size)};

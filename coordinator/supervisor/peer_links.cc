@@ -200,13 +200,10 @@ absl::Duration PeerLinks::StepLimit(int worker) const {
 void PeerLinks::NoteStall() {
   if (demanded_) return;
   // One link's stall holds up the others, so the culprit is not known.
-  for (Link& link : links_) {
-    if (!std::exchange(link.uses_nccl, false)) continue;
-    link.problem = absl::StrFormat(
-        "A step did not finish within %s. If steps are that slow, raise "
-        "MOTLEY_STEP_SECONDS. %s",
-        absl::FormatDuration(step_limit_), HintsOnHanging(link.across_hosts));
-  }
+  AvoidAll(absl::StrFormat("A step did not finish within %s. If steps are that "
+                           "slow, raise MOTLEY_STEP_SECONDS.",
+                           absl::FormatDuration(step_limit_)),
+           /*hung=*/true);
 }
 
 bool PeerLinks::Suspects(int worker) const {
@@ -224,10 +221,12 @@ void PeerLinks::NoteDeath(const absl::Status& failure) {
                         failure.message()));
 }
 
-void PeerLinks::AvoidAll(absl::string_view problem) {
+void PeerLinks::AvoidAll(absl::string_view problem, bool hung) {
   for (Link& link : links_) {
-    if (std::exchange(link.uses_nccl, false))
-      link.problem = std::string(problem);
+    if (!std::exchange(link.uses_nccl, false)) continue;
+    link.problem = std::string(problem);
+    if (hung)
+      absl::StrAppend(&link.problem, " ", HintsOnHanging(link.across_hosts));
   }
 }
 

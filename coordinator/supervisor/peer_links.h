@@ -49,6 +49,8 @@ class PeerLinks {
   // unless it was demanded.
   absl::Duration StepLimit(int worker) const;
   void NoteStall();
+  // The same time holds for a piece of an image, on any worker.
+  absl::Duration ImagePieceLimit() const { return step_limit_; }
 
   // Whether NCCL may be what ails `worker`, and could be done without.
   bool Suspects(int worker) const;
@@ -81,7 +83,7 @@ class PeerLinks {
                         absl::Time deadline, Link& link) const;
   // Fails if NCCL was demanded.
   absl::Status Avoid(Link& link, const absl::Status& failure) const;
-  void AvoidAll(absl::string_view problem);
+  void AvoidAll(absl::string_view problem, bool hung = false);
   std::string NameOf(const Link& link) const;
 
   internal::Plan plan_;

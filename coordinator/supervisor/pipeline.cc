@@ -52,6 +52,7 @@ struct Pipeline::Worker {
   std::string name;
   WorkerStatus status;
   absl::Duration step_limit = absl::InfiniteDuration();
+  absl::Duration image_piece_limit = absl::InfiniteDuration();
   // Meanwhile its pulses queue behind the share, for long on a slow network.
   std::atomic<bool> awaits_share = false;
   std::unique_ptr<internal::Worker::Stub> stub;
@@ -158,6 +159,7 @@ absl::Status Pipeline::JoinPeers(PeerLinks& links) {
   if (!joined.ok()) return culprit_.network ? failure_ : joined;
   for (const auto& worker : workers_) {
     worker->step_limit = links.StepLimit(worker->request.worker());
+    worker->image_piece_limit = links.ImagePieceLimit();
   }
   return absl::OkStatus();
 }
@@ -199,6 +201,8 @@ absl::StatusOr<internal::EncodeImageResponse> Pipeline::EncodeImage(
     const internal::EncodeImageRequest& request) {
   const Worker& worker = *workers_[plan_.encoder().worker()];
   grpc::ClientContext context;
+  context.set_deadline(
+      absl::ToChronoTime(absl::Now() + worker.image_piece_limit));
   {
     const absl::MutexLock lock(&mutex_);
     RETURN_IF_ERROR(failure_);
@@ -207,7 +211,15 @@ absl::StatusOr<internal::EncodeImageResponse> Pipeline::EncodeImage(
   internal::EncodeImageResponse response;
   const grpc::Status status =
       worker.stub->EncodeImage(&context, request, &response);
-  if (!status.ok()) FailCall(worker, "encode an image", FromGrpc(status));
+  if (status.error_code() == grpc::DEADLINE_EXCEEDED) {
+    Fail(WorkerLost(
+        worker.name, worker.launched.pid,
+        absl::StrFormat("did not finish a piece of an image within %s "
+                        "(MOTLEY_STEP_SECONDS)",
+                        absl::FormatDuration(worker.image_piece_limit))));
+  } else if (!status.ok()) {
+    FailCall(worker, "encode an image", FromGrpc(status));
+  }
   const absl::MutexLock lock(&mutex_);
   encoding_ = nullptr;
   RETURN_IF_ERROR(failure_);

@@ -112,8 +112,12 @@ struct FakeEngine final : Engine {
       const Image& /*image*/, absl::FunctionRef<bool()> wanted) override {
     on_encode();
     if (!wanted()) return absl::CancelledError("");
-    ++encoded_images;
-    return std::make_shared<const EncodedImage>();
+    return std::make_shared<const EncodedImage>(EncodedImage{encoded_images++});
+  }
+
+  std::shared_ptr<const EncodedImage> RecallImage(int32_t id) override {
+    if (id < encoded_images - kept_images) return nullptr;
+    return std::make_shared<const EncodedImage>(EncodedImage{id});
   }
 
   void Cancel(RequestId id) override { cancelled = id; }
@@ -129,6 +133,7 @@ struct FakeEngine final : Engine {
 
   TokenRequest last_request;
   int encoded_images = 0;
+  int kept_images = 0;  // The latest.
   std::optional<RequestId> cancelled;
 };
 

@@ -413,6 +413,16 @@ TEST(HttpRoutesTest, PlacesImagesAndEncodesThemOnlyIfTheyFit) {
   EXPECT_EQ(sent.images[1].first_token, 2 + 16 + 9 + 14 + 16);
 }
 
+TEST(HttpRoutesTest, EndsAnAnswerAtALineThatIsIndentedTooLittle) {
+  const FakeService fake;
+  const std::string text = "a\n \tb\n c\n";
+  fake.engine->script.assign(text.begin(), text.end());
+  Json reply = Post(fake, "/completion", BodyWith(R"("n_indent": 2)")).json();
+  EXPECT_EQ(reply["content"], "a\n \tb\n ");
+  EXPECT_EQ(reply["stop_type"], "limit");
+  EXPECT_EQ(reply["tokens_predicted"], 8);
+}
+
 TEST(HttpRoutesTest, StopsEncodingForAClientThatIsGone) {
   const FakeService fake;
   fake.engine->facts.images = ImageRules{1, 1, 1};

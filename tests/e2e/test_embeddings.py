@@ -87,6 +87,13 @@ def test_the_file_chooses_pooling_and_eos(motley, model, tmp_path, flags, poolin
     assert server.post("/completion", prompt="123", n_predict=1)["tokens_evaluated"] == 3
 
 
+def test_a_reranker_gives_no_embeddings(motley, model, tmp_path):
+    changes = {"qwen35.pooling_type": 4}
+    path = tiny_vocabulary.copy_with_markup(model.path, tmp_path / "reranker.gguf", changes)
+    response = motley.serve(path, "-c", CONTEXT).http.post("/v1/embeddings", json={"input": "1"})
+    assert response.status_code >= 400 and "is a reranker" in response.text
+
+
 def test_a_large_batch_lets_others_in(server):
     inputs = [{"tokens": {"ids": [i % 256] * 200}} for i in range(2048)]
     with connect(server) as client:

@@ -15,6 +15,7 @@ from support import reference
 from support.completions import FLOAT_LIMIT, SAMPLED, assert_identical, complete
 from support.hosts import Cluster
 from support.programs import wait_until
+from support.terminal import PROMPT, Terminal
 from support.tiny_encoder import EncoderSpec, encode, random_pixels, write_encoder, write_into_model
 
 # The first is stretched from the table of positions one way and shrunk the other. The second is
@@ -212,6 +213,7 @@ def test_the_likeliest_file_beside_the_model_is_taken(motley, model, model_here)
     assert_sees(motley.serve(model_here), model, nameless, SHORT)
 
     put("mmproj-Tiny3.6-1B-F16.gguf", 5, tensor_type="F16")
+    put("mmproj-Tiny3.5-1B-Coder-F16.gguf", 7, tensor_type="F16")
     namesake = put("tiny3.5-1b.MMPROJ-f32.gguf", 6)
     server = motley.serve(model_here)
     assert str(namesake.path) in server.log()
@@ -243,6 +245,9 @@ def test_models_without_an_encoder_say_so_only_when_asked(motley, model, tiny_mo
     server = motley.serve(model.path)
     assert "mmproj" not in server.log()
     assert "--mmproj FILE" in refusal(server)
+    with Terminal(motley) as terminal:
+        terminal.type("/image cat.png\n")
+        terminal.expect(rb"takes no images")
     blind = motley.serve(tiny_model("qwen3").path, "--mmproj", encoder.path)
     assert "a qwen3 model takes only text" in refusal(blind)
 
@@ -277,6 +282,16 @@ def test_an_image_beyond_grpcs_usual_limit(motley, model, tmp_path):
     assert 1600 < reply["tokens_evaluated"] < 1640
 
 
+def test_a_piece_that_takes_too_long_restarts_the_workers(motley, tiny_model, encoder):
+    motley.env["MOTLEY_STEP_SECONDS"] = "0.0001"
+    # gRPC's timers are coarse, so the pieces must be large.
+    flags = ("--image-min-tokens", 4000, "--image-max-tokens", 4096, "-c", 5000, "-np", 1)
+    model = tiny_model("qwen35", context=20000)
+    server = motley.serve(model.path, "--mmproj", encoder.path, *flags)
+    assert "did not finish a piece of an image" in refusal(server, status=503)
+    complete(server, [1, 2, 3], 1)
+
+
 def test_text_goes_on_beside_an_image_whose_worker_is_killed(motley, tiny_model, encoder):
     model = tiny_model("qwen35", context=20000)
     flags = ("--devices", "cpu,cpu", "--image-max-tokens", 16384, "-c", 20000, "-np", 1)
@@ -287,10 +302,22 @@ def test_text_goes_on_beside_an_image_whose_worker_is_killed(motley, tiny_model,
     with ThreadPoolExecutor(1) as pool:
         refused = pool.submit(refusal, server, endless, 503)
         wait_until(lambda: motley.workers()[0]["busy_fraction"] > 0.5, "the encoder to work")
-        complete(server, [1, 2, 3], 20)
+        complete(server, [1, 2, 3], 4)
         assert not refused.done()
         pid = motley.workers()[0]["pid"]
         os.kill(pid, signal.SIGKILL)
         assert f"process {pid}" in refused.result()
     assert_identical(ask(server, ["Before: ", SQUARE, "?"]), want)
     assert_sees(server, model, encoder, SHORT)
+
+
+def test_a_stopped_turn_keeps_its_image(motley, tiny_model, encoder):
+    model = tiny_model("qwen35", context=20000)
+    flags = ("--image-min-tokens", 16000, "--image-max-tokens", 16384, "-c", 20000, "-np", 1)
+    motley.serve(model.path, "--mmproj", encoder.path, *flags)
+    (motley.home / "cat.png").write_bytes(png(SQUARE))
+    with Terminal(motley, "--image", motley.home / "cat.png") as terminal:
+        terminal.type("What is it?\n")
+        wait_until(lambda: motley.workers()[0]["busy_fraction"] > 0, "the encoder to work")
+        os.write(terminal.fd, b"\x03")
+        terminal.expect(rb"images go with your next message\]\s+" + PROMPT)

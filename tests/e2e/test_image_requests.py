@@ -17,6 +17,7 @@ from support.tiny_encoder import EncoderSpec, random_pixels, write_encoder
 CHAT = "/v1/chat/completions"
 SHORT = {"max_tokens": 4, "temperature": 0}
 IMAGE = "<|vision_start|><|image_pad|><|vision_end|>"
+MARKER = "<__media__>"
 
 
 def png(pixels):
@@ -69,12 +70,12 @@ def test_images_keep_their_places_on_every_protocol(server):
     messages = [said("1", "2", CAT, "3"), said("4", role="assistant"), said(DOG, role="tool")]
     want = ask(server, *messages)
     prompt = server.post("/apply-template", messages=messages)["prompt"]
-    assert f"user\n1\n2{IMAGE}3<|im_end|>" in prompt and f"tool\n{IMAGE}<|im_end|>" in prompt
-    assert want[0] == len(server.post("/tokenize", content=prompt)["tokens"]) - 2 + 6 + 4
+    assert f"user\n1\n2{MARKER}3<|im_end|>" in prompt and f"tool\n{MARKER}<|im_end|>" in prompt
+    spelled = prompt.replace(MARKER, IMAGE)
+    assert want[0] == len(server.post("/tokenize", content=spelled)["tokens"]) - 2 + 6 + 4
 
     def complete(*files):
-        marked = prompt.replace(IMAGE, "<__media__>")
-        given = {"prompt_string": marked, "multimodal_data": [b64(file) for file in files]}
+        given = {"prompt_string": prompt, "multimodal_data": [b64(file) for file in files]}
         reply = server.post("/completion", prompt=given, n_probs=1, **SHORT)
         logprobs = [token["logprob"] for token in reply["completion_probabilities"]]
         return reply["tokens_evaluated"], reply["content"], logprobs
@@ -170,3 +171,9 @@ def test_run_attaches_images(server, module_motley):
             terminal.type(line + "\n")
             terminal.expect(rb"\n" + PROMPT)
         assert terminal.ask("1") == ask(server, said("1"))[0]
+
+        # A refused turn says what became of its image.
+        terminal.type("/image ~/dog\n")
+        terminal.expect(rb"next message\]\s+" + PROMPT)
+        terminal.type("1" * 128 + "\n")
+        terminal.expect(rb"images were dropped.*\s+" + PROMPT)

@@ -111,3 +111,13 @@ def test_a_wrong_request_is_refused_by_name(server, route, body, words):
     response = server.http.post(route, json=body | {"stream": True})
     assert response.status_code == 400
     assert words in response.json()["error"]["message"]
+
+
+def test_a_context_below_the_batch_leaves_room_for_the_answer(motley, tiny_model, tmp_path):
+    path = tiny_vocabulary.copy_with_markup(tiny_model("llama", layers=2).path, tmp_path / "c.gguf")
+    server = motley.serve(path, "-c", 256, "-b", 2048, "-t", 1)
+    for line in ("", "2" * 40, "2" * 999):
+        body = {"input_prefix": "1" * 999, "prompt": line + "4", "input_suffix": "3" * 999}
+        got = server.post("/infill", **body, **SHORT)
+        assert 200 < got["tokens_evaluated"] <= 256 - 256 // 8
+        assert "4<|fim_suffix|>" in got["prompt"]

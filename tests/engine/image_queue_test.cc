@@ -34,7 +34,9 @@ TEST(ImageCacheTest, IdsOutliveVectorsAndAreNeverShared) {
   EXPECT_EQ(add(11), 1);
   EXPECT_EQ(cache.Find(key(10))->id, 0);
   EXPECT_EQ(add(12), 2);  // 11 loses its vectors.
+  EXPECT_EQ(cache.Find(/*id=*/1), nullptr);
   EXPECT_EQ(add(11), 1);  // 10 does.
+  EXPECT_EQ(cache.Find(/*id=*/1)->id, 1);
   EXPECT_EQ(add(13), 3);  // 12 does, and 10 loses its id.
   EXPECT_EQ(add(12), 2);
   EXPECT_EQ(add(10), 4);
