@@ -21,6 +21,8 @@ class PlanFlags {
  public:
   void AddTo(CLI::App& app) {
     options_ = {
+        AddFlag(app, "--optimize", "GOAL", plan_.optimize,
+                "decode, prefill or throughput (balanced)"),
         AddFlag(app, "-c,--ctx-size", "N", plan_.context_tokens,
                 "Tokens of cache in all; 0 is the trained length"),
         AddFlag(app, "--parallel", "N", plan_.parallel,
@@ -30,16 +32,15 @@ class PlanFlags {
         AddFlag(app, "-b,--batch-size", "N", plan_.batch_tokens,
                 "The most tokens in flight (2048)"),
         AddFlag(app, "--ubatch-size", "N", plan_.step_tokens,
-                "(-ub) The most tokens in one step (512)"),
-        AddFlag(
-            app, "--devices", "LIST", devices_,
-            "(-dev) One worker each, such as cuda:0,cuda:1,cpu (all cards)"),
+                "(-ub) The most tokens in one step (auto)"),
+        AddFlag(app, "--devices", "LIST", devices_,
+                "(-dev) One worker each, such as cuda:0,cuda:1,cpu (auto)"),
         AddFlag(app, "--tensor-split", "LIST", shares_,
                 "(-ts) Their shares of the work, such as 4,1"),
         AddFlag(app, "--gpu-layers", "N", gpu_layers_,
                 "(-ngl) The most layers on cards, with the head; auto or all"),
         AddFlag(app, "--split-mode", "MODE", plan_.split_mode,
-                "(-sm) layer; tensor to divide each layer; none for one card"),
+                "(-sm) layer, tensor to divide each layer, or none (auto)"),
         AddFlag(app, "--main-gpu", "N", plan_.main_gpu,
                 "(-mg) Which card that is (0)"),
         AddFlag(app, "--experts-on", "LIST", expert_hosts_,

@@ -79,6 +79,13 @@ int HeadRowsOf(const internal::Capacity& capacity) {
                   capacity.logit_rows());
 }
 
+int64_t CacheBytes(const Footprint& footprint,
+                   const internal::Capacity& capacity) {
+  return footprint.page_bytes * capacity.pages() +
+         (footprint.state_bytes + footprint.log_bytes * capacity.draft_rows()) *
+             capacity.slots();
+}
+
 internal::Budget CpuBudget(const ModelSpec& model, Range layers,
                            const internal::Capacity& capacity,
                            const Role& role) {
@@ -88,10 +95,7 @@ internal::Budget CpuBudget(const ModelSpec& model, Range layers,
   const int rows = capacity.step_rows();
   internal::Budget budget;
   budget.set_weight_bytes(footprint.weight_bytes);
-  budget.set_cache_bytes(
-      footprint.page_bytes * capacity.pages() +
-      (footprint.state_bytes + footprint.log_bytes * capacity.draft_rows()) *
-          capacity.slots());
+  budget.set_cache_bytes(CacheBytes(footprint, capacity));
   budget.set_scratch_bytes(
       StagingBytes(model, rows) + GroupBytes(model, capacity, role) +
       DrafterBytes(model, layers, capacity) +

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "base/range.h"
+#include "model/architectures/footprint.h"
 #include "model/architectures/model_spec.h"
 #include "model/architectures/share.h"
 #include "motley/internal/plan.pb.h"
@@ -14,6 +15,10 @@
 namespace motley {
 
 int HeadRowsOf(const internal::Capacity& capacity);
+
+// Of the pages and the recurrent states, before a card rounds them up.
+int64_t CacheBytes(const Footprint& footprint,
+                   const internal::Capacity& capacity);
 
 internal::Budget CpuBudget(const ModelSpec& model, Range layers,
                            const internal::Capacity& capacity,

@@ -1,34 +1,69 @@
-// Making a model fit: the sizes, the layout, and which wishes have to give.
+// The decisions around the search: which flags have to give, where the image
+// encoder goes, and how long the context is.
 
 #ifndef MOTLEY_COORDINATOR_PLANNER_CHOICE_H_
 #define MOTLEY_COORDINATOR_PLANNER_CHOICE_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
-#include "absl/types/span.h"
-#include "coordinator/planner/layout.h"
-#include "coordinator/planner/plan_options.h"
-#include "motley/internal/plan.pb.h"
+#include "absl/status/status.h"
+#include "coordinator/planner/planner.h"
+#include "coordinator/planner/search.h"
 
 namespace motley {
 
 inline constexpr int kMaxContext = 1 << 24;
-inline constexpr int kDefaultStepRows = 512;
 
-struct Choice {
-  internal::Plan plan;  // As WritePlan() leaves it.
-  Layout layout;
+class Chooser {
+ public:
+  // `model` and `offers` must outlive it.
+  Chooser(const ModelSpec& model, Offers offers, PlanOptions options);
+  Chooser(const Chooser&) = delete;
+  Chooser& operator=(const Chooser&) = delete;
+
+  // Finds the best plan at the smallest context that the options allow, even if
+  // it exceeds the machines' memory. Settings that were found for another
+  // engine or machine should not stop the server. So where they do not fit it
+  // drops the devices' shares, splits by layer, or gives the hosts more layers,
+  // each with a notice. The other calls need it to have succeeded.
+  absl::Status Fit();
+
+  // Whether the cards have all of the model, or there are none, and RAM is not
+  // short.
+  bool HasRoom() const;
+  // Whether its plan is the better one, if it decodes `gain` times as fast.
+  bool Beats(const Chooser& other, double gain) const;
+
+  // Spends what memory is spare on the encoder and then on the context.
+  Planned Finish();
+
+ private:
+  absl::Status FindDevices();
+  bool Solve();
+  std::string WhyNoFit() const;
+  void RaiseHostedLayers();
+  void PlaceEncoder();
+  void GrowContext();
+  void SetContext(int tokens, Question& question) const;
+  // Of the CPUs' layers, those that no flag has put there.
+  int Spilled(const Solution& solution) const;
+  Planned Write(const Solution& solution) const;
+
+  const ModelSpec& model_;
+  const Offers offers_;
+  PlanOptions options_;
+  std::vector<std::string> notices_;
+  std::vector<Device> devices_;
+  ExpertHosts hosts_;
+  std::optional<Device> streamer_;  // Those that flags name.
+  std::optional<Device> encoder_;
+  Survey survey_;
+  Lineups lineups_;
+  Question question_;
+  Solution best_;
 };
-
-// Settings that were found for another engine or machine should not stop the
-// server. So where they do not fit it drops the devices' shares, gives the
-// hosts more layers, or splits by layer, each with a notice.
-absl::StatusOr<Choice> Choose(const ModelSpec& model, Offers offers,
-                              absl::Span<Device> devices, ExpertHosts& hosts,
-                              PlanOptions options,
-                              std::vector<std::string>& notices);
 
 }  // namespace motley
 

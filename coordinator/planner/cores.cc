@@ -2,63 +2,25 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <vector>
 
 namespace motley {
 namespace {
 
-// The CPUs among a stage's devices compute at the same time, so those on one
-// machine divide its cores as they divide the work.
-void DivideCores(int machine, int cores, const StageLayout& layout,
-                 const internal::Stage& stage, internal::Plan& plan) {
-  const auto counts = [&](int m) {
-    return !layout.devices[m]->is_card() &&
-           layout.devices[m]->machine == machine;
-  };
-  double total = 0;
-  for (int m = 0; m < std::ssize(layout.devices); ++m) {
-    if (counts(m)) total += layout.weights[m];
-  }
-  double so_far = 0;
-  int64_t dealt = 0;
-  for (int m = 0; m < std::ssize(layout.devices); ++m) {
-    if (!counts(m)) continue;
-    so_far += layout.weights[m];
-    const int64_t threads =
-        std::max<int64_t>(std::lround(so_far / total * cores) - dealt, 1);
-    plan.mutable_workers(stage.members(m).worker())
-        ->mutable_cpu()
-        ->set_threads(static_cast<int>(threads));
-    dealt += threads;
+void HoldTo(const Machine& machine, Range nodes, internal::CpuDevice& cpu) {
+  for (int n = nodes.begin; n < nodes.end; ++n) {
+    const std::vector<int>& cpus = machine.nodes[n].cpus;
+    cpu.mutable_cpus()->Add(cpus.begin(), cpus.end());
   }
 }
 
-// The hosts are the plan's last workers. Those on the machine divide `cores`.
-void SeatHosts(int index, const Machine& machine, const ExpertHosts& hosts,
-               int cores, internal::Plan& plan) {
-  const int count = static_cast<int>(hosts.nodes.size());
-  std::vector<Range> here;
-  for (int h = 0; h < count; ++h) {
-    if (hosts.devices[h].machine == index) here.push_back(hosts.nodes[h]);
-  }
-  for (int h = 0; h < count; ++h) {
-    if (hosts.devices[h].machine != index) continue;
-    internal::CpuDevice& cpu =
-        *plan.mutable_workers(plan.workers_size() - count + h)->mutable_cpu();
-    // They have equal work, so more threads on one would only wait.
-    int threads = cores / static_cast<int>(here.size());
-    if (machine.nodes.size() > 1) {
-      const Range own = hosts.nodes[h];
-      int near_cores = 0;
-      for (int n = own.begin; n < own.end; ++n) {
-        const Machine::Node& node = machine.nodes[n];
-        cpu.mutable_cpus()->Add(node.cpus.begin(), node.cpus.end());
-        near_cores += node.cores;
-      }
-      threads =
-          std::min<int>(threads, near_cores / std::ranges::count(here, own));
-    }
-    cpu.set_threads(std::max(threads, 1));
+void Seat(const Device& device, int threads, internal::WorkerPlan& worker) {
+  if (device.is_card()) return;
+  worker.mutable_cpu()->set_threads(threads);
+  const Machine& machine = device.offer->machine;
+  if (machine.nodes.size() > 1) {
+    HoldTo(machine, device.nodes, *worker.mutable_cpu());
   }
 }
 
@@ -71,32 +33,27 @@ bool Decodes(const internal::WorkerPlan& worker) {
   return worker.part() != internal::WorkerPlan::PROMPTS;
 }
 
-void SetThreads(int machine, const Offer& offer, const Layout& layout,
-                const ExpertHosts& hosts, internal::Plan& plan) {
-  const int cores = offer.machine.cores;
-  const auto is_own_card = [&](const internal::StageMember& member) {
-    const internal::WorkerPlan& worker = plan.workers(member.worker());
-    return worker.has_cuda() && worker.machine() == machine && Decodes(worker);
-  };
-  // A card's worker spins while it waits for the card, and those of one stage
-  // do so at once. One that only reads prompts sleeps.
-  int cards = 0;
+void SetThreads(const Layout& layout, const ExpertHosts& hosts,
+                internal::Plan& plan) {
   for (int s = 0; s < plan.stages_size(); ++s) {
-    const StageLayout& stage = layout.stages[s];
-    const auto own = static_cast<int>(
-        std::ranges::count_if(plan.stages(s).members(), is_own_card));
-    DivideCores(machine, cores - own, stage, plan.stages(s), plan);
-    cards = std::max(cards, own);
-  }
-  for (internal::WorkerPlan& worker : *plan.mutable_workers()) {
-    if (worker.has_cpu() && worker.machine() == machine && offer.threads) {
-      worker.mutable_cpu()->set_threads(*offer.threads);
+    const StageLayout& stage = layout[s];
+    const std::vector<int> threads = ThreadsOf(stage.devices, stage.weights);
+    for (int m = 0; m < std::ssize(threads); ++m) {
+      Seat(*stage.devices[m], threads[m],
+           *plan.mutable_workers(plan.stages(s).members(m).worker()));
     }
   }
-  // To llama.cpp's users, -t is what the experts get in all.
-  if (IsHosted(plan)) {
-    SeatHosts(machine, offer.machine, hosts,
-              std::min(offer.threads.value_or(cores), cores - cards), plan);
+  if (!IsHosted(plan)) return;
+  // The hosts are the plan's last workers.
+  const auto count = static_cast<int>(hosts.devices.size());
+  for (int h = 0; h < count; ++h) {
+    const Device& host = hosts.devices[h];
+    int cards = 0;
+    for (const StageLayout& stage : layout) {
+      cards = std::max(cards, CardsOn(host.machine, stage.devices));
+    }
+    Seat(host, HostThreads(hosts, h, cards),
+         *plan.mutable_workers(plan.workers_size() - count + h));
   }
 }
 
@@ -135,12 +92,87 @@ int SetWaiting(int machine, int cores, internal::Plan& plan) {
 
 }  // namespace
 
+int CardsOn(int machine, absl::Span<const Device* const> devices) {
+  return static_cast<int>(std::ranges::count_if(devices, [&](const Device* d) {
+    return d->is_card() && d->machine == machine;
+  }));
+}
+
+double PartOfCores(absl::Span<const Device* const> devices,
+                   absl::Span<const double> weights, int member) {
+  double total = 0;
+  for (size_t m = 0; m < devices.size(); ++m) {
+    if (devices[m]->is_card()) continue;
+    if (devices[m]->machine == devices[member]->machine) total += weights[m];
+  }
+  return weights[member] / total;
+}
+
+std::vector<int> ThreadsOf(absl::Span<const Device* const> devices,
+                           absl::Span<const double> weights) {
+  struct Dealt {
+    double part = 0;
+    int threads = 0;
+  };
+  std::map<int, Dealt> machines;
+  std::vector<int> threads(devices.size());
+  for (int m = 0; m < std::ssize(devices); ++m) {
+    const Device& device = *devices[m];
+    if (device.is_card()) continue;
+    const int cores =
+        device.offer->machine.cores - CardsOn(device.machine, devices);
+    Dealt& dealt = machines[device.machine];
+    dealt.part += PartOfCores(devices, weights, m);
+    threads[m] = device.offer->threads.value_or(std::max(
+        static_cast<int>(std::lround(dealt.part * cores)) - dealt.threads, 1));
+    dealt.threads += threads[m];
+  }
+  return threads;
+}
+
+int HostThreads(const ExpertHosts& hosts, int host, int cards) {
+  const Device& own = hosts.devices[host];
+  const Machine& machine = own.offer->machine;
+  int here = 0;
+  int on_nodes = 0;
+  for (const Device& other : hosts.devices) {
+    if (other.machine != own.machine) continue;
+    ++here;
+    if (other.nodes == own.nodes) ++on_nodes;
+  }
+  // To llama.cpp's users, -t is what the experts get in all. The hosts have
+  // equal work, so more threads on one would only wait.
+  int threads = std::min(own.offer->threads.value_or(machine.cores),
+                         machine.cores - cards) /
+                here;
+  if (machine.nodes.size() > 1) {
+    int near_cores = 0;
+    for (int n = own.nodes.begin; n < own.nodes.end; ++n) {
+      near_cores += machine.nodes[n].cores;
+    }
+    threads = std::min(threads, near_cores / on_nodes);
+  }
+  return std::max(threads, 1);
+}
+
+void KeepOffSlowCores(Offers offers, internal::Plan& plan) {
+  for (internal::WorkerPlan& worker : *plan.mutable_workers()) {
+    const Offer& offer = offers[worker.machine()];
+    if (!offer.has_slow_cores || !worker.has_cpu() ||
+        !worker.cpu().cpus().empty()) {
+      continue;
+    }
+    HoldTo(offer.machine, {0, static_cast<int>(offer.machine.nodes.size())},
+           *worker.mutable_cpu());
+  }
+}
+
 void ShareCores(Offers offers, const Layout& layout, const ExpertHosts& hosts,
                 const PlanOptions& options, internal::Plan& plan) {
   const int stages = plan.stages_size();
+  SetThreads(layout, hosts, plan);
   int lanes = stages;
   for (int machine = 0; machine < std::ssize(offers); ++machine) {
-    SetThreads(machine, offers[machine], layout, hosts, plan);
     lanes -= SetWaiting(machine, offers[machine].machine.cores, plan);
   }
   if (IsHosted(plan) && stages > 1) {

@@ -11,6 +11,7 @@
 #include "base/units.h"
 #include "coordinator/planner/budget.h"
 #include "kernels/card_memory.h"
+#include "topology/catalogue.h"
 
 namespace motley {
 namespace {
@@ -133,10 +134,26 @@ void DivideMemory(std::vector<Device>& devices) {
     const auto shares_it = [&](const Device& other) {
       return !other.is_card() && other.machine == device.machine;
     };
-    const int64_t bytes = device.offer->machine.memory_bytes /
-                          std::ranges::count_if(devices, shares_it);
-    device.memory_mib = std::max<int64_t>(bytes / kMiB, 1);
+    device.sharers =
+        static_cast<int>(std::ranges::count_if(devices, shares_it));
   }
+}
+
+// The link that was measured through CUDA counts for more than the topology's.
+void LookUpRates(Device& device) {
+  const internal::Card& card = *device.card;
+  Gpu gpu = {
+      .name = card.name(), .sm = card.sm(), .memory_bytes = card.total_bytes()};
+  if (const Gpu* known = device.offer->topology.FindGpu(card.uuid())) {
+    gpu = *known;
+  } else {
+    EstimateRates(gpu);
+  }
+  device.rates = gpu.rates;
+  device.link_bytes_per_second =
+      card.link_bytes_per_second() > 0
+          ? static_cast<double>(card.link_bytes_per_second())
+          : gpu.upload_bytes_per_second;
 }
 
 // The place in `names` of the only card that -sm none leaves.
@@ -175,8 +192,8 @@ void NoteIdleFlags(const PlanOptions& options,
   const std::string& mode = options.split_mode;
   if (options.splits_tensors()) {
     if (devices.size() < 2) ignore("-sm", "there is only one device");
-  } else if (mode != "layer" && mode != "none") {
-    ignore("-sm", "the modes are layer, tensor, row and none");
+  } else if (mode != "auto" && mode != "layer" && mode != "none") {
+    ignore("-sm", "the modes are auto, layer, tensor, row and none");
   }
   if (std::ranges::none_of(devices, &Device::is_card)) {
     constexpr absl::string_view kReason = "every layer runs on the CPU";
@@ -259,6 +276,7 @@ absl::StatusOr<std::vector<Device>> ChooseDevices(
           offer.NameOf(name)));
     }
     if (obstacle.empty()) {
+      if (device.is_card()) LookUpRates(device);
       devices.push_back(std::move(device));
     } else {
       notices.push_back(absl::StrFormat("Device %s is dropped: %s",
@@ -271,6 +289,26 @@ absl::StatusOr<std::vector<Device>> ChooseDevices(
   }
   DivideMemory(devices);
   return devices;
+}
+
+absl::StatusOr<std::optional<Device>> NamedCard(
+    const std::string& name, Offers offers, std::vector<std::string>& notices) {
+  ASSIGN_OR_RETURN(const std::vector<Device> devices,
+                   ChooseDevices(offers, {.devices = {name}}, notices));
+  if (!devices.back().is_card()) return std::nullopt;
+  return devices.back();
+}
+
+absl::StatusOr<std::optional<Device>> NamedStreamer(
+    Offers offers, const PlanOptions& options,
+    std::vector<std::string>& notices) {
+  const std::string& name = options.stream_on;
+  if (name == "auto" || name == "none") return std::nullopt;
+  ASSIGN_OR_RETURN(const Place place, PlaceOf(name, offers, "--stream-on"));
+  if (IsCard(place.device)) return NamedCard(name, offers, notices);
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "--stream-on is \"%s\". Pass a card such as cuda:1, auto or none.",
+      name));
 }
 
 }  // namespace motley

@@ -41,11 +41,11 @@ absl::StatusOr<int> NodeNamed(const std::string& entry,
 
 void AddHost(Offers offers, int machine, Range nodes, ExpertHosts& hosts) {
   const Offer& offer = offers[machine];
-  hosts.nodes.push_back(nodes);
   hosts.devices.push_back(
       {.name = offer.NameOf(absl::StrCat("cpu:", nodes.begin)),
        .machine = machine,
-       .offer = &offer});
+       .offer = &offer,
+       .nodes = nodes});
 }
 
 void AddHostsByNode(const ModelSpec& model, Offers offers, int machine,
@@ -109,9 +109,10 @@ absl::StatusOr<ExpertHosts> ChooseExpertHosts(
   for (const std::string& entry : options.expert_hosts) {
     RETURN_IF_ERROR(AddNamedHosts(model, offers, entry, hosts));
   }
-  if (hosts.layers == 0) return ExpertHosts{};
+  if (options.hosted_layers == 0) return ExpertHosts{};
 
   const auto ignore = [&](absl::string_view reason) {
+    if (hosts.layers == 0) return ExpertHosts{};
     const bool all = options.hosted_layers == PlanOptions::kAllLayers;
     notices.push_back(absl::StrCat(
         "Ignoring ",

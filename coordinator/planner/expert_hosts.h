@@ -15,9 +15,7 @@
 namespace motley {
 
 struct ExpertHosts {
-  // Each host's places in Machine::nodes, or place 0 if that is empty.
-  std::vector<Range> nodes;
-  std::vector<Device> devices;  // Each host's name and machine.
+  std::vector<Device> devices;
   int layers = 0;  // They have the experts of so many of the first layers.
   // Unless the user names hosts, a CPU worker keeps its own experts.
   bool serve_cpus = false;
@@ -26,7 +24,7 @@ struct ExpertHosts {
 bool HasExperts(const ModelSpec& model);
 
 // Unless the options name them, the hosts are on the machine of the first card
-// among `devices`.
+// among `devices`. If there are hosts but no layers, the number is open.
 absl::StatusOr<ExpertHosts> ChooseExpertHosts(
     const ModelSpec& model, Offers offers, const PlanOptions& options,
     absl::Span<const Device> devices, std::vector<std::string>& notices);

@@ -9,17 +9,24 @@
 namespace motley {
 namespace {
 
-// One expert's largest matrix, on a card or as the hosts have it: each pads its
-// rows to a multiple of 16.
-int64_t LargestMatrixBytes(const BlockSpec& block, int hosts) {
-  const auto& [gate, up, down] = std::get<MoeSpec>(block.feed_forward).routed;
-  int64_t bytes = 0;
-  for (const WeightSource* w : {&gate, &up, &down}) {
-    bytes =
-        std::max({bytes, CardMatrixBytes(w->type, w->rows(), w->cols),
-                  (w->rows() + 15 * hosts) * PackedBytesOf(w->type, w->cols)});
+// The shares are those that the layers would have in a stage of the whole
+// model. So a layer's memory and time do not depend on where stages are cut.
+std::vector<Share> SharesOf(const ModelSpec& model, const StageLayout& stage,
+                            Range hosted, int hosts) {
+  const Range all = {0, model.layers()};
+  const std::vector<Share> resident = Divide(model, all, {stage.weights});
+  std::vector<Share> shares =
+      Divide(model, all, {stage.weights, hosts, all.end});
+  for (size_t m = 0; m < shares.size(); ++m) {
+    std::vector<LayerShare>& layers = shares[m].layers;
+    for (int l = hosted.end; l < stage.layers.end; ++l) {
+      layers[l] = m < resident.size() ? resident[m].layers[l] : LayerShare();
+    }
+    layers.resize(stage.layers.end);
+    layers.erase(layers.begin(), layers.begin() + stage.layers.begin);
+    if (stage.layers.end < all.end) shares[m].tokens = {};
   }
-  return bytes;
+  return shares;
 }
 
 void AddLoan(const ModelSpec& model, Range hosted, int hosts, const Loan& loan,
@@ -39,6 +46,18 @@ void AddLoan(const ModelSpec& model, Range hosted, int hosts, const Loan& loan,
 
 }  // namespace
 
+// Each host pads its rows to a multiple of 16.
+int64_t LargestMatrixBytes(const BlockSpec& block, int hosts) {
+  const auto& [gate, up, down] = std::get<MoeSpec>(block.feed_forward).routed;
+  int64_t bytes = 0;
+  for (const WeightSource* w : {&gate, &up, &down}) {
+    bytes =
+        std::max({bytes, CardMatrixBytes(w->type, w->rows(), w->cols),
+                  (w->rows() + 15 * hosts) * PackedBytesOf(w->type, w->cols)});
+  }
+  return bytes;
+}
+
 bool StageLayout::Has(const Device& card) const {
   return std::ranges::count(devices, card.card, &Device::card) > 0;
 }
@@ -54,22 +73,18 @@ std::vector<Member> MembersOf(const ModelSpec& model, const StageLayout& stage,
                               const ExpertHosts& hosts,
                               const internal::Capacity& capacity) {
   std::vector<const Device*> devices = stage.devices;
-  Division division = {.weights = stage.weights};
   const Range hosted = HostedLayers(stage, hosts);
-  if (hosted.size() > 0) {
-    for (const Device& host : hosts.devices) devices.push_back(&host);
-    division.expert_hosts = static_cast<int>(hosts.devices.size());
-    division.hosted_layers = hosts.layers;
-  }
-  std::vector<Share> shares = Divide(model, stage.layers, division);
+  const int host_count =
+      hosted.size() > 0 ? static_cast<int>(hosts.devices.size()) : 0;
+  for (int h = 0; h < host_count; ++h) devices.push_back(&hosts.devices[h]);
+  std::vector<Share> shares = SharesOf(model, stage, hosted, host_count);
   for (const Loan& loan : stage.loans) {
     if (!stage.Has(*loan.card)) {
       devices.push_back(loan.card);
       shares.push_back({std::vector<LayerShare>(stage.layers.size())});
     }
     const auto own = std::ranges::find(devices, loan.card->card, &Device::card);
-    AddLoan(model, hosted, division.expert_hosts, loan,
-            shares[own - devices.begin()]);
+    AddLoan(model, hosted, host_count, loan, shares[own - devices.begin()]);
   }
 
   std::vector<Member> members;

@@ -34,11 +34,10 @@ struct StageLayout {
   int stream_rows = 0;
 };
 
-struct Layout {
-  std::vector<StageLayout> stages;
-  // Layers that were meant for cards, and went to a CPU for lack of room.
-  int spilled = 0;
-};
+using Layout = std::vector<StageLayout>;
+
+// One expert's largest matrix, on a card or as so many hosts have it.
+int64_t LargestMatrixBytes(const BlockSpec& block, int hosts);
 
 struct Member {
   const Device* device = nullptr;

@@ -12,6 +12,7 @@
 #include "absl/types/span.h"
 #include "base/machine.h"
 #include "motley/internal/plan.pb.h"
+#include "topology/topology.h"
 
 namespace motley {
 
@@ -28,7 +29,23 @@ struct Offer {
   // Its own --devices, spelled as Lends() takes them, and its own -t.
   std::vector<std::string> devices;
   std::optional<int> threads;
+  // Its rates, as far as they are known. Its nodes are those of `machine`.
+  Topology topology;
+  // Whether it has more cores than `machine` lists, which are slower.
+  bool has_slow_cores = false;
 };
+
+// The machine with `cards`, which are matched to the topology's by UUID. Of a
+// hybrid CPU it offers only the fastest cores, unless `threads` are more.
+Offer OfferOf(Topology topology, internal::CardList cards,
+              std::optional<int> threads);
+
+// The same for a machine that is not at hand. Its cards are taken to be empty,
+// but for what CUDA takes of them.
+Offer ImaginedOffer(Topology topology, std::optional<int> threads);
+
+// Gives a topology that has no nodes those of the machine, with guessed rates.
+void EstimateNodes(Offer& offer);
 
 // Each at the index that is its WorkerPlan::machine, so the coordinator's is
 // the first.

@@ -25,7 +25,12 @@ struct PlanOptions {
     return split_mode == "tensor" || split_mode == "row";
   }
 
-  // --devices: one worker each, in pipeline order. Empty means all cards.
+  bool asks_to_stream() const {
+    return stream_on != "none" && (stream_on != "auto" || stream_rows);
+  }
+
+  // --devices: one worker each, in pipeline order. Empty leaves the choice
+  // among the cards and the CPU to the planner.
   std::vector<std::string> devices;
   // -ts: each device's share of the layers, or of each layer.
   std::vector<double> layer_shares;
@@ -48,14 +53,16 @@ struct PlanOptions {
   std::string transport = "auto";
   // -ngl: the most layers on cards. As in llama.cpp, the head counts as one.
   std::optional<int> gpu_layers;
-  // -sm: "none" uses only the card that -mg numbers, and "layer" all.
-  // "tensor", also called "row", divides each layer among the devices.
-  std::string split_mode = "layer";
+  // -sm: "none" uses only the card that -mg numbers, and "layer" gives devices
+  // whole layers. "tensor", also called "row", divides each layer among all of
+  // them.
+  std::string split_mode = "auto";
   std::optional<int> main_gpu;
   // --experts-on: one expert host each. Unset, there is one for each NUMA node.
   std::vector<std::string> expert_hosts;
   // --n-cpu-moe, --cpu-moe: so many of the first layers have their routed
-  // experts on hosts. Unset, that is all if hosts are named, and else none.
+  // experts on hosts. Unset, that is all if hosts are named, and else the
+  // planner's choice.
   std::optional<int> hosted_layers;
   // --expert-cache: the most that a card takes for it. Unset, all that is
   // spare.

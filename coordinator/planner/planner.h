@@ -1,3 +1,5 @@
+// Chooses the plan that is predicted to be the fastest. See docs/planning.md.
+
 #ifndef MOTLEY_COORDINATOR_PLANNER_PLANNER_H_
 #define MOTLEY_COORDINATOR_PLANNER_PLANNER_H_
 
@@ -6,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/machine.h"
+#include "coordinator/planner/forecast.h"
 #include "coordinator/planner/offer.h"
 #include "coordinator/planner/plan_options.h"
 #include "model/architectures/model_spec.h"
@@ -17,12 +20,20 @@ struct Planned {
   internal::Plan plan;  // All but the model's path.
   // One sentence for each wish that was dropped or trimmed.
   std::vector<std::string> notices;
+  Forecast forecast;
+  // Usable cards that would not make it faster.
+  std::vector<std::string> idle_cards;
 };
 
-// A pure function. It fails for an option that makes no sense anywhere, or if
-// the model does not fit; one that merely does not apply here gets a notice.
-// `cards` may be left empty unless MayUseCards(options). `others` are the
-// machines that have joined, from machine 1 on.
+// A pure function. It fails for an option that makes no sense anywhere, or with
+// ResourceExhausted if the model does not fit; an option that merely does not
+// apply here gets a notice. The first offer's cards may be left out unless
+// MayUseCards(options).
+absl::StatusOr<Planned> MakePlan(const ModelSpec& model, Offers offers,
+                                 const PlanOptions& options);
+
+// The same, with rates that are estimated from the cores and the cards' names.
+// `others` are the machines that have joined, from machine 1 on.
 absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
                                  const internal::CardList& cards,
                                  const PlanOptions& options,
@@ -31,8 +42,16 @@ absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
 // The part of MakePlan()'s checks that depends on no model and no machine.
 absl::Status CheckOptions(const PlanOptions& options);
 
-// A few lines for people.
+// A few lines for people: where everything is, and then what to expect of it.
 std::vector<std::string> DescribePlan(const internal::Plan& plan);
+std::vector<std::string> DescribeForecast(const Planned& planned);
+
+// Such as "experts of layers 0-31".
+std::string DescribeWork(const internal::WorkerPlan& worker);
+// Those of DescribePlan()'s lines that are about the context, and about neither
+// that nor one worker.
+std::string DescribeContext(const internal::Plan& plan);
+std::vector<std::string> DescribeExtras(const internal::Plan& plan);
 
 }  // namespace motley
 

@@ -118,17 +118,17 @@ internal::Plan WritePlan(const ModelSpec& model, const Layout& layout,
     }
     return index;
   };
-  for (const StageLayout& stage : layout.stages) {
+  for (const StageLayout& stage : layout) {
     for (const Device* device : stage.devices) {
       worker_on(device,
                 stage.devices.size() > 1 ? Worker::TENSORS : Worker::LAYERS);
     }
   }
-  for (const StageLayout& stage : layout.stages) {
+  for (const StageLayout& stage : layout) {
     for (const Loan& loan : stage.loans) worker_on(loan.card, Worker::PROMPTS);
   }
 
-  for (const StageLayout& stage : layout.stages) {
+  for (const StageLayout& stage : layout) {
     const std::vector<Member> members =
         MembersOf(model, stage, hosts, capacity);
     internal::Stage& out = *plan.add_stages();

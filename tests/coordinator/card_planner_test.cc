@@ -50,16 +50,13 @@ TEST(CardPlannerTest, PlacesLayersAndSaysWhatItDrops) {
     const char* want;
     std::vector<const char*> notices;
   } cases[] = {
-      {"by free memory", {16384, 8192}, {}, "cuda:0=8 cuda:1=4"},
-      {"a card too small to count",
-       {32768, 1024},
-       {},
-       "cuda:0=12",
-       {"Device 2 (cuda:1, with room for 960.0 MiB) is dropped"}},
-      {"unless it is named",
-       {32768, 1024},
+      {"by speed, which is the same", {16384, 8192}, {}, "cuda:0=6 cuda:1=6"},
+      {"within memory", {32768, 512}, {}, "cuda:1=3 cuda:0=9"},
+      {"a named card without room",
+       {32768, 128},
        {.devices = {"CUDA0", "CUDA1"}},
-       "cuda:0=11 cuda:1=1"},
+       "cuda:0=12",
+       {"Device 2 (cuda:1, with room for 120.0 MiB) is dropped"}},
       {"in the order given",
        {8192, 8192},
        {.devices = {"cuda:1", "cuda"}},
@@ -83,7 +80,7 @@ TEST(CardPlannerTest, PlacesLayersAndSaysWhatItDrops) {
        {128},
        {},
        "cpu=12",
-       {"(cuda:0, with room for 120.0 MiB)", "The CPU takes 12 of the 12"}},
+       {"The CPU takes 12 of the 12"}},
       {"no room for the self-check",
        {16},
        {},
@@ -148,7 +145,7 @@ TEST(CardPlannerTest, PlacesLayersAndSaysWhatItDrops) {
       {"shares that do not fit",
        {8192, 512},
        {.layer_shares = {1, 1}},
-       "cuda:0=11 cuda:1=1",
+       "cuda:1=3 cuda:0=9",
        {"-ts gives layers 6-11 to cuda:1"}},
       {"an unknown mode",
        {8192, 8192},
@@ -167,6 +164,7 @@ TEST(CardPlannerTest, PlacesLayersAndSaysWhatItDrops) {
     PlanOptions options = c.options;
     options.context_tokens = 1024;
     options.step_tokens = 64;
+    if (options.split_mode == "auto") options.split_mode = "layer";
     ASSERT_OK_AND_ASSIGN(const Planned planned,
                          MakePlan(model, kHost, Cards(c.cards), options));
     EXPECT_EQ(Summary(planned.plan), c.want);
@@ -195,8 +193,9 @@ TEST(CardPlannerTest, PassesOnWhyThereAreNoCards) {
 TEST(CardPlannerTest, WeightsOnCardsNeedNoRam) {
   const ModelSpec model = DenseModel(188);
   ASSERT_GT(FootprintOf(model, {0, 188}).weight_bytes, 23'000'000'000);
-  ASSERT_OK_AND_ASSIGN(const Planned planned,
-                       MakePlan(model, kHost, Cards({16000, 16000}), {}));
+  ASSERT_OK_AND_ASSIGN(
+      const Planned planned,
+      MakePlan(model, kHost, Cards({16000, 16000}), {.split_mode = "layer"}));
   EXPECT_EQ(Summary(planned.plan), "cuda:0=94 cuda:1=94");
   EXPECT_THAT(planned.notices, IsEmpty());
   // The 8 GiB that are left hold 11,000 tokens.
@@ -205,23 +204,17 @@ TEST(CardPlannerTest, WeightsOnCardsNeedNoRam) {
               HasSubstr("cuda:0, Tesla (sm_60, 15.6 GiB free); layers 0-93"));
 }
 
-TEST(CardPlannerTest, ShrinksTheContextAndThenTheStepBeforeItSpills) {
+TEST(CardPlannerTest, ShrinksTheContextAndTheStepBeforeItSpills) {
   const ModelSpec model = DenseModel(12);
-  int context = 32768;
-  int step_rows = 512;
-  for (int size = 4096;; size -= 8) {
-    SCOPED_TRACE(size);
-    const Planned planned = *MakePlan(model, kHost, Cards({size}), {});
+  internal::Capacity last;
+  for (int size = 4096;; size -= 16) {
+    const Planned planned =
+        *MakePlan(model, kHost, Cards({size}), {.gpu_layers = 99});
     if (planned.plan.stages_size() > 1) break;
-    const internal::Capacity& capacity = planned.plan.capacity();
-    ASSERT_LE(capacity.sequence_tokens(), context);
-    context = capacity.sequence_tokens();
-    step_rows = capacity.step_rows();
-    ASSERT_TRUE(step_rows == 512 || context == 4096);
-    ASSERT_EQ(planned.notices.size(), step_rows == 512 ? 0 : 1);
+    last = planned.plan.capacity();
   }
-  EXPECT_EQ(context, 4096);
-  EXPECT_EQ(step_rows, 128);
+  EXPECT_EQ(last.sequence_tokens(), 4096);
+  EXPECT_EQ(last.step_rows(), 128);
 }
 
 TEST(CardPlannerTest, RefusesWithNumbersAndARemedy) {

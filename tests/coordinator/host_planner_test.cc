@@ -65,17 +65,17 @@ TEST(HostPlannerTest, BudgetsEachDeviceAgainstItsOwnMachine) {
     const char* want;
     const char* notice = "";
   } cases[] = {
-      {"CPUs by memory, each a lane on all of its cores",
+      {"CPUs by speed, each a lane on all of its cores",
        {Host("a", 8, 32), Host("b", 2, 48)},
        {},
-       "cpu@0 0-2 t4s, a/cpu@1 2-6 t8s, b/cpu@2 6-12 t2s; 3"},
+       "cpu@0 0-4 t4s, a/cpu@1 4-11 t8s, b/cpu@2 11-12 t2s; 3"},
       {"cards wherever they are",
        {Host("a", 8, 32, {4096}), Host("b", 2, 48, {8192})},
        {},
        "a/cuda:0@1 0-4, b/cuda:0@2 4-12; 2"},
       {"each machine has its own -t, and only its own workers take turns",
        {Lending(Host("a", 8, 32), {"cpu", "cpu"}, 5)},
-       {.threads = 3},
+       {.layer_shares = {1, 1, 1}, .threads = 3},
        "cpu@0 0-4 t3s, a/cpu@1 4-8 t5w, a/cpu@1 8-12 t5w; 2"},
       {"named, in any order and case",
        {Host("a", 8, 32, {4096}), Host("b", 2, 48)},
@@ -110,10 +110,11 @@ TEST(HostPlannerTest, BudgetsEachDeviceAgainstItsOwnMachine) {
   }
 }
 
-TEST(HostPlannerTest, TensorPartsFollowMemory) {
+TEST(HostPlannerTest, TensorPartsFollowMemoryWhereItIsShort) {
+  const Machine small = {.cores = 4, .memory_bytes = 2 * kGiB};
   ASSERT_OK_AND_ASSIGN(const Planned planned,
-                       MakePlan(DenseModel(2), Own(), {},
-                                {.split_mode = "tensor"}, {Host("a", 8, 64)}));
+                       MakePlan(DenseModel(40), small, {},
+                                {.split_mode = "tensor"}, {Host("a", 8, 8)}));
   EXPECT_NEAR(planned.plan.stages(0).members(0).tokens().end(), 32768 / 5.0, 1);
 }
 
@@ -125,7 +126,7 @@ TEST(HostPlannerTest, MachinesTogetherHoldWhatNoneCouldAlone) {
   EXPECT_THAT(
       MessageOf(MakePlan(model, Own(), {}, {.layer_shares = {1, 1}},
                          {Host("a", 8, 8)})),
-      HasSubstr("but a has 8.0 GiB of memory. Give it a smaller share"));
+      HasSubstr("much: a has 8.0 GiB of memory. Give it a smaller share"));
 }
 
 TEST(HostPlannerTest, RefusesWhatIsNotThere) {

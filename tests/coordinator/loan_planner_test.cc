@@ -38,56 +38,61 @@ absl::StatusOr<Planned> Plan(const std::vector<Slot>& slots,
   options.hosted_layers = options.hosted_layers.value_or(kLayers);
   options.context_tokens = 4096;
   return MakePlan(MoeModel(kLayers),
-                  {.cores = 14, .memory_bytes = ram, .swap_bytes = 8 * kGiB},
+                  {.cores = 4, .memory_bytes = ram, .swap_bytes = 8 * kGiB},
                   cards, options);
 }
 
-// The step's length, and for each stage who streams from how many rows on.
+// For each stage, who streams.
 std::string Streaming(const internal::Plan& plan) {
-  std::string text = absl::StrCat(plan.capacity().step_rows(), ":");
+  std::vector<std::string> names;
   for (const internal::Stage& stage : plan.stages()) {
     for (const internal::StageMember& member : stage.members()) {
       if (!member.layers(0).streamed()) continue;
-      absl::StrAppend(&text, " ", plan.workers(member.worker()).name(),
-                      ">=", stage.stream_rows());
+      names.push_back(plan.workers(member.worker()).name());
     }
   }
-  return text;
+  return absl::StrJoin(names, " ");
 }
 
 TEST(LoanPlannerTest, StreamsWhereALinkBeatsTheHosts) {
-  // 16 experts of 0.5625 bytes a weight go over 12 GB/s for each that a token
-  // uses, which 14 cores do at 350e9 products a second: 262.5 tokens.
   const struct {
     std::vector<Slot> slots;
     PlanOptions options;
     const char* want;
   } cases[] = {
-      {{kWide}, {}, "2048: cuda:0>=263"},
-      {{kWide}, {.threads = 7}, "2048: cuda:0>=132"},
-      {{kWide}, {.batch_tokens = 600}, "600: cuda:0>=263"},
-      {{kWide}, {.step_tokens = 256}, "256:"},
-      {{kWide}, {.stream_on = "none"}, "512:"},
-      {{kWide}, {.stream_rows = 1}, "2048: cuda:0>=9"},
-      {{kWide}, {.kernels = "reference"}, "512:"},
-      {{kNarrow}, {}, "512:"},
-      {{kNarrow}, {.stream_on = "cuda:0"}, "2048: cuda:0>=2048"},
-      {{kWide, {3000, 20000}}, {}, "2048: cuda:0>=263 cuda:1>=158"},
-      {{kNarrow, kWide}, {}, "2048: cuda:1>=263 cuda:1>=263"},
-      {{kNarrow, kWide}, {.split_mode = "tensor"}, "2048: cuda:1>=263"},
-      {{kNarrow, kWide}, {.devices = {"cuda:0"}}, "512:"},
+      {{kWide}, {}, "cuda:0"},
+      {{kWide}, {.step_tokens = 32}, ""},
+      {{kWide}, {.stream_on = "none"}, ""},
+      {{kWide}, {.kernels = "reference"}, ""},
+      {{kNarrow}, {}, ""},
+      {{kNarrow}, {.stream_on = "cuda:0"}, "cuda:0"},
+      {{kWide, {3000, 20000}}, {.layer_shares = {1, 1}}, "cuda:0 cuda:1"},
+      {{kNarrow, kWide}, {.layer_shares = {1, 1}}, "cuda:1 cuda:1"},
+      {{kNarrow, kWide}, {.layer_shares = {1, 0}}, ""},
+      {{kNarrow, kWide}, {.split_mode = "tensor"}, "cuda:1"},
+      {{kNarrow, kWide}, {.devices = {"cuda:0"}}, ""},
       {{kNarrow, kWide},
        {.devices = {"cuda:0"}, .stream_on = "CUDA1"},
-       "2048: cuda:1>=263"},
+       "cuda:1"},
   };
-  for (const auto& [slots, options, want] : cases) {
-    SCOPED_TRACE(want);
-    const Planned planned = Plan(slots, options).value();
-    EXPECT_EQ(Streaming(planned.plan), want);
-    EXPECT_THAT(planned.notices, ElementsAre());
+  for (const auto& c : cases) {
+    SCOPED_TRACE(testing::Message() << "case " << &c - cases);
+    PlanOptions options = c.options;
+    options.expert_cache_bytes = 0;
+    EXPECT_EQ(Streaming(Plan(c.slots, options).value().plan), c.want);
   }
-  EXPECT_EQ(Streaming(Plan({kNarrow, kWide}, {.layer_shares = {1, 0}})->plan),
-            "512:");
+}
+
+TEST(LoanPlannerTest, StreamsFromWhereTheLinkTakesAsLongAsTheHosts) {
+  const auto from = [](PlanOptions options) {
+    options.expert_cache_bytes = 0;
+    return Plan({kWide}, options)->plan.stages(0).stream_rows();
+  };
+  // A layer's 453 MB take 37.7 ms. A token's 101e6 operations take a core of
+  // 182e9 a second 0.55 ms.
+  EXPECT_NEAR(from({.threads = 1}), 68, 7);
+  EXPECT_NEAR(from({.threads = 3}), 3 * 68, 20);
+  EXPECT_EQ(from({.stream_rows = 1}), 9);
 }
 
 TEST(LoanPlannerTest, TheCacheTakesWhatIsSpareOrWhatIsAskedFor) {
@@ -110,14 +115,14 @@ TEST(StepLengthTest, CpuStagesThatRunAtOnceTakeShorterSteps) {
     options.devices = {"cpu", "cpu"};
     return Plan({}, std::move(options))->plan.capacity().step_rows();
   };
-  EXPECT_EQ(rows({.threads = 7}), 256);
-  EXPECT_EQ(rows({.threads = 14}), 512);
+  EXPECT_LT(rows({.threads = 2}), 512);
+  EXPECT_EQ(rows({.threads = 4}), 512);
 }
 
 TEST(LoanPlannerTest, ExpertsThatSwapAreNotPinned) {
   const Planned planned = Plan({kWide}, {}, 2 * kGiB).value();
   EXPECT_THAT(planned.notices, ElementsAre(HasSubstr("will swap")));
-  EXPECT_EQ(Streaming(planned.plan), "512:");
+  EXPECT_EQ(Streaming(planned.plan), "");
   EXPECT_EQ(planned.plan.workers(0).cached_experts(), 0);
 }
 
@@ -126,7 +131,7 @@ TEST(LoanPlannerTest, ACardThatOnlyReadsPromptsTakesNoCore) {
       Plan({kNarrow, kWide}, {.devices = {"cuda:0"}, .stream_on = "cuda:1"})
           .value()
           .plan;
-  EXPECT_EQ(plan.workers(2).cpu().threads(), 13);
+  EXPECT_EQ(plan.workers(2).cpu().threads(), 3);
   EXPECT_TRUE(plan.workers(2).cpu().spins());
 }
 
@@ -160,8 +165,10 @@ TEST(LoanPlannerTest, RandomPlansFitAndLendEachLayerOnce) {
     std::vector<Slot> slots(1 + below(3));
     for (Slot& slot : slots) slot = {200 + below(3000), 500 << below(6)};
     const internal::Plan plan =
-        Plan(slots, {.split_mode = below(2) == 0 ? "layer" : "tensor",
-                     .hosted_layers = 1 + below(kLayers)})
+        Plan(slots, {.layer_shares = std::vector<double>(slots.size(), 1),
+                     .split_mode = below(2) == 0 ? "layer" : "tensor",
+                     .hosted_layers = 1 + below(kLayers),
+                     .expert_cache_bytes = below(3) * 300 * kMiB})
             .value()
             .plan;
     for (const internal::WorkerPlan& worker : plan.workers()) {

@@ -26,6 +26,7 @@ PIPELINES = {
     "gtx960,v100": ("CUDA0,CUDA1", ["cuda-fp32", "cuda-tensor"]),
     "rtx3070": ("cpu,cuda:0,cpu", ["portable", "cuda-tensor", "portable"]),
 }
+ON_BOTH = ("-ts", "3,1", "-c", 256)
 
 
 def placement(motley):
@@ -57,9 +58,9 @@ def test_quantised_model(rig, tiny_model, cards):
     assert np.median(errors) < 2 * np.median(np.sqrt(np.mean(rounding[-8:] ** 2, axis=1)))
 
 
-def test_every_card_is_used_unasked_and_each_worker_sees_only_its_own(rig, tiny_model):
+def test_each_worker_sees_only_its_own_card(rig, tiny_model):
     motley, model = rig("p100,p104"), tiny_model(layers=3)
-    server = motley.serve(model.path)
+    server = motley.serve(model.path, "-ts", "2,1")
     assert placement(motley) == [("cuda:0", 2), ("cuda:1", 1)]
     assert_agrees(server, model, 3, 2)
     wait_until(lambda: [each["rows"] for each in motley.workers()] == [4, 4], "their reports")
@@ -90,7 +91,7 @@ def test_the_smallest_card_that_is_taken_holds_a_small_model(rig, tiny_model):
 
 def test_layers_that_do_not_fit_go_to_the_cpu_whatever_the_shares(rig, tiny_model):
     motley, model = rig("p104:32M"), tiny_model(layers=8, width=256, ffn_width=1024)
-    server = motley.serve(model.path, "-c", 256)
+    server = motley.serve(model.path, "-c", 256, "-ngl", 99)
     (first, on_cpu), (second, _) = placement(motley)
     assert (first, second) == ("cpu", "cuda:0")
     assert f"The CPU takes {on_cpu} of the 8 layers" in server.log()
@@ -128,7 +129,7 @@ def test_wrong_kernels_are_reported_and_replaced(rig, tiny_model):
 
 def test_pages_and_checkpoints_are_reused(rig, tiny_model):
     model = tiny_model("qwen35")
-    server = rig("p100,p104").serve(model.path, "-c", 256)
+    server = rig("p100,p104").serve(model.path, *ON_BOTH)
     assert assert_agrees(server, model, 60, 3, cache_prompt=True).cached == 0
     # Another request leaves its own state in the slot.
     complete(server, random_prompt(5, seed=1), 1)
@@ -136,7 +137,7 @@ def test_pages_and_checkpoints_are_reused(rig, tiny_model):
 
 
 def test_decoding_does_not_depend_on_company(rig, tiny_model):
-    server = rig("p100,p104").serve(tiny_model("qwen35moe", "Q8_0").path, "-c", 256)
+    server = rig("p100,p104").serve(tiny_model("qwen35moe", "Q8_0").path, *ON_BOTH)
 
     def answer(seed):
         return complete(server, random_prompt(2, seed), 8, **SAMPLED)
@@ -149,7 +150,7 @@ def test_decoding_does_not_depend_on_company(rig, tiny_model):
 
 def test_a_killed_card_worker_is_replaced(rig, tiny_model):
     motley = rig("p100,p104")
-    server = motley.serve(tiny_model("qwen35moe").path, "-c", 256)
+    server = motley.serve(tiny_model("qwen35moe").path, *ON_BOTH)
     answer = complete(server, [1, 2, 3], 3)
     before = motley.workers()
     os.kill(before[1]["pid"], signal.SIGKILL)
