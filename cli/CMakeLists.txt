@@ -9,7 +9,8 @@ set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
 add_executable(motley
   bench.cc client.cc connect.cc console.cc convert.cc doctor.cc input_files.cc
   line_editor.cc list.cc logit_spool.cc main.cc model_check.cc
-  ollama_settings.cc perplexity.cc probes.cc progress_display.cc pull.cc run.cc
+  ollama_settings.cc perplexity.cc probes.cc plan.cc
+  progress_display.cc pull.cc run.cc
   scores.cc serve.cc server.cc status.cc tokenize.cc topology.cc worker.cc)
 target_link_libraries(motley PRIVATE
   motley_api motley_chat motley_cli motley_engine motley_gguf motley_hub

@@ -11,6 +11,7 @@
 #include "cli/flags.h"
 #include "cli/llama_flags.h"
 #include "cli/plan_flags.h"
+#include "cli/rig_flags.h"
 
 namespace motley {
 namespace {
@@ -39,6 +40,7 @@ class Parser {
     app_.get_formatter()->column_width(27);
     AddRun();
     AddServe();
+    AddPlan();
     AddWorker();
     AddStatus();
     AddPull();
@@ -69,6 +71,7 @@ class Parser {
     }
     if (app_.got_subcommand("run")) return FinishRun();
     if (app_.got_subcommand("serve")) return FinishServe();
+    if (app_.got_subcommand("plan")) return FinishPlan();
     if (app_.got_subcommand("worker")) return FinishWorker();
     if (app_.got_subcommand("status")) return status_;
     if (app_.got_subcommand("pull")) return pull_;
@@ -154,6 +157,17 @@ class Parser {
       if (option == listen || option->get_group() != kGroup) continue;
       option->needs(listen);
     }
+  }
+
+  void AddPlan() {
+    CLI::App& app = *app_.add_subcommand(
+        "plan", "Show where a model would go, and how fast it would be");
+    app.add_option("MODEL,-m,--model", plan_.model, kModelHelp)
+        ->type_name("")
+        ->required();
+    app.add_flag("--json", plan_.json, "Print JSON");
+    plan_rig_.AddTo(app);
+    plan_plan_.AddTo(app);
   }
 
   void AddWorker() {
@@ -344,6 +358,13 @@ class Parser {
     return topology_;
   }
 
+  absl::StatusOr<Command> FinishPlan() {
+    ASSIGN_OR_RETURN(plan_.plan, plan_plan_.Finish(notices_));
+    ASSIGN_OR_RETURN(plan_.rig, plan_rig_.Finish());
+    plan_.from = plan_rig_.from();
+    return plan_;
+  }
+
   Command FinishWorker() {
     AgentOptions& agent = worker_.agent;
     agent.devices = SplitDevices(worker_devices_);
@@ -363,6 +384,9 @@ class Parser {
   AnswerFlags serve_answer_;
   std::string pooling_;
   RosterOptions roster_;
+  PlanCommand plan_;
+  PlanFlags plan_plan_;
+  RigFlags plan_rig_;
   WorkerCommand worker_;
   std::string worker_devices_;
   StatusCommand status_;
@@ -387,8 +411,9 @@ class Parser {
 absl::StatusOr<CommandLine> ParseCommandLine(
     std::vector<std::string> arguments) {
   CommandLine line;
-  if (!arguments.empty() && (arguments[0] == "serve" || arguments[0] == "run" ||
-                             arguments[0] == "perplexity")) {
+  if (!arguments.empty() &&
+      (arguments[0] == "serve" || arguments[0] == "plan" ||
+       arguments[0] == "run" || arguments[0] == "perplexity")) {
     ASSIGN_OR_RETURN(TranslatedFlags flags, TranslateLlamaFlags(arguments));
     arguments = std::move(flags.arguments);
     line.notices = std::move(flags.notices);

@@ -15,6 +15,7 @@
 #include "coordinator/api/pooling.h"
 #include "coordinator/hosts/host_options.h"
 #include "coordinator/planner/plan_options.h"
+#include "topology/sources.h"
 
 namespace motley {
 
@@ -57,6 +58,15 @@ struct RunCommand {
   std::string server;
   std::optional<PlanOptions> plan;  // Set if any of its flags was given.
   RequestFlags request;
+};
+
+struct PlanCommand {
+  std::string model;
+  PlanOptions plan;
+  // With neither of these, it plans for this machine.
+  ImaginedRig rig;
+  std::string from;
+  bool json = false;
 };
 
 struct StatusCommand {
@@ -119,13 +129,14 @@ struct PrintCommand {
 
 using Command =
     std::variant<PrintCommand, ServeCommand, WorkerCommand, RunCommand,
-                 StatusCommand, TokenizeCommand, PullCommand, ListCommand,
-                 ConvertCommand, PerplexityCommand, TopologyCommand,
-                 DoctorCommand, BenchCommand>;
+                 PlanCommand, StatusCommand, TokenizeCommand, PullCommand,
+                 ListCommand, ConvertCommand, PerplexityCommand,
+                 TopologyCommand, DoctorCommand, BenchCommand>;
 
 absl::Status Execute(const ServeCommand& command);
 absl::Status Execute(const WorkerCommand& command);
 absl::Status Execute(const RunCommand& command);
+absl::Status Execute(const PlanCommand& command);
 absl::Status Execute(const StatusCommand& command);
 absl::Status Execute(const TokenizeCommand& command);
 absl::Status Execute(const PullCommand& command);

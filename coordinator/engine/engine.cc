@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <functional>
+#include <iterator>
 #include <numeric>
 #include <thread>
 #include <utility>
 
 #include "absl/synchronization/mutex.h"
 #include "base/file_stamp.h"
-#include "base/machine.h"
 #include "base/status.h"
 #include "coordinator/engine/image_queue.h"
 #include "coordinator/engine/pipeline_engine.h"
@@ -22,6 +22,7 @@
 #include "coordinator/supervisor/worker_programs.h"
 #include "glog/logging.h"
 #include "model/architectures/model_spec.h"
+#include "topology/sources.h"
 
 namespace motley {
 namespace {
@@ -402,15 +403,18 @@ absl::StatusOr<std::unique_ptr<Engine>> StartPipelineEngine(
   ASSIGN_OR_RETURN(const ModelSpec model,
                    ReadWantedModel(file, options, notices, &images));
   for (const std::string& notice : notices) LOG(WARNING) << notice;
-  const internal::CardList cards =
-      MayUseCards(options) ? ProbeCards() : internal::CardList();
-  const std::vector<Offer> others =
-      roster != nullptr ? roster->offers() : std::vector<Offer>();
-  ASSIGN_OR_RETURN(Planned planned,
-                   MakePlan(model, ThisMachine(), cards, options, others));
+  std::vector<Offer> offers = {
+      OfferOf(ThisTopology(),
+              MayUseCards(options) ? ProbeCards() : internal::CardList(),
+              options.threads)};
+  if (roster != nullptr) {
+    std::ranges::copy(roster->offers(), std::back_inserter(offers));
+  }
+  ASSIGN_OR_RETURN(Planned planned, MakePlan(model, offers, options));
   planned.plan.set_model_path(file.path());
   for (const std::string& notice : planned.notices) LOG(WARNING) << notice;
   for (const std::string& line : DescribePlan(planned.plan)) LOG(INFO) << line;
+  for (const std::string& line : DescribeForecast(planned)) LOG(INFO) << line;
   ASSIGN_OR_RETURN(PeerLinks peer_links,
                    PeerLinks::For(planned.plan, options.transport,
                                   roster != nullptr && roster->has_tls()));
