@@ -13,6 +13,7 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/ollama_settings.h"
 #include "coordinator/planner/budget.h"
 #include "coordinator/planner/devices.h"
 #include "coordinator/planner/planner.h"
@@ -216,10 +217,14 @@ std::string AsJson(const Planned& planned, const Offer& offer,
 }  // namespace
 
 absl::Status Execute(const PlanCommand& command) {
-  const PlanOptions& options = command.plan;
+  PlanOptions options = command.plan;
   RETURN_IF_ERROR(CheckOptions(options));
-  ASSIGN_OR_RETURN(const std::string path, FindModel(command.model));
-  ASSIGN_OR_RETURN(const GgufFile file, GgufFile::Open(path));
+  ASSIGN_OR_RETURN(const FoundModel found, FindModelAndSettings(command.model));
+  ASSIGN_OR_RETURN(const GgufFile file, GgufFile::Open(found.path));
+  if (RequestDefaults unused; found.ollama) {
+    RETURN_IF_ERROR(ApplyOllamaSettings(*found.ollama, unused, options));
+  }
+  options.stored_encoder = found.encoder();
   std::vector<std::string> notices;
   ASSIGN_OR_RETURN(const ModelSpec model,
                    ReadWantedModel(file, options, notices));

@@ -67,11 +67,12 @@ bool IsModestOnHosts(const internal::Plan& plan, Offers offers) {
   return true;
 }
 
-std::string NamesOf(const Team& team) {
-  return absl::StrJoin(team.devices, " + ",
-                       [](std::string* out, const Device* device) {
-                         out->append(device->name);
-                       });
+// `guest` may be null.
+std::string NamesOf(const Team& team, const Device* guest = nullptr) {
+  std::vector<absl::string_view> names;
+  for (const Device* device : team.devices) names.emplace_back(device->name);
+  if (guest != nullptr && !team.Has(*guest)) names.emplace_back(guest->name);
+  return absl::StrJoin(names, " + ");
 }
 
 // Lays the solution out, and times it for one request.
@@ -82,14 +83,16 @@ Forecast LayOut(const Solution& solution, Layout& layout) {
   Forecast forecast;
   std::vector<const Team*> teams;
   std::vector<Time> steps;
+  std::vector<std::string> names;
   for (const Solution::Stage& stage : solution.stages) {
     const Tariff tariff(setting, overheads, *stage.team, stage.streamer,
                         stage.guest_seats);
-    const Quote quote =
-        tariff.QuoteFor(stage.layers, stage.hosted, &layout.emplace_back())
-            .value();
+    const Quote<Time> quote =
+        tariff.LayOut(stage.layers, stage.hosted, layout.emplace_back());
     teams.push_back(stage.team);
     steps.push_back(quote.prefill);
+    names.push_back(
+        NamesOf(*stage.team, quote.streams ? stage.streamer : nullptr));
     forecast.decode.Add(quote.decode * kNewTokens, NamesOf(*stage.team));
     forecast.origin = std::min(forecast.origin, tariff.origin());
     forecast.on_cards |= stage.team->has_card() || quote.streams;
@@ -99,12 +102,19 @@ Forecast LayOut(const Solution& solution, Layout& layout) {
   const double count = setting.steps();
   for (size_t s = 0; s < steps.size(); ++s) {
     const bool hidden = overlap && &steps[s] != &*slowest;
-    forecast.prefill.Add(steps[s] * (hidden ? 1 : count), NamesOf(*teams[s]));
+    forecast.prefill.Add(steps[s] * (hidden ? 1 : count), names[s]);
   }
   return forecast;
 }
 
 }  // namespace
+
+double UsualPart(const internal::Capacity& capacity,
+                 const PlanOptions& options) {
+  if (options.context_tokens) return 1;
+  const double usual = 1.0 * kUsualContext * options.parallel.value_or(1);
+  return std::min(capacity.pages() * kPageTokens / usual, 1.0);
+}
 
 Chooser::Chooser(const ModelSpec& model, Offers offers, PlanOptions options)
     : model_(model),
@@ -215,11 +225,13 @@ absl::Status Chooser::Fit() {
   if (!fits && HasShares(devices_)) {
     notices_.push_back(WhyNoFit() + " For now, -ts is dropped.");
     for (Device& device : devices_) device.share = 0;
+    ++dropped_flags_;
     fits = Solve();
   }
   if (!fits && options_.splits_tensors()) {
     notices_.push_back(WhyNoFit() + " For now, the split is by layer.");
     options_.split_mode = "layer";
+    ++dropped_flags_;
     fits = Solve();
   }
   if (!fits) return absl::InternalError("The planner has found no plan.");
@@ -249,18 +261,30 @@ int Chooser::Spilled(const Solution& solution) const {
   return layers;
 }
 
+int Chooser::Concessions() const {
+  const bool raised =
+      hosts_.layers > 0 && best_.hosted_layers() > hosts_.layers;
+  return dropped_flags_ + (raised ? 1 : 0);
+}
+
 bool Chooser::HasRoom() const {
   return best_.setting.ram == Ram::kWithin && Spilled(best_) == 0 &&
+         best_.score.breaches == 0 && Concessions() == 0 &&
          best_.hosted_layers() <= hosts_.layers;
 }
 
 bool Chooser::Beats(const Chooser& other, double gain) const {
+  if (best_.setting.ram != Ram::kWithin ||
+      Concessions() > other.Concessions() ||
+      Spilled(best_) > other.Spilled(other.best_)) {
+    return false;
+  }
   const auto rank = [](const Chooser& chooser, double decode_gain) {
     Layout layout;
     Workload workload = WorkloadOf(chooser.options_);
     workload.decode_weight /= decode_gain;
     const Solution& best = chooser.best_;
-    return std::tuple(best.setting.ram, best.score.breaches,
+    return std::tuple(best.score.breaches,
                       LayOut(best, layout).TimeFor(workload).total());
   };
   return rank(*this, gain) <= rank(other, 1);
@@ -288,28 +312,31 @@ void Chooser::PlaceEncoder() {
     Question tried = question_;
     tried.setting.encoder = card;
     if (card == nullptr || tried.setting.RoomOn(*card) < 0) continue;
-    std::optional<Solution> found =
-        Search(tried, Allowing(best_.score, kEncoderPrice));
-    if (!found || Spilled(*found) > Spilled(best_)) continue;
+    // Any price is right if the card ends a lack of RAM.
+    const bool short_of_ram = best_.setting.ram != Ram::kWithin;
+    tried.setting.ram = Ram::kWithin;
+    std::optional<Solution> found = Search(
+        tried, short_of_ram ? kNoBound : Allowing(best_.score, kEncoderPrice));
+    if (!found || (!short_of_ram && Spilled(*found) > Spilled(best_))) continue;
     question_ = std::move(tried);
     best_ = *std::move(found);
     return;
   }
 }
 
-void Chooser::GrowContext() {
-  if (best_.setting.ram != Ram::kWithin) return;
+void Chooser::GrowContext(const Question& base, Solution& solution) const {
+  if (solution.setting.ram != Ram::kWithin) return;
   const std::vector<int> contexts = ContextsToTry(model_, options_);
-  const Score bound = Allowing(best_.score, kContextPrice);
+  const Score bound = Allowing(solution.score, kContextPrice);
   // Bisection, which first tries the longest.
   size_t first = 0;
   size_t known = contexts.size() - 1;
   for (size_t tried = 0; first < known; tried = (first + known) / 2) {
-    Question question = question_;
+    Question question = base;
     SetContext(contexts[tried], question);
     std::optional<Solution> found = Search(question, bound);
     if (found && IsModestOnHosts(Write(*found).plan, offers_)) {
-      best_ = *std::move(found);
+      solution = *std::move(found);
       known = tried;
     } else {
       first = tried + 1;
@@ -333,8 +360,18 @@ Planned Chooser::Write(const Solution& solution) const {
 }
 
 Planned Chooser::Finish() {
+  Solution on_cpu = best_;
+  const Question before = question_;
   PlaceEncoder();
-  GrowContext();
+  GrowContext(question_, best_);
+  if (best_.setting.encoder != on_cpu.setting.encoder &&
+      !options_.asks_for_images() &&
+      UsualPart(best_.setting.capacity, options_) < 1) {
+    GrowContext(before, on_cpu);
+    if (on_cpu.setting.capacity.pages() > best_.setting.capacity.pages()) {
+      best_ = std::move(on_cpu);
+    }
+  }
   Planned planned = Write(best_);
   planned.notices = notices_;
   NoteShortfalls({model_, devices_, hosts_, options_, best_, Spilled(best_)},

@@ -16,6 +16,11 @@ namespace motley {
 
 inline constexpr int kMaxContext = 1 << 24;
 
+// How much of the usual context, 32,768 tokens for each of -np, a plan has; 1
+// with -c. Nothing that was not asked for may lower it.
+double UsualPart(const internal::Capacity& capacity,
+                 const PlanOptions& options);
+
 class Chooser {
  public:
   // `model` and `offers` must outlive it.
@@ -30,13 +35,15 @@ class Chooser {
   // each with a notice. The other calls need it to have succeeded.
   absl::Status Fit();
 
-  // Whether the cards have all of the model, or there are none, and RAM is not
-  // short.
+  // Whether the cards have all of the model, or there are none, RAM is not
+  // short, and no flag has had to give.
   bool HasRoom() const;
-  // Whether its plan is the better one, if it decodes `gain` times as fast.
+  // Whether its plan is the better one, if it decodes `gain` times as fast. It
+  // is not if it swaps, gives up more of the flags, or has more layers on CPUs.
   bool Beats(const Chooser& other, double gain) const;
 
   // Spends what memory is spare on the encoder and then on the context.
+  // It is the last call.
   Planned Finish();
 
  private:
@@ -45,8 +52,10 @@ class Chooser {
   std::string WhyNoFit() const;
   void RaiseHostedLayers();
   void PlaceEncoder();
-  void GrowContext();
+  void GrowContext(const Question& base, Solution& solution) const;
   void SetContext(int tokens, Question& question) const;
+  // How many of the flags have had to give.
+  int Concessions() const;
   // Of the CPUs' layers, those that no flag has put there.
   int Spilled(const Solution& solution) const;
   Planned Write(const Solution& solution) const;
@@ -55,6 +64,7 @@ class Chooser {
   const Offers offers_;
   PlanOptions options_;
   std::vector<std::string> notices_;
+  int dropped_flags_ = 0;
   std::vector<Device> devices_;
   ExpertHosts hosts_;
   std::optional<Device> streamer_;  // Those that flags name.

@@ -18,6 +18,9 @@ using Order = std::vector<int>;
 using Weigh = double (*)(const Device&);
 using Wish = Team::Wish;
 
+// Groups multiply the orders. Eight cards make at most half as many as this.
+constexpr size_t kMostOrders = 512;
+
 double ShareOf(const Device& device) { return device.share; }
 double Equally(const Device& /*device*/) { return 1; }
 double RoomOf(const Device& device) {
@@ -186,6 +189,7 @@ class Builder {
   // Adds the cards from `first` on: singly, and with cards of one kind in any
   // number of equal groups.
   void GroupFrom(size_t first, const Order& so_far) {
+    if (lineups_.orders.size() >= kMostOrders) return;
     if (first == cards_.size()) return AddWithEachHead(so_far);
     const auto count = static_cast<size_t>(
         std::ranges::count(cards_, KindOf(cards_[first]), KindOf));
@@ -209,6 +213,7 @@ class Builder {
   void AddPairs() {
     for (auto b = cards_.begin(); b != cards_.end(); ++b) {
       for (auto a = cards_.begin(); a != b; ++a) {
+        if (lineups_.orders.size() >= kMostOrders) return;
         // Twins would only repeat a pair.
         if (KindOf(*a) == KindOf(*b) || AreTwins(**b, **(b - 1)) ||
             (a != cards_.begin() && AreTwins(**a, **(a - 1)))) {

@@ -25,6 +25,8 @@ struct PlanOptions {
     return split_mode == "tensor" || split_mode == "row";
   }
 
+  bool asks_for_images() const { return encoder_path || encoder_on != "auto"; }
+
   bool asks_to_stream() const {
     return stream_on != "none" && (stream_on != "auto" || stream_rows);
   }
@@ -81,6 +83,8 @@ struct PlanOptions {
   // --mmproj: the image encoder's file. Unset, one is looked for, and empty
   // there is none.
   std::optional<std::string> encoder_path;
+  // The one that the model's store names. It counts as found, not as asked for.
+  std::string stored_encoder;
   // --mmproj-on: "auto", "cpu", or the card that runs it.
   std::string encoder_on = "auto";
   // --image-min-tokens, --image-max-tokens: what an image is scaled to.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 #include <variant>
 
 #include "absl/algorithm/container.h"
@@ -17,6 +18,7 @@ namespace {
 
 constexpr int kMaxSlots = 256;
 constexpr int kMaxThreads = 1024;
+constexpr int kLeastUsualStepRows = 256;
 
 constexpr absl::string_view kKernels[] = {"auto", "plain",    "avx512",
                                           "avx2", "portable", "reference"};
@@ -44,24 +46,66 @@ void LeaveRoomForNccl(std::vector<Offer>& offers) {
   }
 }
 
-// Keeps the drafter unless that was left open, and its room is worth more.
-absl::StatusOr<Planned> Choose(const ModelSpec& model, Offers offers,
-                               const PlanOptions& options) {
-  Chooser chooser(model, offers, options);
-  RETURN_IF_ERROR(chooser.Fit());
-  if (!model.drafter || options.drafting != PlanOptions::Drafting::kAuto ||
-      chooser.HasRoom()) {
-    return chooser.Finish();
+int UsualStep(const internal::Plan& plan) {
+  return std::min(plan.capacity().step_rows(), kLeastUsualStepRows);
+}
+
+// A drafter that was not asked for stays only if it gains more than its memory
+// costs, and takes nothing away that the model would have without it.
+absl::StatusOr<Planned> ChooseDrafter(const ModelSpec& model, Offers offers,
+                                      const PlanOptions& options) {
+  Chooser with(model, offers, options);
+  RETURN_IF_ERROR(with.Fit());
+  if (!model.drafter || options.drafting != PlanOptions::Drafting::kAuto) {
+    return with.Finish();
   }
+  std::optional<Planned> drafting;
+  const auto context = [&](const Planned& planned) {
+    return UsualPart(planned.plan.capacity(), options);
+  };
+  const auto has_usual_sizes = [&] {
+    return context(*drafting) == 1 &&
+           UsualStep(drafting->plan) == kLeastUsualStepRows;
+  };
+  if (with.HasRoom()) {
+    drafting = with.Finish();
+    if (has_usual_sizes()) return *std::move(drafting);
+  }
+
   ModelSpec plain = model;
   plain.drafter.reset();
   Chooser without(plain, offers, options);
   RETURN_IF_ERROR(without.Fit());
-  if (chooser.Beats(without, kDraftingGain)) return chooser.Finish();
+  if (!drafting && with.Beats(without, kDraftingGain)) {
+    drafting = with.Finish();
+    if (has_usual_sizes()) return *std::move(drafting);
+  }
   Planned planned = without.Finish();
+  if (drafting && context(*drafting) >= context(planned) &&
+      UsualStep(drafting->plan) >= UsualStep(planned.plan)) {
+    return *std::move(drafting);
+  }
   planned.notices.emplace_back(
-      "Drafting is off, since the memory of the MTP block would cost more "
-      "speed than its drafts gain. --spec-type draft-mtp keeps it.");
+      "Drafting is off, since the model has better use for the memory of the "
+      "MTP block. --spec-type draft-mtp keeps it.");
+  return planned;
+}
+
+// An encoder that was not asked for stays only if RAM is not short.
+absl::StatusOr<Planned> ChooseEncoder(const ModelSpec& model, Offers offers,
+                                      const PlanOptions& options) {
+  ASSIGN_OR_RETURN(Planned seeing, ChooseDrafter(model, offers, options));
+  if (!model.encoder || options.asks_for_images() ||
+      RamShortfall(seeing.plan, offers.front()) <= 0) {
+    return seeing;
+  }
+  ModelSpec blind = model;
+  blind.encoder.reset();
+  ASSIGN_OR_RETURN(Planned planned, ChooseDrafter(blind, offers, options));
+  planned.notices.push_back(absl::StrFormat(
+      "Images are off, since RAM is too short for their encoder. --mmproj %s "
+      "keeps it, and a smaller --image-max-tokens makes it need less.",
+      model.encoder->path));
   return planned;
 }
 
@@ -128,7 +172,7 @@ absl::StatusOr<Planned> MakePlan(const ModelSpec& model, Offers offers,
   std::vector<Offer> rated(offers.begin(), offers.end());
   for (Offer& offer : rated) EstimateNodes(offer);
   if (options.transport == "nccl") LeaveRoomForNccl(rated);
-  ASSIGN_OR_RETURN(Planned planned, Choose(model, rated, options));
+  ASSIGN_OR_RETURN(Planned planned, ChooseEncoder(model, rated, options));
   for (const Offer& offer : rated) {
     const int64_t bytes = RamShortfall(planned.plan, offer);
     if (bytes <= 0) continue;

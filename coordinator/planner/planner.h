@@ -28,7 +28,8 @@ struct Planned {
 // A pure function. It fails for an option that makes no sense anywhere, or with
 // ResourceExhausted if the model does not fit; an option that merely does not
 // apply here gets a notice. The first offer's cards may be left out unless
-// MayUseCards(options).
+// MayUseCards(options). The plan may lack the model's drafter or its encoder,
+// unless the options ask for them.
 absl::StatusOr<Planned> MakePlan(const ModelSpec& model, Offers offers,
                                  const PlanOptions& options);
 

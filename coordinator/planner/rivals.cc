@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <future>
 #include <optional>
 #include <set>
 #include <utility>
@@ -118,15 +119,23 @@ std::vector<Rival> FindRivals(const ModelSpec& model, Offers offers,
   } else {
     kept.drafter.reset();
   }
+  if (!plan.has_encoder()) kept.encoder.reset();
+  const std::vector<Variant> variants = VariantsOf(model, options, best);
+  std::vector<std::future<absl::StatusOr<Planned>>> others;
+  for (const Variant& variant : variants) {
+    PlanOptions changed = same;
+    variant.apply(changed);
+    others.push_back(std::async(
+        [&kept, offers, changed] { return MakePlan(kept, offers, changed); }));
+  }
+
   const Workload workload = WorkloadOf(options);
   std::set<std::vector<std::string>> seen = {DescribePlan(plan)};
   std::vector<Rival> rivals;
-  for (const Variant& variant : VariantsOf(model, options, best)) {
-    PlanOptions changed = same;
-    variant.apply(changed);
-    const absl::StatusOr<Planned> other = MakePlan(kept, offers, changed);
+  for (size_t v = 0; v < variants.size(); ++v) {
+    const absl::StatusOr<Planned> other = others[v].get();
     if (!other.ok() || !seen.insert(DescribePlan(other->plan)).second) continue;
-    rivals.push_back({variant.flags, other->forecast,
+    rivals.push_back({variants[v].flags, other->forecast,
                       Verdict(other->forecast.TimeFor(workload),
                               best.forecast.TimeFor(workload))});
   }

@@ -13,7 +13,7 @@ namespace motley {
 struct Rival {
   std::string flags;  // Adding these gives it.
   Forecast forecast;
-  // Such as "12% slower: 0.61 s more of transfers".
+  // Such as "takes 12% longer, with 0.61 s more of transfers".
   std::string verdict;
 };
 

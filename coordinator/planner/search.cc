@@ -39,6 +39,7 @@ constexpr double kUnevenSeconds = 1e-9;
 // Once RAM is short, needing less of it matters more than any speed.
 constexpr double kSecondsPerCrowdingByte = 1e-5;
 constexpr double kNoCap = std::numeric_limits<double>::max();
+constexpr double kNever = std::numeric_limits<double>::infinity();
 
 // An offer to take the layers from some layer up to `end`.
 struct Bid {
@@ -56,53 +57,71 @@ struct Bid {
 class Bidder {
  public:
   Bidder(const Question& question, const Setting& setting,
-         const Overheads& overheads, const Solution::Stage& role)
+         const Overheads& overheads, const Solution::Stage& role,
+         const Bidder* sibling)
       : question_(question),
         setting_(setting),
         workload_(WorkloadOf(*setting.options)),
         role_(role),
-        tariff_(setting, overheads, *role.team, role.streamer,
-                role.guest_seats),
-        bids_(4 * static_cast<size_t>(setting.model->layers())) {}
+        tariff_(setting, overheads, *role.team, role.streamer, role.guest_seats,
+                sibling == nullptr ? nullptr : &sibling->tariff_),
+        sheets_(4 * static_cast<size_t>(setting.model->layers())) {}
 
   const Solution::Stage& role() const { return role_; }
 
-  // What the layer adds to a path at least, with the prompt's steps weighted
+  // What the layers add to a path at least, with the prompt's steps weighted
   // so.
-  double LeastFor(int layer, bool hosting, double step_weight) {
-    std::vector<std::pair<double, double>>& least = least_[hosting];
-    for (int l = std::ssize(least); l <= layer; ++l) {
-      const Quote quote = tariff_.LeastFor(l, hosting);
-      least.emplace_back(DecodeSeconds(quote), quote.prefill.total());
+  double LeastFor(Range layers, bool hosting, double step_weight) {
+    std::vector<std::pair<double, double>>& sums = least_[hosting];
+    if (sums.empty()) sums.emplace_back();
+    while (std::ssize(sums) <= layers.end) {
+      const Quote<double> quote =
+          tariff_.LeastFor(static_cast<int>(sums.size()) - 1, hosting);
+      sums.emplace_back(sums.back().first + DecodeSeconds(quote),
+                        sums.back().second + quote.prefill);
     }
-    return least[layer].first + step_weight * least[layer].second;
+    const auto& before = sums[layers.begin];
+    const auto& after = sums[layers.end];
+    return after.first - before.first +
+           step_weight * (after.second - before.second);
   }
 
-  // With `last`, only those that end the model. The earliest ends come first.
-  const std::vector<Bid>& BidsFrom(int begin, bool hosting, bool last) {
-    std::optional<std::vector<Bid>>& bids =
-        bids_[4 * begin + 2 * hosting + last];
-    if (bids) return *bids;
-    bids.emplace();
+  // At least those that end within `layers`, the earliest ends first. With
+  // `last`, only those that end the model. A later call may move them.
+  const std::vector<Bid>& BidsFor(Range layers, bool hosting, bool last) {
+    const int begin = layers.begin;
     const Team& team = *role_.team;
-    const int layers = setting_.model->layers();
-    int hosted_end = std::max(begin, question_.least_hosted);
-    for (int end = std::max(begin + std::max(team.least, 1), last ? layers : 0);
-         end <= layers && end - begin <= team.most; ++end) {
-      const size_t before = bids->size();
-      if (hosting) {
-        AddHosting({begin, end}, hosted_end, *bids);
-      } else if (const std::optional<Bid> bid = BidFor({begin, end}, begin)) {
-        bids->push_back(*bid);
-      }
-      if (bids->size() == before) break;
+    Sheet& sheet = sheets_[4 * begin + 2 * hosting + last];
+    if (sheet.next_end == 0) {
+      sheet.next_end = std::max(begin + std::max(team.least, 1),
+                                last ? setting_.model->layers() : 0);
+      sheet.hosted_end = std::max(begin, question_.least_hosted);
     }
-    return *bids;
+    while (!sheet.full && sheet.next_end <= layers.end &&
+           sheet.next_end - begin <= team.most) {
+      const Range own = {begin, sheet.next_end++};
+      const size_t before = sheet.bids.size();
+      if (hosting) {
+        AddHosting(own, sheet.hosted_end, sheet.bids);
+      } else if (const std::optional<Bid> bid = BidFor(own, begin)) {
+        sheet.bids.push_back(*bid);
+      }
+      sheet.full = sheet.bids.size() == before;
+    }
+    return sheet.bids;
   }
 
  private:
-  double DecodeSeconds(const Quote& quote) const {
-    return workload_.decode_weight * kNewTokens * quote.decode.total();
+  // The bids from one layer on, as far as they are known.
+  struct Sheet {
+    std::vector<Bid> bids;
+    int next_end = 0;
+    int hosted_end = 0;
+    bool full = false;  // The team has no room for more layers.
+  };
+
+  double DecodeSeconds(const Quote<double>& quote) const {
+    return workload_.decode_weight * kNewTokens * quote.decode;
   }
 
   std::optional<Bid> BidFor(Range layers, int hosted_end) const {
@@ -115,7 +134,7 @@ class Bidder {
         hosted == 0) {
       return std::nullopt;
     }
-    const std::optional<Quote> quote = tariff_.QuoteFor(layers, hosted);
+    const std::optional<Quote<double>> quote = tariff_.QuoteFor(layers, hosted);
     if (!quote) return std::nullopt;
     Bid bid = {.end = layers.end,
                .hosted = hosted,
@@ -123,7 +142,7 @@ class Bidder {
                .seats_guest = quote->streams && !team.Has(*role_.streamer),
                .seconds = DecodeSeconds(*quote) +
                           kUnevenSeconds * layers.size() * layers.size(),
-               .step_seconds = quote->prefill.total(),
+               .step_seconds = quote->prefill,
                .ram_bytes = quote->ram_bytes};
     if (team.wish == Team::Wish::kFewest) {
       bid.breaches = kSpilledLayerBreach * (layers.size() - team.least);
@@ -171,7 +190,7 @@ class Bidder {
   const Workload workload_;
   const Solution::Stage role_;
   const Tariff tariff_;
-  std::vector<std::optional<std::vector<Bid>>> bids_;
+  std::vector<Sheet> sheets_;
   std::array<std::vector<std::pair<double, double>>, 2> least_;
 };
 
@@ -277,10 +296,14 @@ class Auction {
   }
 
   Bidder& BidderFor(const Solution::Stage& role) {
-    return all_bidders_
-        .try_emplace({role.team, role.streamer, role.guest_seats}, question_,
-                     setting_, overheads_, role)
-        .first->second;
+    const Bidder*& sibling = first_bidders_[role.team];
+    Bidder& bidder =
+        all_bidders_
+            .try_emplace({role.team, role.streamer, role.guest_seats},
+                         question_, setting_, overheads_, role, sibling)
+            .first->second;
+    if (sibling == nullptr) sibling = &bidder;
+    return bidder;
   }
 
   void Weigh(bool overlap) {
@@ -288,18 +311,31 @@ class Auction {
     const double steps = setting_.steps();
     step_weight_ = weight * (overlap ? 1 : steps);
     slowest_weight_ = weight * (overlap ? steps - 1 : 0);
-    rest_seconds_.assign(layers_ + 1, 0);
-    for (int l = layers_ - 1; l >= 0; --l) {
-      double least = kNoCap;
-      for (Bidder* bidder : bidders_) {
-        least = std::min(least, bidder->LeastFor(l, hosting_, step_weight_));
-      }
-      rest_seconds_[l] = rest_seconds_[l + 1] + least;
-    }
+    BoundRests();
     const Offer& home = setting_.home();
     ram_bytes_ = setting_.RamOf(home);
     if (hosting_ && setting_.lends) {
       ram_bytes_ -= home.machine.memory_bytes / kUnpinnedPart;
+    }
+  }
+
+  // What the teams from each turn on need for the layers from each layer on,
+  // if they all had room for them.
+  void BoundRests() {
+    const size_t turns = bidders_.size();
+    rest_seconds_.assign(PlaceOf(turns + 1, 0, false), kNever);
+    for (int mode = 0; mode <= static_cast<int>(hosting_); ++mode) {
+      const bool hosting = mode == 1;
+      std::vector<double> least(layers_, kNever);
+      rest_seconds_[PlaceOf(turns, layers_, hosting)] = 0;
+      for (size_t turn = turns; turn-- > 0;) {
+        double rest = rest_seconds_[PlaceOf(turn, layers_, hosting)] = 0;
+        for (int l = layers_ - 1; l >= 0; --l) {
+          least[l] = std::min(least[l], bidders_[turn]->LeastFor(
+                                            {l, l + 1}, hosting, step_weight_));
+          rest_seconds_[PlaceOf(turn, l, hosting)] = rest += least[l];
+        }
+      }
     }
   }
 
@@ -339,17 +375,18 @@ class Auction {
   // is within the bound. It is valid until the next call.
   const Label* ShortestPath(double cap, double extra_seconds) {
     const Score bound = {bound_.breaches, bound_.seconds - extra_seconds};
-    if (Score{0, rest_seconds_[0]} >= bound) return nullptr;
+    const int start = PlaceOf(0, 0, hosting_);
+    if (Score{0, rest_seconds_[start]} >= bound) return nullptr;
     const size_t turns = bidders_.size();
     labels_.assign(PlaceOf(turns + 1, 0, false), Label());
-    labels_[PlaceOf(0, 0, hosting_)].score = {};
+    labels_[start].score = {};
     for (size_t turn = 0; turn < turns; ++turn) {
       LeaveOut(turn);
       for (int from = PlaceOf(turn, 0, false);
            from < PlaceOf(turn, layers_, false); ++from) {
         Score least = labels_[from].score;
-        least.seconds += rest_seconds_[LayerAt(from)];
-        if (least < bound) Extend(turn, from, cap);
+        least.seconds += rest_seconds_[from];
+        if (least < bound) Extend(turn, from, cap, bound);
       }
     }
     const Label* path = &labels_[PlaceOf(turns, layers_, false)];
@@ -372,12 +409,25 @@ class Auction {
     }
   }
 
-  void Extend(size_t turn, int from, double cap) {
+  // The longest stage after which the path could still be within the bound.
+  Range ReachOf(size_t turn, int from, Score bound) {
+    const bool hosting = from % 2 == 1;
+    Range layers = {LayerAt(from), layers_};
+    for (; layers.size() > 0; --layers.end) {
+      Score least = labels_[from].score;
+      least.seconds += bidders_[turn]->LeastFor(layers, hosting, step_weight_) +
+                       rest_seconds_[PlaceOf(turn + 1, layers.end, hosting)];
+      if (least < bound) break;
+    }
+    return layers;
+  }
+
+  void Extend(size_t turn, int from, double cap, Score bound) {
     const Label& label = labels_[from];
-    const int begin = LayerAt(from);
-    for (const Bid& bid : bidders_[turn]->BidsFrom(
-             begin, from % 2 == 1, turn + 1 == bidders_.size())) {
-      if (bid.step_seconds >= cap) break;
+    const Range reach = ReachOf(turn, from, bound);
+    for (const Bid& bid : bidders_[turn]->BidsFor(
+             reach, from % 2 == 1, turn + 1 == bidders_.size())) {
+      if (bid.end > reach.end || bid.step_seconds >= cap) break;
       const Score score = {
           label.score.breaches + bid.breaches,
           label.score.seconds + bid.seconds + step_weight_ * bid.step_seconds};
@@ -417,6 +467,7 @@ class Auction {
   Score& bound_;
   std::optional<Solution>& best_;
   std::map<std::tuple<const Team*, const Device*, int>, Bidder> all_bidders_;
+  std::map<const Team*, const Bidder*> first_bidders_;
   bool met_ram_limit_ = false;
 
   // Of the order that is being explored.
@@ -426,7 +477,7 @@ class Auction {
   double slowest_weight_ = 0;
   int64_t ram_bytes_ = 0;
   int most_guest_seats_ = 0;
-  std::vector<double> rest_seconds_;  // The least, from each layer on.
+  std::vector<double> rest_seconds_;  // At least, after each label.
   std::vector<Label> labels_;
 };
 

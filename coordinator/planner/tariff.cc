@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <type_traits>
 #include <variant>
 
 #include "absl/container/inlined_vector.h"
@@ -38,6 +39,19 @@ void Append(const T& value, std::vector<T>& sums) {
   sums.push_back(sums.back() + value);
 }
 
+template <typename T>
+T As(const Time& time) {
+  if constexpr (std::is_same_v<T, Time>) {
+    return time;
+  } else {
+    return time.total();
+  }
+}
+
+double SecondsOf(const Time& time) { return time.total(); }
+double SecondsOf(double seconds) { return seconds; }
+double Longer(double a, double b) { return std::max(a, b); }
+
 const MoeSpec& MoeOf(const BlockSpec& block) {
   return std::get<MoeSpec>(block.feed_forward);
 }
@@ -65,6 +79,20 @@ double HostsPart(const BlockSpec& block, int hosts) {
 }
 
 }  // namespace
+
+void TimeSums::Append(const Time& time) {
+  motley::Append(time, times_);
+  motley::Append(time.total(), seconds_);
+}
+
+template <typename T>
+T TimeSums::Over(Range layers) const {
+  if constexpr (std::is_same_v<T, Time>) {
+    return motley::Over(times_, layers);
+  } else {
+    return motley::Over(seconds_, layers);
+  }
+}
 
 const Offer& Setting::home() const {
   return hosts->devices.empty() ? offers.front() : *hosts->devices[0].offer;
@@ -144,7 +172,8 @@ int64_t Overheads::OfLoan(int layers, double expert_bytes,
 }
 
 Tariff::Tariff(const Setting& setting, const Overheads& overheads,
-               const Team& team, const Device* streamer, int guest_seats)
+               const Team& team, const Device* streamer, int guest_seats,
+               const Tariff* sibling)
     : setting_(setting),
       overheads_(overheads),
       team_(team),
@@ -182,8 +211,14 @@ Tariff::Tariff(const Setting& setting, const Overheads& overheads,
     SumBytes(parts[m], member);
     head_ = Longer(head_, TimeOf(parts[m].head, member.pace, decoding));
   }
-  decode_ = SumTimes(decoding);
-  prefill_ = SumTimes({1, setting.rows(), kPromptTokens / 2});
+  if (sibling != nullptr) {
+    decode_ = sibling->decode_;
+    prefill_ = sibling->prefill_;
+  } else {
+    decode_ = std::make_shared<Times>(SumTimes(decoding));
+    prefill_ = std::make_shared<Times>(
+        SumTimes({1, setting.rows(), kPromptTokens / 2}));
+  }
   if (served_) SumExperts();
 }
 
@@ -229,9 +264,9 @@ Tariff::Times Tariff::SumTimes(const StepShape& shape) const {
       }
       return time;
     };
-    Append(slowest(&LayerPart::mixer) + slowest(&LayerPart::dense) + sums,
-           times.always);
-    Append(slowest(&LayerPart::routed), times.resident);
+    times.always.Append(slowest(&LayerPart::mixer) +
+                        slowest(&LayerPart::dense) + sums);
+    times.resident.Append(slowest(&LayerPart::routed));
   }
   if (!served_) return times;
 
@@ -246,10 +281,9 @@ Tariff::Times Tariff::SumTimes(const StepShape& shape) const {
       if (!member.borrows) continue;
       cached = Longer(cached, TimeOf(routed, member.pace, shape));
     }
-    Append(cached, times.cached);
-    Append(Time(Cause::kHosts, TimeOf(routed, host, shape).total() *
-                                   HostsPart(model.blocks[l], count)),
-           times.hosted);
+    times.cached.Append(cached);
+    times.hosted.Append({Cause::kHosts, TimeOf(routed, host, shape).total() *
+                                            HostsPart(model.blocks[l], count)});
   }
   std::vector<const Device*> all = team_.devices;
   for (const Device& device : hosts.devices) all.push_back(&device);
@@ -289,23 +323,21 @@ void Tariff::SumExperts() {
     exchange += Time(Cause::kLinks, 3 * stream_bytes / pace.link_bytes);
   }
   for (const LayerPart& layer : whole.layers) {
-    Append(Longer(Time(Cause::kLinks, layer.routed.bytes / pace.link_bytes),
-                  TimeOf(layer.routed, pace, shape)) +
-               exchange,
-           streamed_);
+    streamed_.Append(
+        Longer(Time(Cause::kLinks, layer.routed.bytes / pace.link_bytes),
+               TimeOf(layer.routed, pace, shape)) +
+        exchange);
   }
 }
 
-std::optional<Time> Tariff::Stream(Range hosted, const Time& otherwise,
-                                   absl::Span<int64_t> spare,
-                                   StageLayout* stage) const {
-  if (streamer_ == nullptr) return std::nullopt;
+bool Tariff::Stream(Range hosted, double unstreamed_seconds,
+                    absl::Span<int64_t> spare, StageLayout* stage) const {
+  if (streamer_ == nullptr) return false;
   const PlanOptions& options = *setting_.options;
   const int rows = setting_.capacity.step_rows();
-  const Time time = Over(streamed_, hosted);
   if (rows <= kDecodeRows || options.stream_rows > rows ||
-      (!must_stream_ && time.total() >= otherwise.total())) {
-    return std::nullopt;
+      (!must_stream_ && streamed_.Over(hosted) >= unstreamed_seconds)) {
+    return false;
   }
   const int experts = overheads_.experts();
   const double expert_bytes = Over(expert_bytes_, hosted);
@@ -319,21 +351,21 @@ std::optional<Time> Tariff::Stream(Range hosted, const Time& otherwise,
     const int many = DivideRoundingUp(experts, kFewestParts);
     if (bytes(many) <= room / 16) at_once = many;
     if (bytes(at_once) > room && must_stream_) at_once = 1;
-    if (bytes(at_once) > room) return std::nullopt;
+    if (bytes(at_once) > room) return false;
     room -= bytes(at_once);
   }
-  if (stage == nullptr) return time;
+  if (stage == nullptr) return true;
 
   // The link takes as long for any number of rows, and the hosts do not.
   const double even_rows =
       std::ceil(setting_.rows() * expert_bytes /
-                streamer_->link_bytes_per_second / otherwise.total());
+                streamer_->link_bytes_per_second / unstreamed_seconds);
   stage->stream_rows =
       std::max(options.stream_rows.value_or(std::min<double>(even_rows, rows)),
                kDecodeRows + 1);
   stage->loans.push_back(
       {.card = streamer_, .streams = true, .experts_at_once = at_once});
-  return time;
+  return true;
 }
 
 // The cards divide the layers by their spare memory.
@@ -377,33 +409,34 @@ Tariff::Cached Tariff::Cache(Range hosted, bool streams,
   return cached;
 }
 
-Quote Tariff::LeastFor(int layer, bool may_host) const {
+Quote<double> Tariff::LeastFor(int layer, bool may_host) const {
   const Range own = {layer, layer + 1};
   const auto least = [&](const Times& times, bool may_stream) {
-    double routed = Over(times.resident, own).total();
+    double routed = times.resident.Over(own);
     if (may_host && served_) {
       // At best the cards and the hosts finish together.
-      const double cards = Over(times.cached, own).total();
-      const double hosts = Over(times.hosted, own).total();
+      const double cards = times.cached.Over(own);
+      const double hosts = times.hosted.Over(own);
       routed = std::min(routed,
                         (cards > 0 ? cards * hosts / (cards + hosts) : hosts) +
                             times.exchange.total());
-      if (may_stream) routed = std::min(routed, Over(streamed_, own).total());
+      if (may_stream) routed = std::min(routed, streamed_.Over(own));
     }
-    return Over(times.always, own) + Time(Cause::kHosts, routed);
+    return times.always.Over(own) + routed;
   };
   const bool last = own.end == setting_.model->layers();
-  return {least(decode_, false) + (last ? head_ : Time()),
-          least(prefill_, streamer_ != nullptr)};
+  return {least(*decode_, false) + (last ? head_.total() : 0),
+          least(*prefill_, streamer_ != nullptr)};
 }
 
-std::optional<Quote> Tariff::QuoteFor(Range layers, int hosted_layers,
+template <typename T>
+std::optional<Quote<T>> Tariff::Price(Range layers, int hosted_layers,
                                       StageLayout* stage) const {
   const Range hosted = {layers.begin, layers.begin + hosted_layers};
   const Range resident = {hosted.end, layers.end};
   const bool last = layers.end == setting_.model->layers();
   const bool grouped = members_.size() > 1 || hosted_layers > 0;
-  Quote quote;
+  Quote<T> quote;
   absl::InlinedVector<int64_t, 8> spare;
   for (const Member& member : members_) {
     const bool card = member.device->is_card();
@@ -416,32 +449,31 @@ std::optional<Quote> Tariff::QuoteFor(Range layers, int hosted_layers,
   }
   if (stage != nullptr) *stage = {layers, team_.devices, team_.weights};
   const auto own_time = [&](const Times& times) {
-    return Over(times.always, layers) + Over(times.resident, resident) +
-           times.handover * (last ? 1 : 2);
+    return times.always.Over<T>(layers) + times.resident.Over<T>(resident) +
+           As<T>(times.handover) * (last ? 1 : 2);
   };
-  quote.decode = own_time(decode_);
-  quote.prefill = own_time(prefill_);
-  if (last) quote.decode += head_;
+  quote.decode = own_time(*decode_);
+  quote.prefill = own_time(*prefill_);
+  if (last) quote.decode += As<T>(head_);
   if (hosted_layers == 0) return quote;
 
   const auto hosted_time = [&](const Times& times, double on_cards) {
-    return Longer(Over(times.cached, hosted) * on_cards,
-                  Over(times.hosted, hosted) * (1 - on_cards)) +
-           times.exchange * hosted_layers;
+    return Longer(times.cached.Over<T>(hosted) * on_cards,
+                  times.hosted.Over<T>(hosted) * (1 - on_cards)) +
+           As<T>(times.exchange) * hosted_layers;
   };
   // A cache has no time to adapt within a prompt's step.
   auto unstreamed_spare = spare;
   Cached cached =
       Cache(hosted, false, absl::MakeSpan(unstreamed_spare), nullptr);
-  const Time unstreamed = hosted_time(prefill_, cached.part);
-  const std::optional<Time> streamed =
-      Stream(hosted, unstreamed, absl::MakeSpan(spare), stage);
-  quote.streams = streamed.has_value();
+  const T unstreamed = hosted_time(*prefill_, cached.part);
+  quote.streams =
+      Stream(hosted, SecondsOf(unstreamed), absl::MakeSpan(spare), stage);
   if (quote.streams || stage != nullptr) {
     cached = Cache(hosted, quote.streams, absl::MakeSpan(spare), stage);
   }
-  quote.decode += hosted_time(decode_, cached.hit_rate);
-  quote.prefill += streamed.value_or(unstreamed);
+  quote.decode += hosted_time(*decode_, cached.hit_rate);
+  quote.prefill += quote.streams ? streamed_.Over<T>(hosted) : unstreamed;
 
   const std::vector<Device>& hosts = setting_.hosts->devices;
   const int64_t hosts_bytes =
@@ -455,6 +487,14 @@ std::optional<Quote> Tariff::QuoteFor(Range layers, int hosted_layers,
     quote.ram_bytes += overheads_.staging();
   }
   return quote;
+}
+
+std::optional<Quote<double>> Tariff::QuoteFor(Range layers, int hosted) const {
+  return Price<double>(layers, hosted, nullptr);
+}
+
+Quote<Time> Tariff::LayOut(Range layers, int hosted, StageLayout& stage) const {
+  return Price<Time>(layers, hosted, &stage).value();
 }
 
 }  // namespace motley

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -68,42 +69,59 @@ class Overheads {
   int64_t staging_ = 0;
 };
 
+// `T` is seconds for the search, which asks for millions of quotes, and Time
+// for the plan that it has found.
+template <typename T>
 struct Quote {
-  Time decode;            // Of a step with a row for each request.
-  Time prefill;           // Of one of the prompt's steps.
+  T decode = {};          // Of a step with a row for each request.
+  T prefill = {};         // Of one of the prompt's steps.
   int64_t ram_bytes = 0;  // At home.
   bool streams = false;
+};
+
+// A running sum over the layers.
+class TimeSums {
+ public:
+  void Append(const Time& time);
+  template <typename T = double>
+  T Over(Range layers) const;
+
+ private:
+  std::vector<Time> times_;
+  std::vector<double> seconds_;
 };
 
 class Tariff {
  public:
   // If it is not null, `streamer` may stream the hosted experts; it need not be
   // in the team. If it is, it keeps `guest_seats` for other stages. The
-  // arguments must outlive the tariff.
+  // arguments must outlive the tariff. A `sibling`, which has the same setting
+  // and team, saves it most of its sums.
   Tariff(const Setting& setting, const Overheads& overheads, const Team& team,
-         const Device* streamer, int guest_seats);
+         const Device* streamer, int guest_seats,
+         const Tariff* sibling = nullptr);
 
   // Whether the hosts would take its experts.
   bool is_served() const { return served_; }
   RateOrigin origin() const { return origin_; }
 
   // The hosts have the experts of the first `hosted` of `layers`. Empty if a
-  // device has no room. If `stage` is not null, it is filled in.
-  std::optional<Quote> QuoteFor(Range layers, int hosted,
-                                StageLayout* stage = nullptr) const;
+  // device has no room.
+  std::optional<Quote<double>> QuoteFor(Range layers, int hosted) const;
+  // Fills in `stage`, for arguments that have got a quote.
+  Quote<Time> LayOut(Range layers, int hosted, StageLayout& stage) const;
 
   // No stage of this team has the layer for less.
-  Quote LeastFor(int layer, bool may_host) const;
+  Quote<double> LeastFor(int layer, bool may_host) const;
 
  private:
-  // Each of these is a running sum over the layers, from 0.
   struct Times {
-    std::vector<Time> always;    // All but the routed experts.
-    std::vector<Time> resident;  // Those, on the team.
-    std::vector<Time> cached;    // On the slowest of its cards.
-    std::vector<Time> hosted;    // On the hosts.
-    Time exchange;               // With the hosts, in one layer.
-    Time handover;               // Of the step, in one direction.
+    TimeSums always;    // All but the routed experts.
+    TimeSums resident;  // Those, on the team.
+    TimeSums cached;    // On the slowest of its cards.
+    TimeSums hosted;    // On the hosts.
+    Time exchange;      // With the hosts, in one layer.
+    Time handover;      // Of the step, in one direction.
   };
   struct Member {
     const Device* device = nullptr;
@@ -122,10 +140,13 @@ class Tariff {
   void SumBytes(const ModelPart& part, Member& member) const;
   Times SumTimes(const StepShape& shape) const;
   void SumExperts();
-  // Each takes what it needs from the members' `spare` bytes.
-  std::optional<Time> Stream(Range hosted, const Time& otherwise,
-                             absl::Span<int64_t> spare,
-                             StageLayout* stage) const;
+  template <typename T>
+  std::optional<Quote<T>> Price(Range layers, int hosted,
+                                StageLayout* stage) const;
+  // Each takes what it needs from the members' `spare` bytes. The first returns
+  // whether the experts stream, where they would take `unstreamed_seconds`.
+  bool Stream(Range hosted, double unstreamed_seconds,
+              absl::Span<int64_t> spare, StageLayout* stage) const;
   Cached Cache(Range hosted, bool streams, absl::Span<int64_t> spare,
                StageLayout* stage) const;
 
@@ -138,14 +159,14 @@ class Tariff {
   RateOrigin origin_ = RateOrigin::kMeasured;
   std::vector<Member> members_;
   int own_streamer_ = -1;  // Among the members.
-  Times decode_;
-  Times prefill_;
+  std::shared_ptr<const Times> decode_;
+  std::shared_ptr<const Times> prefill_;
   Time head_;
-  // Running sums too.
+  // Running sums over the layers, from 0.
   std::vector<double> expert_bytes_;
   std::vector<int64_t> hosts_bytes_;
   std::vector<int64_t> place_bytes_;  // Of one expert in a cache.
-  std::vector<Time> streamed_;
+  TimeSums streamed_;
 };
 
 }  // namespace motley

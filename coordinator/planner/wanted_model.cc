@@ -62,13 +62,14 @@ absl::StatusOr<ImageRules> AddEncoder(const GgufFile& file,
     return absl::InvalidArgumentError(
         "Images are turned off. Start the server without --no-mmproj.");
   }
+  const std::string path =
+      options.encoder_path.value_or(options.stored_encoder);
   const absl::StatusOr<FoundEncoder> found =
-      options.encoder_path ? OpenEncoder(*options.encoder_path, model)
-                           : FindEncoder(file, model);
+      path.empty() ? FindEncoder(file, model) : OpenEncoder(path, model);
   if (!found.ok()) {
     const std::string reason =
         absl::StrCat("Images cannot be read: ", found.status().message());
-    if (options.encoder_path || !absl::IsNotFound(found.status())) {
+    if (!path.empty() || !absl::IsNotFound(found.status())) {
       notices.push_back(reason);
     }
     return absl::InvalidArgumentError(reason);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "coordinator/planner/budget.h"
@@ -232,6 +233,77 @@ TEST_F(SearchPlannerTest, TheDrafterGoesWhereItDisplacesTooMuch) {
   const Planned tight = plan("v100:850M", kAuto);
   EXPECT_EQ(tight.plan.drafting(), internal::Plan::NONE);
   EXPECT_THAT(tight.notices, ElementsAre(HasSubstr("Drafting is off")));
+}
+
+auto DroppedFlags(const Planned& planned) {
+  return std::ranges::count_if(planned.notices, [](const std::string& notice) {
+    return absl::StrContains(notice, "For now");
+  });
+}
+
+int LayersOnCpus(const internal::Plan& plan) {
+  int layers = 0;
+  for (const internal::WorkerPlan& worker : plan.workers()) {
+    if (worker.has_cpu())
+      layers += worker.layers().end() - worker.layers().begin();
+  }
+  return layers;
+}
+
+TEST_F(SearchPlannerTest, ADrafterThatWasNotAskedForTakesNothingAway) {
+  const ModelSpec plain = DenseModel(8);
+  ModelSpec model = plain;
+  model.drafter = {.projection = ShapeOnly(4096, 8192),
+                   .block = model.blocks[0]};
+  const PlanOptions cases[] = {
+      {},
+      {.layer_shares = {1, 1}},
+      {.context_tokens = 1024, .split_mode = "tensor"},
+      {.layer_shares = {1, 3}, .context_tokens = 1024}};
+  int kept = 0;
+  int dropped = 0;
+  for (const PlanOptions& options : cases) {
+    for (int mib = 600; mib < 1900; mib += 50) {
+      SCOPED_TRACE(absl::StrCat("case ", &options - cases, ", ", mib));
+      const ImaginedRig rig = {.cards = {2, absl::StrCat("p100:", mib, "M")}};
+      const Planned want = PlanOn(rig, plain, options).value();
+      const Planned got = PlanOn(rig, model, options).value();
+      const bool drafts = got.plan.drafting() == internal::Plan::MTP;
+      ++(drafts ? kept : dropped);
+      EXPECT_EQ(DroppedFlags(got), DroppedFlags(want));
+      EXPECT_LE(LayersOnCpus(got.plan), LayersOnCpus(want.plan));
+      const internal::Capacity& sizes = want.plan.capacity();
+      EXPECT_GE(got.plan.capacity().sequence_tokens(), sizes.sequence_tokens());
+      EXPECT_GE(got.plan.capacity().step_rows(),
+                std::min(sizes.step_rows(), 256));
+    }
+  }
+  EXPECT_GT(kept, 20);
+  EXPECT_GT(dropped, 20);
+}
+
+TEST_F(SearchPlannerTest, NorDoesAnEncoder) {
+  ModelSpec model = DenseModel(8);  // 1 GiB, and as much for 32,768 tokens.
+  model.encoder = {
+      .path = "mmproj.gguf", .weight_bytes = kGiB, .card_weight_bytes = kGiB};
+  const PlanOptions named = {.encoder_path = "mmproj.gguf"};
+  const auto place = [&](const ImaginedRig& rig, const PlanOptions& options) {
+    const internal::Plan plan = PlanOn(rig, model, options).value().plan;
+    return plan.workers(plan.encoder().worker()).name();
+  };
+  EXPECT_EQ(place({.cards = {"v100:3G"}}, {}), "cpu");
+  EXPECT_EQ(place({.cards = {"v100:3G"}}, named), "cuda:0");
+  // Only the card has room for it, and then the context may grow.
+  const ImaginedRig little_ram = {.cards = {"v100"}, .memory_bytes = kGiB / 2};
+  EXPECT_EQ(place(little_ram, {}), "cuda:0");
+  EXPECT_EQ(PlanOn(little_ram, model)->plan.capacity().sequence_tokens(),
+            32768);
+
+  const ImaginedRig small = {.memory_bytes = 2 * kGiB};
+  ASSERT_OK_AND_ASSIGN(const Planned blind, PlanOn(small, model));
+  EXPECT_FALSE(blind.plan.has_encoder());
+  EXPECT_THAT(blind.notices, ElementsAre(HasSubstr("Images are off")));
+  EXPECT_TRUE(absl::IsResourceExhausted(PlanOn(small, model, named).status()));
 }
 
 TEST_F(SearchPlannerTest, FlagsThatAreSaidToFitDo) {
