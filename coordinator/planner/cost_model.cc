@@ -63,6 +63,7 @@ Pace CardPace(const Device& card) {
           .idle_rows = 8,
           .link_bytes = card.link_bytes_per_second,
           .launch_seconds = 6e-6,
+          .ramp_seconds = 14e-6,
           .step_seconds = 50e-6};
 }
 
@@ -101,9 +102,11 @@ Pace CpuPace(const Device& cpu, int threads, double alone) {
 }
 
 Time TimeOf(const Effort& effort, const Pace& pace, const StepShape& shape) {
-  const auto bound = [&](double bytes, double arithmetic_seconds) {
-    return Longer(Time(Cause::kMemory, bytes / pace.bytes),
-                  Time(Cause::kArithmetic, arithmetic_seconds));
+  double memory = 0;
+  double arithmetic = 0;
+  const auto add_longer = [&](double reading, double computing) {
+    (reading >= computing ? memory : arithmetic) +=
+        std::max(reading, computing);
   };
   const bool routed = effort.used < 1;
   const double touched = 1 - Power(1 - effort.used, shape.rows);
@@ -113,17 +116,20 @@ Time TimeOf(const Effort& effort, const Pace& pace, const StepShape& shape) {
       2 * (effort.quantised_weights /
                (routed ? pace.expert_ops : pace.quantised_ops) +
            effort.float_weights / pace.float_ops);
-  const Time products =
-      bound(touched * effort.bytes,
-            touched * effort.quantised_weights / pace.unpacked_weights +
-                rows * row_seconds);
-  const Time others = bound(
+  const double weights_seconds = touched * effort.bytes / pace.bytes;
+  add_longer(weights_seconds,
+             touched * effort.quantised_weights / pace.unpacked_weights +
+                 rows * row_seconds);
+  add_longer(
       shape.sequences *
-          (effort.state_bytes + shape.context * effort.cache_bytes),
+          (effort.state_bytes + shape.context * effort.cache_bytes) /
+          pace.bytes,
       shape.rows * (effort.loose_ops / pace.loose_ops +
                     shape.context * effort.attention_ops / pace.attention_ops));
-  return products + others +
-         Time(Cause::kLaunches, effort.launches * pace.launch_seconds);
+  const double starting = effort.launches * pace.launch_seconds +
+                          std::min(weights_seconds, pace.ramp_seconds);
+  return Time(Cause::kMemory, memory) + Time(Cause::kArithmetic, arithmetic) +
+         Time(Cause::kLaunches, starting);
 }
 
 Link LinkAmong(absl::Span<const Device* const> devices) {

@@ -81,6 +81,9 @@ struct Pace {
   double idle_rows = 0;
   double link_bytes = 0;  // To and from its machine's memory.
   double launch_seconds = 0;
+  // What a half layer's two rounds of products take to reach the bandwidth, and
+  // to end. Shorter reads lose no more than their own time.
+  double ramp_seconds = 0;
   double step_seconds = 0;  // To be handed a step, and to hand it on.
 };
 
