@@ -5,6 +5,7 @@
 #include <memory>
 #include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -331,9 +332,26 @@ size_t FreeOnCard() {
 TEST(CardPlannerTest, ABudgetIsExactlyWhatTheStageAllocates) {
   virtual_gpu::Install("p100");
   const GgufFile file = WriteAndOpen(TinyModel()).value();
-  const ModelSpec model = ReadModelSpec(file).value();
-  for (const int slots : {1, 3, 70}) {
+  const ModelSpec plain = ReadModelSpec(file).value();
+  const std::vector<float> zeros(size_t{2} * kTinyWidth * kTinyWidth);
+  ModelSpec drafting = plain;
+  drafting.drafter = {
+      .embedding_norm = plain.head_norm,
+      .hidden_norm = plain.head_norm,
+      .projection = {TensorType::kF32,
+                     reinterpret_cast<const std::byte*>(zeros.data()),
+                     1,
+                     kTinyWidth,
+                     2 * kTinyWidth,
+                     {{0, kTinyWidth}}},
+      .block = plain.blocks.back(),
+      .head_norm = plain.head_norm};
+  drafting.SetCacheTypes({TensorType::kQ8_0, TensorType::kQ4_0});
+  for (const auto& [slots, drafts] :
+       {std::pair(1, 0), {3, 0}, {70, 0}, {1, 2}, {5, 4}}) {
+    const ModelSpec& model = drafts > 0 ? drafting : plain;
     internal::Capacity c;
+    c.set_draft_rows(drafts);
     c.set_slots(slots);
     c.set_pages(7);
     c.set_sequence_tokens(100);
@@ -345,7 +363,8 @@ TEST(CardPlannerTest, ABudgetIsExactlyWhatTheStageAllocates) {
                                                 CardBudget(model, layers, c)),
                                             .plain = true}));
       const size_t beside_arena = FreeOnCard();
-      ASSERT_OK(Stage::Load(*backend, model, {layers, {slots, 7, 0, 100, 37}},
+      ASSERT_OK(Stage::Load(*backend, model,
+                            {layers, {slots, 7, 0, 100, 37, drafts}},
                             [](const WeightSource&) {}));
       EXPECT_EQ(FreeOnCard(), beside_arena);
       ASSERT_OK(backend->Allocate(1));

@@ -2,14 +2,21 @@
 
 import functools
 import json
+import os
 import re
+from pathlib import Path
 
 import pytest
 
-from support.completions import complete, random_prompt
+from support.completions import assert_agrees, complete, random_prompt
 from support.large_models import write_large_model
+from support.ollama_files import Image
+from support.tiny_encoder import EncoderSpec, write_encoder
 
 TWO_XEONS = "--cpu e5-2680v4,e5-2680v4 --ram 512G"
+DOT_PNG = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGNocFAAAAIkAOGrWWInAAAAAElFTkSuQmCC"
+)
 
 
 @pytest.fixture(scope="module")
@@ -109,14 +116,74 @@ def test_bad_flags(motley, header, flags, message):
     assert done.returncode != 0 and message in done.stderr
 
 
-def test_serve_follows_the_plan_through_a_cold_prompt_of_the_whole_context(rig, tiny_model):
+def test_an_ollama_model_brings_its_context_and_its_encoder(motley, tiny_model, tmp_path):
+    Image(
+        model=tiny_model("qwen35").path.read_bytes(),
+        projector=write_encoder(EncoderSpec(), tmp_path / "encoder").path.read_bytes(),
+        params=b'{"num_ctx": 320}',
+    ).store(Path(motley.env["OLLAMA_MODELS"]), "library/seeing/1b")
+    found = plan(motley, "seeing:1b")
+    assert (found["context_tokens"], found["workers"][0]["encodes_images"]) == (320, True)
+    [notice] = plan(motley, "seeing:1b", "--ram 16M")["notices"]
+    assert notice.startswith("Images are off")
+
+
+def pretend_slow_memory(motley):
+    """Stores a profile by which a tiny model is worth dividing."""
+    topology = json.loads(motley.run("topology", "--json").stdout)
+    for device in topology["gpus"] + topology["numa_nodes"]:
+        device["rates"] |= {"origin": "measured", "bytes_per_second": 1e8}
+    for card in topology["gpus"]:
+        card["rates"] |= {"fp32_ops_per_second": 1e10, "fp16_ops_per_second": 0}
+        card["rates"] |= {"int8_ops_per_second": 0, "tensor_ops_per_second": 0}
+    profile = motley.home / "profile.json"
+    profile.write_text(json.dumps(topology))
+    motley.env["MOTLEY_PROFILE"] = str(profile)
+
+
+def test_a_pipeline_of_tensor_groups_runs(rig, tiny_model):
+    motley, model = rig("p100,v100,p100,v100"), tiny_model("qwen35moe", mtp=True)
+    pretend_slow_memory(motley)
+    server = motley.serve(model.path, "-ngl", 99, "-c", 256, "-ub", 16, "--spec-draft-n-min", 2)
+    workers = motley.workers()
+    assert [(each["part"], each["layer_count"]) for each in workers] == [("tensors", 2)] * 4
+    assert assert_agrees(server, model, prompt_length=20, count=4).drafts > 0
+
+
+def test_a_worker_on_each_numa_node_runs(motley, tiny_model):
+    if json.loads(motley.run("topology", "--json").stdout)["usable_cores"] < 2:
+        pytest.skip("It takes two cores.")
+    first, second, *_ = sorted(os.sched_getaffinity(0))
+    motley.env["HWLOC_SYNTHETIC"] = f"pack:2 numa:1 core:1 pu:1(indexes={first},{second})"
+    pretend_slow_memory(motley)
+    model = tiny_model("qwen35moe")
+    assert_agrees(motley.serve(model.path), model)
+    workers = motley.workers()
+    assert parts({"workers": workers}) == "cpu:0=tensors cpu:1=tensors"
+    for worker, cpu in zip(workers, (first, second), strict=True):
+        threads = Path(f"/proc/{worker['pid']}/task").iterdir()
+        assert {cpu} in (os.sched_getaffinity(int(thread.name)) for thread in threads)
+
+
+@pytest.mark.parametrize("extras", [False, True])
+def test_serve_follows_the_plan_through_a_cold_prompt_of_the_whole_context(
+    rig, tiny_model, tmp_path, extras
+):
     # The cards are so small that an allocation beyond the plan and its margin would fail.
-    motley = rig("p100:26M,p104:26M")
-    model = tiny_model("qwen35moe", layers=4, experts=200)
-    found = plan(motley, model.path, "-c 160")
-    server = motley.serve(model.path, "-c", 160)
+    motley = rig("p100:44M,p104:26M" if extras else "p100:26M,p104:26M")
+    model = tiny_model("qwen35moe", layers=4, experts=200, mtp=extras)
+    flags = "-c 160"
+    if extras:
+        encoder = write_encoder(EncoderSpec(), tmp_path / "mmproj.gguf")
+        flags += " -ctk q8_0 -ctv q4_0 --spec-type draft-mtp --spec-draft-n-min 4"
+        flags += f" --mmproj {encoder.path} --mmproj-on cuda:0"
+        flags += " --image-min-tokens 16 --image-max-tokens 16"
+    found = plan(motley, model.path, flags)
+    server = motley.serve(model.path, *flags.split())
     assert "Predicted: prefill" in server.log()
-    assert len(complete(server, random_prompt(158), 2).tokens) == 2
+    assert (complete(server, random_prompt(154), 6).drafts > 0) == extras
+    if extras:
+        complete(server, {"prompt_string": "<__media__>?", "multimodal_data": [DOT_PNG]}, 1)
     assert len(found["workers"]) > 1
     sizes = ("part", "layer_count", "weight_bytes", "cache_bytes", "scratch_bytes")
     for planned, worker in zip(found["workers"], motley.workers(), strict=True):
