@@ -107,9 +107,7 @@ absl::StatusOr<std::unique_ptr<Service>> LoadService(
   if (found.ollama) {
     RETURN_IF_ERROR(ApplyOllamaSettings(*found.ollama, parts.defaults, plan));
   }
-  if (!plan.encoder_path && !found.encoder().empty()) {
-    plan.encoder_path = found.encoder();
-  }
+  plan.stored_encoder = found.encoder();
   ApplyFlags(options.request, parts.defaults);
   parts.defaults.pooling =
       options.pooling ? options.pooling : PoolingOf(file.metadata());

@@ -418,6 +418,11 @@ absl::StatusOr<std::unique_ptr<Engine>> StartPipelineEngine(
   ASSIGN_OR_RETURN(PeerLinks peer_links,
                    PeerLinks::For(planned.plan, options.transport,
                                   roster != nullptr && roster->has_tls()));
+  if (model.encoder && !planned.plan.has_encoder()) {
+    images = absl::InvalidArgumentError(
+        "Images are off, since RAM is too short for their encoder. Start the "
+        "server with --mmproj FILE to keep it.");
+  }
   EngineInfo info =
       InfoOf(file, model, planned.plan.capacity(), std::move(images));
   std::vector<FileStamp> files;
@@ -426,7 +431,7 @@ absl::StatusOr<std::unique_ptr<Engine>> StartPipelineEngine(
     files.emplace_back(WorkerInvocation(worker).path);
   }
   for (const std::string& path : file.part_paths()) files.emplace_back(path);
-  if (model.encoder) {
+  if (planned.plan.has_encoder()) {
     LOG(INFO) << "Image encoder: " << model.encoder->path;
     files.emplace_back(model.encoder->path);
   }
