@@ -78,10 +78,29 @@ std::vector<Variant> VariantsOf(const ModelSpec& model,
   return variants;
 }
 
-std::string Verdict(const Time& rival, const Time& best) {
-  const double percent = 100 * (rival.total() / best.total() - 1);
-  if (percent < 0.5) return percent > -0.5 ? "as fast" : "faster";
-  const Time more = rival - best;
+bool EncodesOnCard(const internal::Plan& plan) {
+  return plan.has_encoder() && plan.workers(plan.encoder().worker()).has_cuda();
+}
+
+absl::string_view WhyNotTaken(const Planned& faster, const Planned& best,
+                              const Workload& workload) {
+  if (EncodesOnCard(best.plan) && !EncodesOnCard(faster.plan)) {
+    return "but encodes no images on a card";
+  }
+  return workload.fills_slots ? "for a single request"
+                              : "but is tried only with that flag";
+}
+
+std::string Verdict(const Planned& rival, const Planned& best,
+                    const Workload& workload) {
+  const Time usual = best.forecast.TimeFor(workload);
+  const Time more = rival.forecast.TimeFor(workload) - usual;
+  const double percent = 100 * more.total() / usual.total();
+  if (percent <= -0.5) {
+    return absl::StrFormat("takes %.0f%% less time, %s", -percent,
+                           WhyNotTaken(rival, best, workload));
+  }
+  if (percent < 0.5) return "as fast";
   const auto worst = std::ranges::max_element(more.seconds);
   return absl::StrFormat(
       "takes %.0f%% longer, with %.3g s more of %s", percent, *worst,
@@ -135,9 +154,8 @@ std::vector<Rival> FindRivals(const ModelSpec& model, Offers offers,
   for (size_t v = 0; v < variants.size(); ++v) {
     const absl::StatusOr<Planned> other = others[v].get();
     if (!other.ok() || !seen.insert(DescribePlan(other->plan)).second) continue;
-    rivals.push_back({variants[v].flags, other->forecast,
-                      Verdict(other->forecast.TimeFor(workload),
-                              best.forecast.TimeFor(workload))});
+    rivals.push_back(
+        {variants[v].flags, other->forecast, Verdict(*other, best, workload)});
   }
   std::ranges::sort(rivals, {}, [&](const Rival& rival) {
     return rival.forecast.TimeFor(workload).total();

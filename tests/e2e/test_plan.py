@@ -84,6 +84,12 @@ def test_runners_up_are_what_their_flags_give(motley, header):
         assert re.match(r"takes \d+% longer, with .* more of |as fast", rival["reason"])
 
 
+def test_a_runner_up_that_is_faster_says_so(motley, header):
+    best, *_ = plan(motley, header("7b"), "--cards p100,p100 --devices cuda:0,cuda:1")["runners_up"]
+    assert best["flags"] == "-sm tensor"
+    assert re.fullmatch(r"takes \d+% less time, but is tried only with that flag", best["reason"])
+
+
 def test_the_text_has_bars_speeds_and_reasons(motley, header):
     text = motley.run("plan", "-m", header("7b"), "--cards", "v100, gtx960", "-ngl", 99).stdout
     assert re.search(r"cuda:0 +Tesla V100.*layers 0-31\n +\[#+=+\+*\.+ *\] # weights 3", text)
