@@ -60,10 +60,9 @@ def run_stage(server: Server, prompt: list[int]) -> Stage:
     return Stage(len(prompt), rounds[0]["prompt_n"], rounds[0]["prompt_ms"] / 1e3, token_ms / 1e3)
 
 
-def run_stages(server: Server, tokens: int) -> list[Stage]:
+def run_stages(server: Server, tokens: int) -> None:
     prompt = random_prompt(tokens)
     print("  context  computed  prompt s  decode ms a token  ns a token of context")
-    stages = []
     for halvings in reversed(range(STAGES)):
         stage = run_stage(server, prompt[: tokens >> halvings])
         print(
@@ -71,8 +70,16 @@ def run_stages(server: Server, tokens: int) -> list[Stage]:
             f" {1e3 * stage.token_seconds:18.3f} {1e9 * stage.token_seconds / stage.tokens:22.1f}",
             flush=True,
         )
-        stages.append(stage)
-    return stages
+
+
+def growth_of(server: Server, tokens: int) -> float:
+    """Times the last two depths in turn, so that the machine's moods touch both alike."""
+    prompt = random_prompt(tokens)
+
+    def token_ms(length: int) -> float:
+        return float(timings(server, prompt[:length])["predicted_per_token_ms"])
+
+    return statistics.median(token_ms(tokens) / token_ms(tokens // 2) for _ in range(5 * ROUNDS))
 
 
 def verdict(holds: bool, claim: str) -> bool:
@@ -94,18 +101,18 @@ def main() -> int:
         model = write_model(SPEC, Path(folder) / "long.gguf")
         server = motley.serve(
             model.path,
-            *("-c", args.tokens + 2 * DECODED_TOKENS, "-np", 1, "--spec-type", "none"),
+            *("-c", args.tokens + 2 * DECODED_TOKENS, "--spec-type", "none"),
             *("-ctk", args.cache_type, "-ctv", args.cache_type, *args.flags),
         )
         server.http.timeout = 3600
         workers = motley.workers()
         # Mostly the program and its libraries: caches and scratch are yet untouched.
         idle = memory_bytes(workers, "VmRSS")
-        stages = run_stages(server, args.tokens)
+        run_stages(server, args.tokens)
+        growth = growth_of(server, args.tokens)
         grown = memory_bytes(workers, "VmHWM") - idle
 
     cache, scratch = (sum(each[f"{x}_bytes"] for each in workers) for x in ("cache", "scratch"))
-    growth = stages[-1].token_seconds / stages[-2].token_seconds
     verdicts = [
         verdict(
             grown <= cache + scratch + SLACK_BYTES * len(workers),

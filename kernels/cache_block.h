@@ -32,11 +32,23 @@ constexpr uint32_t RankOf(float value) {
   return bits << 1 | bits >> 31;
 }
 
-// The scale, yet to be rounded to a half, that gives code 0 to the value of the
-// highest rank.
-constexpr float ScaleForRank(TensorType type, uint32_t rank) {
-  return std::bit_cast<float>(rank >> 1 | rank << 31) /
-         static_cast<float>(-ZeroCodeOf(type));
+constexpr float ValueOfRank(uint32_t rank) {
+  return std::bit_cast<float>(rank >> 1 | rank << 31);
+}
+
+// The size of the scale that `value` needs, in a block whose value of the
+// highest rank is `extreme`. The codes reach one step further on that side.
+// Clipping the other would not do: an outlier becomes values of both signs and
+// nearly one size, whose errors would add up.
+constexpr float StepFor(TensorType type, float value, float extreme) {
+  const bool opposite = (value < 0) != (extreme < 0);
+  return ValueOfRank(RankOf(value) & ~1U) /
+         static_cast<float>(ZeroCodeOf(type) - (opposite ? 1 : 0));
+}
+
+// The scale, yet to be rounded to a half, from the highest rank of those sizes.
+constexpr float ScaleOf(uint32_t step_rank, float extreme) {
+  return extreme < 0 ? ValueOfRank(step_rank) : -ValueOfRank(step_rank);
 }
 
 constexpr uint8_t NearestCode(TensorType type, float value, float scale) {
@@ -69,7 +81,12 @@ struct CacheBlock {
       value /= kCacheBlockValues;
       rank = std::max(rank, RankOf(value));
     }
-    scale = ToHalf(ScaleForRank(type, rank));
+    const float extreme = ValueOfRank(rank);
+    uint32_t step_rank = 0;
+    for (const float value : x) {
+      step_rank = std::max(step_rank, RankOf(StepFor(type, value, extreme)));
+    }
+    scale = ToHalf(ScaleOf(step_rank, extreme));
     for (int i = 0; i < kCacheBlockValues; ++i) {
       codes[i] = NearestCode(type, x[i], ToFloat(scale));
     }

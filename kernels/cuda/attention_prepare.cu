@@ -76,7 +76,9 @@ __device__ void StorePieces(TensorType type, const float* x, int token,
   for (int col = Lane(); col < part.pieces * kPieceCols; col += kWarpSize) {
     const int piece = col / kPieceCols;
     const float value = WarpHadamard(x[col]) / kCacheBlockValues;
-    const Half scale = Narrow(ScaleForRank(type, WarpMax(RankOf(value))));
+    const float extreme = ValueOfRank(WarpMax(RankOf(value)));
+    const Half scale = Narrow(
+        ScaleOf(WarpMax(RankOf(StepFor(type, value, extreme))), extreme));
     if (Lane() == 0) {
       *part.ScaleAt(type, token, piece) = static_cast<uint16_t>(scale);
     }

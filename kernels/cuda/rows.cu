@@ -22,7 +22,6 @@ __global__ void NormKernel(ConstMatrix in, const float* weight,
   if (bias != nullptr) {
     for (int i = Thread(); i < in.cols; i += blockDim.x) mean += x[i];
     mean = BlockSum(mean, SharedMemory<float>()) / in.cols;
-    __syncthreads();
   }
   float squares = 0;
   for (int i = Thread(); i < in.cols; i += blockDim.x) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "gmock/gmock.h"
+#include "kernels/cache_block.h"
 #include "kernels/quant/tensor_type.h"
 
 namespace motley {
@@ -31,6 +32,24 @@ TEST(FormatsTest, TernaryAndBinaryCodesRunFromTheLowBitsUp) {
     std::vector<float> got(info.block_weights);
     Dequantize(type, reinterpret_cast<std::byte*>(block.data()), got);
     EXPECT_EQ(got, want);
+  }
+}
+
+TEST(FormatsTest, AnOutlierInTheCacheLeaksIntoNoOtherValue) {
+  for (const TensorType type : {TensorType::kQ4_0, TensorType::kQ8_0}) {
+    for (const float outlier : {100.0F, -100.0F}) {
+      float x[kCacheBlockValues] = {};
+      x[5] = outlier;
+      const CacheBlock block(type, x, kCacheBlockValues);
+      for (int i = 0; i < kCacheBlockValues; ++i) {
+        x[i] = ToFloat(block.scale) *
+               static_cast<float>(block.codes[i] - ZeroCodeOf(type));
+      }
+      Hadamard(x);
+      for (int i = 0; i < kCacheBlockValues; ++i) {
+        EXPECT_NEAR(x[i], i == 5 ? outlier : 0, 0.1) << i;
+      }
+    }
   }
 }
 

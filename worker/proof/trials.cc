@@ -189,15 +189,21 @@ class Trials {
 
   // These differ from the above only in how a page is read, or how much of it.
   void TryOtherCaches() {
-    constexpr int kTokens = kDecodeRows + 1;
-    for (const auto& [head_size, types] :
-         {std::pair(128, CacheTypes{kQ8_0, kQ4_0}), {256, {kQ4_0, kQ8_0}}}) {
+    constexpr int kRows = kDecodeRows + 1;
+    constexpr int kTokens = 2 * kPageTokens + 5;
+    const struct {
+      int heads, head_size;
+      CacheTypes types;
+    } cases[] = {{4, 128, {kQ8_0, kQ4_0}},
+                 {6, 256, {kQ4_0, kQ8_0}},
+                 {8, 256, {kQ8_0, kQ4_0}}};
+    for (const auto& [heads, head_size, types] : cases) {
       const KvCache cache = FilledCache(head_size, kTokens, types);
-      TryAttend("decode", cache, 2, {{kTokens - 1, kTokens}});
-      TryAttend("prefill", cache, 2, {{0, kTokens}});
+      TryAttend("decode", cache, heads, {{kTokens - 1, kTokens}});
+      TryAttend("prefill", cache, 1, {{kTokens - kRows, kTokens}});
     }
-    TryAttend("unmasked", FilledCache(64, 2 * kTokens), 2, {{0, kTokens}},
-              /*visible_tokens=*/2 * kTokens);
+    TryAttend("unmasked", FilledCache(72, 2 * kRows), 2, {{0, kRows}},
+              /*visible_tokens=*/2 * kRows);
   }
 
   // What only an image's encoder needs.
