@@ -2,12 +2,14 @@
 
     PYTHONPATH=tests/e2e build/venv/bin/python benchmarks/drafting.py MODEL.gguf [SERVE_FLAG...]
 
-Two servers are timed in turn, one of which never drafts. With random weights no draft is
+Two servers are timed in turn, one of which never drafts. Both are started anew for each few
+rounds, since a process keeps its luck with memory pages. With random weights no draft is
 accepted, which shows the price of trying. A bias that leaves the model one token makes every
 draft right, which shows the price of checking them.
 """
 
 import argparse
+import dataclasses
 import statistics
 from collections.abc import Callable
 from pathlib import Path
@@ -37,50 +39,60 @@ def step_seconds(timings: Json) -> float:
     return float(timings["predicted_ms"] / 1000 / steps)
 
 
-def compare(
-    name: str,
-    servers: tuple[Server, Server],
-    ask: Callable[[Server], Json],
-    measure: Callable[[Json], float],
-    rounds: int,
-) -> None:
-    ratios, drafts, accepted = [], 0, 0
-    for turn in range(rounds):
-        order = servers if turn % 2 == 0 else servers[::-1]
-        timings = {server: ask(server) for server in order}
-        plain, drafting = (timings[server] for server in servers)
-        ratios.append(measure(drafting) / measure(plain))
-        drafts += drafting.get("draft_n", 0)
-        accepted += drafting.get("draft_n_accepted", 0)
-    print(
-        f"{name}: {statistics.median(ratios):.3f} times as long "
-        f"({min(ratios):.2f} to {max(ratios):.2f}); {accepted} of {drafts} drafts accepted",
-        flush=True,
-    )
+@dataclasses.dataclass
+class Comparison:
+    name: str
+    ask: Callable[[Server], Json]
+    measure: Callable[[Json], float]
+    ratios: list[float] = dataclasses.field(default_factory=list)
+    drafts: int = 0
+    accepted: int = 0
+
+    def add_round(self, plain: Server, drafting: Server) -> None:
+        order = (plain, drafting) if len(self.ratios) % 2 == 0 else (drafting, plain)
+        timings = {server: self.ask(server) for server in order}
+        self.ratios.append(self.measure(timings[drafting]) / self.measure(timings[plain]))
+        self.drafts += timings[drafting].get("draft_n", 0)
+        self.accepted += timings[drafting].get("draft_n_accepted", 0)
+
+    def __str__(self) -> str:
+        low, median, high = statistics.quantiles(self.ratios, n=4)
+        return (
+            f"{self.name}: {median:.3f} times as long (quartiles {low:.2f} and {high:.2f}); "
+            f"{self.accepted} of {self.drafts} drafts accepted"
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("model")
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--tokens", type=int, default=65)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--starts", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=4, help="for each start")
     args, flags = parser.parse_known_args()
 
     def free(server: Server) -> Json:
-        return generate(server, PROMPT, args.tokens, {})
+        return generate(server, PROMPT, 65, {})
 
     def forced(server: Server) -> Json:
-        return generate(server, [100] * 32, 33, ONE_TOKEN)
+        return generate(server, [100] * 32, 17, ONE_TOKEN)
 
-    with Motley() as motley:
-        motley.env.pop("CUDA_VISIBLE_DEVICES")
-        common = (str(Path(args.model).resolve()), "-c", "1024", *flags)
-        plain = motley.serve(*common, "--spec-type", "none")
-        with motley.serve(*common, "--spec-type", "ngram", *FOUR_ROWS) as server:
-            compare("A step of 4 rows", (plain, server), forced, step_seconds, args.rounds)
-        with motley.serve(*common, "--spec-type", "draft-mtp") as server:
-            compare("A token, with MTP", (plain, server), free, token_seconds, args.rounds)
-            compare("The same, all right", (plain, server), forced, token_seconds, args.rounds)
+    checking = Comparison("A step of 4 rows", forced, step_seconds)
+    trying = Comparison("A token, with MTP", free, token_seconds)
+    gaining = Comparison("The same, all right", forced, token_seconds)
+    for _ in range(args.starts):
+        with Motley() as motley:
+            motley.env.pop("CUDA_VISIBLE_DEVICES")
+            common = (str(args.model.resolve()), "-c", "1024", *flags, "--spec-type")
+            plain = motley.serve(*common, "none")
+            for drafting, comparisons in (
+                (("ngram", *FOUR_ROWS), [checking]),
+                (("draft-mtp",), [trying, gaining]),
+            ):
+                with motley.serve(*common, *drafting) as server:
+                    for comparison in comparisons:
+                        for _ in range(args.rounds):
+                            comparison.add_round(plain, server)
+    print(checking, trying, gaining, sep="\n")
 
 
 if __name__ == "__main__":

@@ -169,7 +169,11 @@ class Motley:
 
     def command(self, *args: Argument) -> list[str]:
         """Returns the argument list, for tests that need their own Popen (pass `env` too)."""
-        launcher = [str(BINARY.with_name("virtual-rig")), self.rig, "--"] if self.rig else []
+        launcher = []
+        if self.rig:
+            # Given more cores, the planner would rightly prefer them to a small card.
+            cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
+            launcher = ["taskset", "-c", cpus, str(BINARY.with_name("virtual-rig")), self.rig, "--"]
         return [*launcher, str(BINARY), *map(str, args)]
 
     def run(
