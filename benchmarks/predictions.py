@@ -1,16 +1,15 @@
 """Compares the planner's predictions with measured speed on this machine's CPU.
 
-    build/bin/motley topology --measure
     PYTHONPATH=tests/e2e build/venv/bin/python benchmarks/predictions.py [MODEL.gguf...]
 
 Without models it writes three of a few layers, in published shapes. The first model is also
-served with other flags, to see whether any of them beats the plan.
+served with other flags, to see whether any of them beats the plan. A shared machine's speed
+drifts, so each round measures the machine anew, and all figures are medians over the rounds.
 """
 
 import argparse
 import dataclasses
 import json
-import os
 import random
 import statistics
 import tempfile
@@ -21,7 +20,6 @@ from support.programs import Motley
 
 # The request that the planner optimises for.
 PROMPT_TOKENS, NEW_TOKENS = 2048, 256
-TIMED_NEW_TOKENS = 64
 COMMON = ("-c", "4096", "--spec-type", "none")
 
 
@@ -40,22 +38,27 @@ def predict(motley: Motley, model: Path, *flags: str) -> Speed:
     return Speed(found["prefill_tokens_per_second"], found["decode_tokens_per_second"])
 
 
-def measure(motley: Motley, model: Path, rounds: int, *flags: str) -> Speed:
+def measure(motley: Motley, model: Path, *flags: str) -> Speed:
     rng = random.Random(0)
-    prefill, decode = [], []
     with motley.serve(model, *COMMON, *flags) as server:
-        for _ in range(rounds):
-            timings = server.post(
-                "/completion",
-                prompt=[rng.randrange(32, 256) for _ in range(PROMPT_TOKENS)],
-                n_predict=TIMED_NEW_TOKENS + 1,  # The first belongs to the prompt.
-                seed=1,
-                ignore_eos=True,
-                cache_prompt=False,
-            )["timings"]
-            prefill.append(1000 * timings["prompt_n"] / timings["prompt_ms"])
-            decode.append(1000 * (timings["predicted_n"] - 1) / timings["predicted_ms"])
-    return Speed(statistics.median(prefill), statistics.median(decode))
+        timings = server.post(
+            "/completion",
+            prompt=[rng.randrange(32, 256) for _ in range(PROMPT_TOKENS)],
+            n_predict=NEW_TOKENS + 1,  # The first belongs to the prompt.
+            seed=1,
+            ignore_eos=True,
+        )["timings"]
+    return Speed(
+        1000 * timings["prompt_n"] / timings["prompt_ms"],
+        1000 * (timings["predicted_n"] - 1) / timings["predicted_ms"],
+    )
+
+
+def median_of(speeds: list[Speed]) -> Speed:
+    return Speed(
+        statistics.median(each.prefill for each in speeds),
+        statistics.median(each.decode for each in speeds),
+    )
 
 
 def row(name: str, predicted: Speed, measured: Speed) -> str:
@@ -90,31 +93,30 @@ def write_models(folder: Path) -> list[Path]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", type=Path, metavar="MODEL.gguf")
-    parser.add_argument("--rounds", type=int, default=1, help="requests for each figure")
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-sweep", action="store_true")
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder, Motley() as motley:
-        # The profile is in the user's own folders, which Motley() otherwise hides.
-        for name in ("HOME", "XDG_CACHE_HOME", "MOTLEY_PROFILE"):
-            motley.env.pop(name, None)
-            motley.env |= {name: os.environ[name]} if name in os.environ else {}
         models = args.models or write_models(Path(folder))
-        print(f"{'tokens/s: predicted, measured':36} {'prefill':^23}   {'decode':^23}    request")
-        speeds = []
-        for model in models:
-            speeds.append(measure(motley, model, args.rounds))
-            print(row(model.name, predict(motley, model), speeds[-1]), flush=True)
-        if args.no_sweep:
-            return
+        cases: list[tuple[Path, tuple[str, ...]]] = [(model, ()) for model in models]
+        if not args.no_sweep:
+            workers = json.loads(motley.run("plan", models[0], "--json").stdout)["workers"]
+            cases += [(models[0], flags) for flags in sweep(sum(w["threads"] for w in workers))]
+        predicted: list[list[Speed]] = [[] for _ in cases]
+        measured: list[list[Speed]] = [[] for _ in cases]
+        for _ in range(args.rounds):
+            motley.run("topology", "--measure")
+            for index, (model, flags) in enumerate(cases):
+                predicted[index].append(predict(motley, model, *flags))
+                measured[index].append(measure(motley, model, *flags))
 
-        print(f"\n{models[0].name} with other flags")
-        found = json.loads(motley.run("plan", models[0], "--json").stdout)
-        best = speeds[0].seconds
-        for flags in sweep(sum(worker["threads"] for worker in found["workers"])):
-            speed = measure(motley, models[0], args.rounds, *flags)
-            print(row(" ".join(flags), predict(motley, models[0], *flags), speed), flush=True)
-            best = min(best, speed.seconds)
+    print(f"{'tokens/s: predicted, measured':36} {'prefill':^23}   {'decode':^23}    request")
+    speeds = [median_of(each) for each in measured]
+    for (model, flags), guesses, speed in zip(cases, predicted, speeds, strict=True):
+        print(row(" ".join(flags) or model.name, median_of(guesses), speed))
+    if not args.no_sweep:
+        best = min(speed.seconds for speed in (speeds[0], *speeds[len(models) :]))
         print(f"\nThe plan takes {speeds[0].seconds / best - 1:.1%} longer than the best of all.")
 
 

@@ -173,7 +173,7 @@ def test_without_apt_a_failure_lists_the_packages(checkout):
     (checkout.bin / "cmake").unlink()
     result = checkout.run("x")
     assert (result.returncode, result.stdout) == (1, "")
-    assert "libgrpc++-dev libpcre2-dev" in result.stderr
+    assert "libgrpc++-dev libhwloc-dev" in result.stderr
 
 
 def test_a_failed_build_does_not_run_the_old_program(checkout):

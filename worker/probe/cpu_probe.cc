@@ -20,7 +20,9 @@ namespace {
 constexpr int kInputs = 2048;
 constexpr int kOutputs = 4096;
 constexpr int kPromptRows = 256;
-constexpr double kRunSeconds = 0.04;
+// Beside other tenants, memory's speed swings over tenths of a second.
+constexpr double kReadSeconds = 0.4;
+constexpr double kComputeSeconds = 0.04;
 
 absl::StatusOr<Matrix> NewMatrix(Backend& backend, int rows, int cols) {
   Matrix matrix = {nullptr, rows, cols};
@@ -53,7 +55,7 @@ absl::StatusOr<double> TimeProduct(int threads, TensorType type, int rows,
   ASSIGN_OR_RETURN(const Matrix out, NewMatrix(*backend, rows, kOutputs));
   int turn = 0;
   return proof::SecondsPerCall(
-      kRunSeconds,
+      copies > 1 ? kReadSeconds : kComputeSeconds,
       [&] { backend->MatMul(in, {{weights[turn++ % copies], out}}); },
       [&] { return backend->Finish(); });
 }
