@@ -70,6 +70,7 @@ bool IsModestOnHosts(const internal::Plan& plan, Offers offers) {
 // `guest` may be null.
 std::string NamesOf(const Team& team, const Device* guest = nullptr) {
   std::vector<absl::string_view> names;
+  names.reserve(team.devices.size() + 1);
   for (const Device* device : team.devices) names.emplace_back(device->name);
   if (guest != nullptr && !team.Has(*guest)) names.emplace_back(guest->name);
   return absl::StrJoin(names, " + ");

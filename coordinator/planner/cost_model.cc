@@ -83,8 +83,8 @@ Pace CpuPace(const Device& cpu, int threads, double alone) {
     int8 += node.rates.int8_ops_per_second;
   }
   if (nodes.size() > 1) bytes *= kAcrossNodes;
-  const double busy =
-      std::min<double>(cores, std::min(threads, cpu.offer->machine.cores));
+  const int usable = std::min(threads, cpu.offer->machine.cores);
+  const double busy = std::min<double>(cores, usable);
   fp32 *= busy / cores;
   int8 *= busy / cores;
   return {.origin = nodes.front().rates.origin,
