@@ -11,7 +11,6 @@ import argparse
 import statistics
 import sys
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "e2e"))
@@ -33,14 +32,6 @@ TIMING_NOISE = 1.25
 MIB = 1 << 20
 
 
-@dataclass(frozen=True)
-class Stage:
-    tokens: int
-    computed: int
-    prompt_seconds: float
-    token_seconds: float
-
-
 def memory_bytes(workers: list[Json], field: str) -> int:
     """Sums a field of /proc/PID/status."""
     statuses = [Path(f"/proc/{each['pid']}/status").read_text() for each in workers]
@@ -54,20 +45,16 @@ def timings(server: Server, prompt: list[int]) -> Json:
     return found
 
 
-def run_stage(server: Server, prompt: list[int]) -> Stage:
-    rounds = [timings(server, prompt) for _ in range(ROUNDS)]
-    token_ms = statistics.median(each["predicted_per_token_ms"] for each in rounds)
-    return Stage(len(prompt), rounds[0]["prompt_n"], rounds[0]["prompt_ms"] / 1e3, token_ms / 1e3)
-
-
 def run_stages(server: Server, tokens: int) -> None:
     prompt = random_prompt(tokens)
     print("  context  computed  prompt s  decode ms a token  ns a token of context")
     for halvings in reversed(range(STAGES)):
-        stage = run_stage(server, prompt[: tokens >> halvings])
+        length = tokens >> halvings
+        rounds = [timings(server, prompt[:length]) for _ in range(ROUNDS)]
+        token_ms = statistics.median(each["predicted_per_token_ms"] for each in rounds)
         print(
-            f"{stage.tokens:9} {stage.computed:9} {stage.prompt_seconds:9.1f}"
-            f" {1e3 * stage.token_seconds:18.3f} {1e9 * stage.token_seconds / stage.tokens:22.1f}",
+            f"{length:9} {rounds[0]['prompt_n']:9} {rounds[0]['prompt_ms'] / 1e3:9.1f}"
+            f" {token_ms:18.3f} {1e6 * token_ms / length:22.1f}",
             flush=True,
         )
 

@@ -4,6 +4,7 @@
 #define MOTLEY_CLI_PLAN_FLAGS_H_
 
 #include <algorithm>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,47 +21,52 @@ namespace motley {
 class PlanFlags {
  public:
   void AddTo(CLI::App& app) {
-    options_ = {
-        AddFlag(app, "--optimize", "GOAL", plan_.optimize,
-                "decode, prefill or throughput (balanced)"),
-        AddFlag(app, "-c,--ctx-size", "N", plan_.context_tokens,
-                "Tokens of cache in all; 0 is the trained length"),
-        AddFlag(app, "--parallel", "N", plan_.parallel,
-                "(-np) Requests at once, each with its part of the cache"),
-        AddFlag(app, "-t,--threads", "N", plan_.threads,
-                "Threads of each CPU worker; -1 is automatic"),
-        AddFlag(app, "-b,--batch-size", "N", plan_.batch_tokens,
-                "The most tokens in flight (2048)"),
-        AddFlag(app, "--ubatch-size", "N", plan_.step_tokens,
-                "(-ub) The most tokens in one step (auto)"),
-        AddFlag(app, "--devices", "LIST", devices_,
-                "(-dev) One worker each, such as cuda:0,cuda:1,cpu (auto)"),
-        AddFlag(app, "--tensor-split", "LIST", shares_,
-                "(-ts) Their shares of the work, such as 4,1"),
-        AddFlag(app, "--gpu-layers", "N", gpu_layers_,
+    AddGroup(
+        "Plan",
+        {
+            AddFlag(app, "--optimize", "GOAL", plan_.optimize,
+                    "decode, prefill or throughput (balanced)"),
+            AddFlag(app, "-c,--ctx-size", "N", plan_.context_tokens,
+                    "Tokens of cache in all; 0 is the trained length"),
+            AddFlag(app, "--parallel", "N", plan_.parallel,
+                    "(-np) Requests at once, each with its part of the cache"),
+            AddFlag(app, "-t,--threads", "N", plan_.threads,
+                    "Threads of each CPU worker; -1 is automatic"),
+            AddFlag(app, "-b,--batch-size", "N", plan_.batch_tokens,
+                    "The most tokens in flight (2048)"),
+            AddFlag(app, "--ubatch-size", "N", plan_.step_tokens,
+                    "(-ub) The most tokens in one step (auto)"),
+            AddFlag(app, "--devices", "LIST", devices_,
+                    "(-dev) One worker each, such as cuda:0,cuda:1,cpu (auto)"),
+            AddFlag(app, "--tensor-split", "LIST", shares_,
+                    "(-ts) Their shares of the work, such as 4,1"),
+            AddFlag(
+                app, "--gpu-layers", "N", gpu_layers_,
                 "(-ngl) The most layers on cards, with the head; auto or all"),
-        AddFlag(app, "--split-mode", "MODE", plan_.split_mode,
-                "(-sm) layer, tensor to divide each layer, or none (auto)"),
-        AddFlag(app, "--main-gpu", "N", plan_.main_gpu,
-                "(-mg) Which card that is (0)"),
-        AddFlag(app, "--experts-on", "LIST", expert_hosts_,
-                "CPU workers for the routed experts, such as cpu,cpu"),
-        AddFlag(app, "--n-cpu-moe", "N", plan_.hosted_layers,
-                "(-ncmoe) Keep the first N layers' experts off the cards"),
-        app.add_flag("--cpu-moe", cpu_moe_, "(-cmoe) Keep all of them off"),
-        AddFlag(
-            app, "--expert-cache", "SIZE", expert_cache_,
-            "A card's memory for the most used of those, such as 2G (auto)"),
-        AddFlag(app, "--stream-on", "CARD", plan_.stream_on,
+            AddFlag(app, "--split-mode", "MODE", plan_.split_mode,
+                    "(-sm) layer, tensor to divide each layer, or none (auto)"),
+            AddFlag(app, "--main-gpu", "N", plan_.main_gpu,
+                    "(-mg) Which card that is (0)"),
+            AddFlag(app, "--experts-on", "LIST", expert_hosts_,
+                    "CPU workers for the routed experts, such as cpu,cpu"),
+            AddFlag(app, "--n-cpu-moe", "N", plan_.hosted_layers,
+                    "(-ncmoe) Keep the first N layers' experts off the cards"),
+            app.add_flag("--cpu-moe", cpu_moe_, "(-cmoe) Keep all of them off"),
+            AddFlag(app, "--expert-cache", "SIZE", expert_cache_,
+                    "A card's memory for the most used of those, such as 2G "
+                    "(auto)"),
+            AddFlag(
+                app, "--stream-on", "CARD", plan_.stream_on,
                 "The card that computes them for long prompts, or none (auto)"),
-        AddFlag(app, "--stream-from", "N", plan_.stream_rows,
+            AddFlag(
+                app, "--stream-from", "N", plan_.stream_rows,
                 "The fewest tokens in a step for that (by the card's link)"),
-        AddFlag(app, "--transport", "NAME", plan_.transport,
-                "Between cards: auto, shm or nccl"),
-        AddFlag(app, "--kernels", "NAME", plan_.kernels,
+            AddFlag(app, "--transport", "NAME", plan_.transport,
+                    "Between cards: auto, shm or nccl"),
+            AddFlag(
+                app, "--kernels", "NAME", plan_.kernels,
                 "auto; cards: plain; CPUs: avx512, avx2, portable, reference"),
-    };
-    for (CLI::Option* option : options_) option->group("Plan");
+        });
     AddContextTo(app);
     AddDraftingTo(app);
     AddImagesTo(app);
@@ -101,60 +107,66 @@ class PlanFlags {
   }
 
  private:
+  void AddGroup(const char* group,
+                std::initializer_list<CLI::Option*> options) {
+    for (CLI::Option* option : options)
+      options_.push_back(option->group(group));
+  }
+
   void AddDraftingTo(CLI::App& app) {
-    for (CLI::Option* option : {
-             AddFlag(app, "--spec-type", "TYPE", drafting_,
-                     "draft-mtp, ngram or none (draft-mtp if the file has it)"),
-             AddFlag(app, "--spec-draft-n-max", "N", plan_.most_drafts,
-                     "The most drafts that a request checks in a step (4)"),
-             AddFlag(app, "--spec-draft-n-min", "N", plan_.least_drafts,
-                     "The fewest, even where they do not pay (0)"),
-         }) {
-      options_.push_back(option->group("Drafting"));
-    }
+    AddGroup(
+        "Drafting",
+        {
+            AddFlag(app, "--spec-type", "TYPE", drafting_,
+                    "draft-mtp, ngram or none (draft-mtp if the file has it)"),
+            AddFlag(app, "--spec-draft-n-max", "N", plan_.most_drafts,
+                    "The most drafts that a request checks in a step (4)"),
+            AddFlag(app, "--spec-draft-n-min", "N", plan_.least_drafts,
+                    "The fewest, even where they do not pay (0)"),
+        });
   }
 
   void AddImagesTo(CLI::App& app) {
-    for (CLI::Option* option : {
-             AddFlag(app, "--mmproj", "FILE", plan_.encoder_path,
-                     "(-mm) The image encoder (one that is beside the model)"),
-             app.add_flag("--no-mmproj", no_encoder_, "Refuse images"),
-             AddFlag(app, "--mmproj-on", "DEVICE", plan_.encoder_on,
-                     "Where it runs: cpu, or a card such as cuda:1 (auto)"),
-             AddFlag(app, "--image-min-tokens", "N", plan_.image_min_tokens,
-                     "Smaller images are enlarged to this"),
-             AddFlag(app, "--image-max-tokens", "N", plan_.image_max_tokens,
-                     "Larger images are shrunk to this"),
-         }) {
-      options_.push_back(option->group("Images"));
-    }
+    AddGroup(
+        "Images",
+        {
+            AddFlag(app, "--mmproj", "FILE", plan_.encoder_path,
+                    "(-mm) The image encoder (one that is beside the model)"),
+            app.add_flag("--no-mmproj", no_encoder_, "Refuse images"),
+            AddFlag(app, "--mmproj-on", "DEVICE", plan_.encoder_on,
+                    "Where it runs: cpu, or a card such as cuda:1 (auto)"),
+            AddFlag(app, "--image-min-tokens", "N", plan_.image_min_tokens,
+                    "Smaller images are enlarged to this"),
+            AddFlag(app, "--image-max-tokens", "N", plan_.image_max_tokens,
+                    "Larger images are shrunk to this"),
+        });
   }
 
   void AddContextTo(CLI::App& app) {
     RotaryOptions& rotary = plan_.rotary;
-    for (CLI::Option* option : {
-             AddFlag(app, "--cache-type-k", "TYPE", key_type_,
-                     "(-ctk) How keys are cached: f16, q8_0 or q4_0 (f16)"),
-             AddFlag(app, "--cache-type-v", "TYPE", value_type_,
-                     "(-ctv) And values"),
-             AddFlag(app, "--rope-scaling", "TYPE", rotary.scaling,
-                     "none, linear or yarn (the model's, or linear)")
-                 ->check(CLI::IsMember({"none", "linear", "yarn"})),
-             AddFlag(app, "--rope-scale", "X", rotary.factor,
-                     "Stretches the context X times"),
-             AddFlag(app, "--rope-freq-scale", "X", frequency_scale_,
-                     "Stretches it 1/X times"),
-             AddFlag(app, "--rope-freq-base", "X", rotary.base,
-                     "The base of the rotary frequencies"),
-             AddFlag(app, "--yarn-orig-ctx", "N", rotary.original_context,
-                     "The context before stretching"),
-             AddFlag(app, "--yarn-beta-fast", "X", rotary.fast_turns,
-                     "Pairs that turn more often in it keep their speed (32)"),
-             AddFlag(app, "--yarn-beta-slow", "X", rotary.slow_turns,
-                     "Pairs that turn less often are slowed in full (1)"),
-         }) {
-      options_.push_back(option->group("Longer contexts"));
-    }
+    AddGroup(
+        "Longer contexts",
+        {
+            AddFlag(app, "--cache-type-k", "TYPE", key_type_,
+                    "(-ctk) How keys are cached: f16, q8_0 or q4_0 (f16)"),
+            AddFlag(app, "--cache-type-v", "TYPE", value_type_,
+                    "(-ctv) And values"),
+            AddFlag(app, "--rope-scaling", "TYPE", rotary.scaling,
+                    "none, linear or yarn (the model's, or linear)")
+                ->check(CLI::IsMember({"none", "linear", "yarn"})),
+            AddFlag(app, "--rope-scale", "X", rotary.factor,
+                    "Stretches the context X times"),
+            AddFlag(app, "--rope-freq-scale", "X", frequency_scale_,
+                    "Stretches it 1/X times"),
+            AddFlag(app, "--rope-freq-base", "X", rotary.base,
+                    "The base of the rotary frequencies"),
+            AddFlag(app, "--yarn-orig-ctx", "N", rotary.original_context,
+                    "The context before stretching"),
+            AddFlag(app, "--yarn-beta-fast", "X", rotary.fast_turns,
+                    "Pairs that turn more often in it keep their speed (32)"),
+            AddFlag(app, "--yarn-beta-slow", "X", rotary.slow_turns,
+                    "Pairs that turn less often are slowed in full (1)"),
+        });
   }
 
   absl::Status FinishDrafting(PlanOptions& plan,
