@@ -10,6 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
+#include "coordinator/api/conversation.h"
 #include "coordinator/api/text_filters.h"
 
 namespace motley {
@@ -195,6 +196,14 @@ void AnswerAsStream(HttpResponder& responder, Generation& generation,
 }  // namespace
 
 void Call::Reply(const Json& reply) const { SendJson(200, reply, responder); }
+
+absl::Status Call::SetChat(const Json& chat, Request& request) const {
+  Attachments images;
+  ASSIGN_OR_RETURN(Json variables, ReadConversation(chat, images));
+  ASSIGN_OR_RETURN(const PromptText prompt,
+                   service.RenderChat(std::move(variables)));
+  return SetPrompt(prompt, images, request);
+}
 
 absl::Status Call::SetPrompt(const PromptText& text, const Attachments& images,
                              Request& request) const {

@@ -23,6 +23,10 @@ namespace motley {
 struct Call {
   void Reply(const Json& reply) const;
 
+  // Makes `request` answer a conversation. Every dialect translates its own
+  // into the form of an OpenAI chat request; see ReadConversation().
+  absl::Status SetChat(const Json& chat, Request& request) const;
+
   // The service's, for as long as the client is there.
   absl::Status SetPrompt(const PromptText& text, const Attachments& images,
                          Request& request) const;

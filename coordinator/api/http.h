@@ -3,6 +3,7 @@
 #ifndef MOTLEY_COORDINATOR_API_HTTP_H_
 #define MOTLEY_COORDINATOR_API_HTTP_H_
 
+#include <map>
 #include <string>
 
 #include "absl/strings/string_view.h"
@@ -10,9 +11,17 @@
 namespace motley {
 
 struct HttpRequest {
+  // Empty if it is absent. `name` is in lower case.
+  absl::string_view Header(const std::string& name) const {
+    const auto found = headers.find(name);
+    return found == headers.end() ? absl::string_view() : found->second;
+  }
+
   std::string method;
   std::string path;  // Without the query.
   std::string body;
+  std::string query;  // Without the "?".
+  std::map<std::string, std::string> headers;
 };
 
 // Takes one reply: Send(), or BeginStream() and any number of Stream(). A call
@@ -20,6 +29,10 @@ struct HttpRequest {
 class HttpResponder {
  public:
   virtual ~HttpResponder() = default;
+
+  // For the reply that has yet to begin.
+  virtual void SetHeader(absl::string_view /*name*/,
+                         absl::string_view /*value*/) {}
 
   virtual void Send(int status, absl::string_view content_type,
                     absl::string_view body) = 0;

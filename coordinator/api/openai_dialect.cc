@@ -9,7 +9,6 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "base/status.h"
-#include "coordinator/api/conversation.h"
 #include "coordinator/api/prompt_fields.h"
 
 namespace motley::openai_dialect {
@@ -215,11 +214,7 @@ absl::Status ChatCompletions(const Call& call) {
   ASSIGN_OR_RETURN(Request request, ReadRequestOptions(call));
   RETURN_IF_ERROR(ReadLogprobs(call.body, request.sampler));
   ASSIGN_OR_RETURN(const bool include_usage, ReadIncludeUsage(call.body));
-  Attachments images;
-  ASSIGN_OR_RETURN(Json variables, ReadConversation(call.body, images));
-  ASSIGN_OR_RETURN(const PromptText prompt,
-                   call.service.RenderChat(std::move(variables)));
-  RETURN_IF_ERROR(call.SetPrompt(prompt, images, request));
+  RETURN_IF_ERROR(call.SetChat(call.body, request));
   ChoiceFormat format(call.service, Kind::kChat, request.sampler.logprobs,
                       include_usage);
   return Answer(call, request, format);

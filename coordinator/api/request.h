@@ -35,6 +35,9 @@ struct RequestDefaults {
   std::optional<uint64_t> seed;  // Unset, each request gets a random one.
   std::optional<int> max_tokens;
   std::optional<bool> thinking;  // The chat template's `enable_thinking`.
+  std::optional<int> reasoning_budget;  // Tokens, before a thought is closed.
+  bool thoughts_in_text = false;        // Instead of in Delta::reasoning.
+  std::string template_variables;       // A JSON object, or empty.
   std::vector<std::string> stops;
   std::string system;  // For a conversation that does not begin with its own.
   std::vector<Message> opening;  // They follow the system message.
@@ -57,11 +60,21 @@ struct Request {
   Allowance::Loan image_memory;
 };
 
+// A whole call. One that the answer breaks off is never passed on.
+struct ToolCall {
+  std::string id;
+  std::string name;
+  std::string arguments;  // A JSON object.
+};
+
 // The next part of an answer. There is one for each token, also for a token
-// that ends the answer, and a last one without a token if text was held back.
+// that ends the answer, and others without a token as needed: at most one of
+// `text`, `reasoning` and `call` has anything.
 struct Delta {
   std::string text;  // Whole characters. It can lag behind the tokens.
   std::optional<SampledToken> token;
+  std::string reasoning;
+  std::optional<ToolCall> call;
 };
 
 enum class FinishReason : uint8_t {
@@ -82,6 +95,8 @@ struct Finish {
   absl::Duration generation_time;  // From the first token to the last.
   int drafts = 0;                  // That were checked.
   int accepted_drafts = 0;
+  int reasoning_tokens = 0;  // A part of `generated_tokens`.
+  int calls = 0;
 };
 
 }  // namespace motley

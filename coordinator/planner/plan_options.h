@@ -90,6 +90,8 @@ struct PlanOptions {
   // --image-min-tokens, --image-max-tokens: what an image is scaled to.
   std::optional<int> image_min_tokens;
   std::optional<int> image_max_tokens;
+  // --cache-ram: host memory for conversations that are idle.
+  std::optional<int64_t> cache_ram_bytes;
   // Rows of a step whose logits can be read out.
   int logit_rows = 0;
   // --optimize: "balanced", "decode", "prefill" or "throughput".

@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "coordinator/scheduler/token_constraint.h"
 #include "kernels/sampling.h"
 #include "transport/step.h"
 
@@ -55,6 +56,10 @@ struct TokenRequest {
   std::vector<PromptImage> images;
   // If set, nothing is generated, and the prompt may fill the context.
   std::optional<PromptReadout> readout;
+  std::shared_ptr<TokenConstraint> constraint;  // May be null.
+  // Ascending indices of the prompt's tokens at which a message begins, and so
+  // a later prompt is likely to part from this one.
+  std::vector<int> message_starts;
 };
 
 // InvalidArgument, naming the culprit, unless a model with so many tokens and
@@ -92,6 +97,9 @@ class TokenSink {
 
   // Gives each vector of a readout once, in order. Returns whether to go on.
   virtual bool OnVector(absl::Span<const float> /*vector*/) { return true; }
+
+  // Says how much of the prompt is done, the cached part included.
+  virtual void OnProgress(int /*done_tokens*/, int /*cached_tokens*/) {}
 
   // Called exactly once, and last.
   virtual void OnEnd(const TokenOutcome& outcome) = 0;
