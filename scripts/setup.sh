@@ -26,7 +26,7 @@ build_packages() {
     libabsl-dev "$boost" libcli11-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev' \
     libedit-dev libgoogle-glog-dev libgrpc++-dev libhwloc-dev libjpeg-dev libpcre2-dev \
     libpng-dev libprotobuf-dev libssl-dev libutf8proc-dev libwebp-dev nlohmann-json3-dev \
-    protobuf-compiler protobuf-compiler-grpc
+    prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
 }
 
 test_packages() {
