@@ -21,6 +21,7 @@ struct HttpRequest {
   std::string path;  // Without the query.
   std::string body;
   std::string query;  // Without the "?".
+  // By name in lower case. ", " joins the values of one that is repeated.
   std::map<std::string, std::string> headers;
 };
 
@@ -30,7 +31,10 @@ class HttpResponder {
  public:
   virtual ~HttpResponder() = default;
 
-  // For the reply that has yet to begin.
+  // Of the request that it answers. Empty if that was not read so far.
+  virtual absl::string_view path() const { return ""; }
+
+  // For the reply that has yet to begin. It replaces an earlier value.
   virtual void SetHeader(absl::string_view /*name*/,
                          absl::string_view /*value*/) {}
 
@@ -54,7 +58,8 @@ class HttpHandler {
   virtual void Handle(const HttpRequest& request,
                       HttpResponder& responder) const = 0;
 
-  // Words an error that the server found by itself, such as too large a body.
+  // Words an error that the server found by itself, such as too large a body or
+  // a wrong key, in the protocol of `responder.path()`.
   virtual void Refuse(int status, absl::string_view message,
                       HttpResponder& responder) const = 0;
 };

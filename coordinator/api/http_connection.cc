@@ -9,10 +9,12 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -69,6 +71,13 @@ class Connection final : public HttpResponder {
     }
   }
 
+  absl::string_view path() const override { return path_; }
+
+  void SetHeader(absl::string_view name, absl::string_view value) override {
+    headers_[std::string(name)] =
+        std::string(value.substr(0, value.find_first_of("\r\n")));
+  }
+
   void Send(int status, absl::string_view content_type,
             absl::string_view body) override {
     Write(absl::StrCat(Head(status, content_type), "Content-Length: ",
@@ -106,6 +115,8 @@ class Connection final : public HttpResponder {
   // Returns nothing if the connection is over, having said why if it can.
   std::optional<HttpRequest> ReadRequest() {
     wants_body_ = true;
+    path_.clear();
+    headers_.clear();
     Parser parser;
     parser.header_limit(kMaxHeaderBytes);
     parser.body_limit(kMaxRequestBytes);
@@ -125,10 +136,19 @@ class Connection final : public HttpResponder {
     while (!parser.is_done()) {
       if (!Advance(parser)) return std::nullopt;
     }
+    HttpRequest request = {.method = std::string(View(message.method_string())),
+                           .path = path_,
+                           .body = std::move(message.body())};
     const absl::string_view target = View(message.target());
-    return HttpRequest{.method = std::string(View(message.method_string())),
-                       .path = std::string(target.substr(0, target.find('?'))),
-                       .body = std::move(message.body())};
+    request.query.assign(
+        std::min(target.begin() + path_.size() + 1, target.end()),
+        target.end());
+    for (const auto& field : message) {
+      std::string& value =
+          request.headers[absl::AsciiStrToLower(View(field.name_string()))];
+      absl::StrAppend(&value, value.empty() ? "" : ", ", View(field.value()));
+    }
+    return request;
   }
 
   // Gives the parser the input, or reads more if that is no use to it yet.
@@ -139,6 +159,10 @@ class Connection final : public HttpResponder {
     if (!input_.empty()) {
       error = {};
       input_.erase(0, parser.put(boost::asio::buffer(input_), error));
+    }
+    if (path_.empty()) {
+      const absl::string_view target = View(parser.get().target());
+      path_ = std::string(target.substr(0, target.find('?')));
     }
     if (!error) return true;
     if (error == http::error::body_limit) {
@@ -160,11 +184,15 @@ class Connection final : public HttpResponder {
   }
 
   std::string Head(int status, absl::string_view content_type) const {
-    return absl::StrCat(
+    std::string head = absl::StrCat(
         "HTTP/1.1 ", status, " ",
         View(http::obsolete_reason(static_cast<http::status>(status))),
         "\r\nServer: motley\r\nContent-Type: ", content_type,
         "\r\nConnection: ", keep_alive_ ? "keep-alive" : "close", "\r\n");
+    for (const auto& [name, value] : headers_) {
+      absl::StrAppend(&head, name, ": ", value, "\r\n");
+    }
+    return head;
   }
 
   // False on a timeout, or if the server is stopping.
@@ -210,6 +238,8 @@ class Connection final : public HttpResponder {
   bool broken_ = false;
 
   // Of the current request.
+  std::string path_;
+  std::map<std::string, std::string> headers_;  // Of its reply.
   unsigned version_ = 11;
   bool keep_alive_ = false;
   bool wants_body_ = true;
