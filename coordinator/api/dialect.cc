@@ -198,11 +198,8 @@ void AnswerAsStream(HttpResponder& responder, Generation& generation,
 void Call::Reply(const Json& reply) const { SendJson(200, reply, responder); }
 
 absl::Status Call::SetChat(const Json& chat, Request& request) const {
-  Attachments images;
-  ASSIGN_OR_RETURN(Json variables, ReadConversation(chat, images));
-  ASSIGN_OR_RETURN(const PromptText prompt,
-                   service.RenderChat(std::move(variables)));
-  return SetPrompt(prompt, images, request);
+  return service.SetChat(
+      chat, [this] { return !responder.Abandoned(); }, request);
 }
 
 absl::Status Call::SetPrompt(const PromptText& text, const Attachments& images,

@@ -56,9 +56,25 @@ class Generation::Sink final : public TokenSink {
       : tokenizer_(tokenizer),
         stops_(request.stops),
         stop_filter_(request.stops),
-        line_filter_(request.line_limits) {}
+        line_filter_(request.line_limits) {
+    if (request.report_progress) {
+      progress_ = {.total_tokens = static_cast<int>(request.prompt.size())};
+    }
+  }
+
+  void OnProgress(int done_tokens, int cached_tokens) override {
+    if (!progress_ || saw_token_) return;
+    const absl::Time now = absl::Now();
+    first_progress_ = std::min(first_progress_, now);
+    progress_->done_tokens = done_tokens;
+    progress_->cached_tokens = cached_tokens;
+    progress_->time = now - first_progress_;
+    const absl::MutexLock lock(&mutex_);
+    unread_.deltas.push_back({.progress = progress_});
+  }
 
   bool OnToken(const SampledToken& sampled) override {
+    saw_token_ = true;
     Delta delta = {.token = sampled};
     const absl::string_view piece = tokenizer_.Piece(sampled.token);
     if (absl::c_linear_search(tokenizer_.end_tokens(), sampled.token)) {
@@ -121,7 +137,10 @@ class Generation::Sink final : public TokenSink {
   StopFilter stop_filter_;
   LineFilter line_filter_;
   std::optional<std::string> stop_;
+  bool saw_token_ = false;
   bool saw_end_token_ = false;
+  std::optional<PromptProgress> progress_;  // If it is to be reported.
+  absl::Time first_progress_ = absl::InfiniteFuture();
 
   absl::Mutex mutex_;
   Unread unread_ ABSL_GUARDED_BY(mutex_);
@@ -129,13 +148,16 @@ class Generation::Sink final : public TokenSink {
 
 absl::StatusOr<std::unique_ptr<Generation>> Generation::Start(
     Engine& engine, const Tokenizer& tokenizer,
-    const std::atomic<bool>& stopping, const Request& request) {
+    const std::atomic<bool>& stopping, const Request& request,
+    std::shared_ptr<TokenConstraint> constraint) {
   RETURN_IF_ERROR(CheckStops(request.stops));
   TokenRequest tokens = {.prompt = request.prompt,
                          .sampler = request.sampler,
                          .max_tokens = request.max_tokens,
                          .cache_prompt = request.cache_prompt,
-                         .images = request.images};
+                         .images = request.images,
+                         .constraint = std::move(constraint),
+                         .message_starts = request.message_starts};
   if (request.ignore_eos) {
     for (const int32_t token : tokenizer.end_tokens()) {
       tokens.sampler.logit_biases.push_back(

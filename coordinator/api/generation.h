@@ -23,10 +23,11 @@ class Generation {
  public:
   // Queues `request`. What is wrong with it is reported here, before any event.
   // `engine` and `stopping` must outlive the result, and `tokenizer` the
-  // engine.
+  // engine. `constraint` may be null.
   static absl::StatusOr<std::unique_ptr<Generation>> Start(
       Engine& engine, const Tokenizer& tokenizer,
-      const std::atomic<bool>& stopping, const Request& request);
+      const std::atomic<bool>& stopping, const Request& request,
+      std::shared_ptr<TokenConstraint> constraint);
 
   Generation(const Generation&) = delete;
   Generation& operator=(const Generation&) = delete;

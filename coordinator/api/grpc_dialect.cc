@@ -8,7 +8,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
-#include "coordinator/api/conversation.h"
 #include "coordinator/api/json.h"
 #include "coordinator/api/text_filters.h"
 
@@ -198,11 +197,8 @@ absl::StatusOr<Request> ReadRequest(const Service& service,
                      ReadContent(turn, turns.size(), images));
     turns.push_back({{"role", turn.role()}, {"content", std::move(content)}});
   }
-  ASSIGN_OR_RETURN(Json variables, ReadConversation(chat, images));
-  ASSIGN_OR_RETURN(const PromptText prompt,
-                   service.RenderChat(std::move(variables)));
   Request request = ReadOptions(service, message.options());
-  RETURN_IF_ERROR(service.SetPrompt(prompt, images, wanted, request));
+  RETURN_IF_ERROR(service.SetChat(chat, wanted, request, std::move(images)));
   return request;
 }
 

@@ -8,9 +8,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "base/status.h"
-#include "coordinator/api/conversation.h"
 #include "coordinator/api/prompt_fields.h"
 #include "coordinator/api/text_filters.h"
 
@@ -242,15 +240,9 @@ absl::Status Detokenize(const Call& call) {
 }
 
 absl::Status ApplyTemplate(const Call& call) {
-  Attachments images;
-  ASSIGN_OR_RETURN(Json variables, ReadConversation(call.body, images));
-  ASSIGN_OR_RETURN(const PromptText prompt,
-                   call.service.RenderChat(std::move(variables)));
-  call.Reply(
-      {{"prompt", absl::StrJoin(images.CutAtMarks(prompt).texts, kMediaMarker,
-                                [](std::string* out, const PromptText& text) {
-                                  *out += text.bytes;
-                                })}});
+  ASSIGN_OR_RETURN(const std::string prompt,
+                   call.service.RenderChat(call.body));
+  call.Reply({{"prompt", prompt}});
   return absl::OkStatus();
 }
 

@@ -5,6 +5,7 @@
 #define MOTLEY_COORDINATOR_API_REQUEST_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,6 +19,8 @@
 #include "kernels/sampling.h"
 
 namespace motley {
+
+struct ReplyRules;
 
 // Of an HTTP body or a gRPC message.
 inline constexpr int64_t kMaxRequestBytes = 64 * kMiB;
@@ -55,6 +58,13 @@ struct Request {
   bool ignore_eos = false;         // Bans the tokens that end an answer.
   bool cache_prompt = true;
   LineLimits line_limits;
+  bool report_progress = false;  // See Delta::progress.
+  // What the answer must match, after any thought: at most one of the two.
+  std::string grammar;      // GBNF.
+  std::string json_schema;  // As JSON.
+  // Service::SetChat() sets these. Without `reply`, all the answer is text.
+  std::shared_ptr<const ReplyRules> reply;
+  std::vector<int> message_starts;
   // Service::SetPrompt() sets these.
   std::vector<PromptImage> images;
   Allowance::Loan image_memory;
@@ -67,6 +77,13 @@ struct ToolCall {
   std::string arguments;  // A JSON object.
 };
 
+struct PromptProgress {
+  int total_tokens = 0;
+  int done_tokens = 0;  // The cached ones included.
+  int cached_tokens = 0;
+  absl::Duration time;  // Since the first report.
+};
+
 // The next part of an answer. There is one for each token, also for a token
 // that ends the answer, and others without a token as needed: at most one of
 // `text`, `reasoning` and `call` has anything.
@@ -75,6 +92,8 @@ struct Delta {
   std::optional<SampledToken> token;
   std::string reasoning;
   std::optional<ToolCall> call;
+  // Only on request, before the first token, and with nothing else.
+  std::optional<PromptProgress> progress;
 };
 
 enum class FinishReason : uint8_t {

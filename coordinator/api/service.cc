@@ -6,15 +6,22 @@
 #include <utility>
 
 #include "absl/strings/cord.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "coordinator/api/continuation.h"
+#include "coordinator/api/conversation.h"
 #include "coordinator/api/json.h"
 
 namespace motley {
+
+class ChatForm {};
+class ConstraintMaker {};
+
 namespace {
 
 constexpr char kOverflowPayload[] = "motley/ContextOverflow";
@@ -66,6 +73,23 @@ void AddOpening(const RequestDefaults& defaults, Json& messages) {
   }
 }
 
+absl::StatusOr<PromptText> LayOutChat(const Service::Parts& parts,
+                                      const Json& chat, Attachments& images) {
+  ASSIGN_OR_RETURN(Json variables, ReadConversation(chat, images));
+  if (!parts.chat_template.ok()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "The model's chat template cannot be used, so send a plain prompt "
+        "instead, to /completion or Generate: ",
+        parts.chat_template.status().message()));
+  }
+  const std::optional<bool> thinking = parts.defaults.thinking;
+  if (thinking && FindField(variables, "enable_thinking") == nullptr) {
+    variables["enable_thinking"] = *thinking;
+  }
+  AddOpening(parts.defaults, variables["messages"]);
+  return RenderOrContinue(**parts.chat_template, std::move(variables));
+}
+
 size_t LongestPieceBytes(const Tokenizer& tokenizer) {
   size_t longest = 1;
   for (int32_t token = 0; token < tokenizer.size(); ++token) {
@@ -100,19 +124,46 @@ Service::Service(Parts parts)
       parts_(std::move(parts)),
       longest_piece_bytes_(LongestPieceBytes(tokenizer())) {}
 
-absl::StatusOr<PromptText> Service::RenderChat(Json variables) const {
-  if (!parts_.chat_template.ok()) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "The model's chat template cannot be used, so send a plain prompt "
-        "instead, to /completion or Generate: ",
-        parts_.chat_template.status().message()));
+Service::~Service() = default;
+
+absl::string_view Service::template_source() const {
+  if (!parts_.chat_template.ok()) return "";
+  return (*parts_.chat_template)->source();
+}
+
+bool Service::can_call_tools() const {
+  return absl::StrContains(template_source(), "tool_call");
+}
+
+bool Service::can_think() const {
+  return absl::StrContains(template_source(), "<think>");
+}
+
+absl::Status Service::SetChat(const Json& chat, Wanted wanted, Request& request,
+                              Attachments images) const {
+  ASSIGN_OR_RETURN(const PromptText text, LayOutChat(parts_, chat, images));
+  return SetPrompt(text, images, wanted, request);
+}
+
+absl::StatusOr<std::string> Service::RenderChat(const Json& chat) const {
+  Attachments images;
+  ASSIGN_OR_RETURN(const PromptText text, LayOutChat(parts_, chat, images));
+  return absl::StrJoin(
+      images.CutAtMarks(text).texts, kMediaMarker,
+      [](std::string* out, const PromptText& each) { *out += each.bytes; });
+}
+
+absl::StatusOr<int> Service::CountChatTokens(const Json& chat) const {
+  Attachments images;
+  ASSIGN_OR_RETURN(const PromptText text, LayOutChat(parts_, chat, images));
+  const Attachments::Cut cut = images.CutAtMarks(text);
+  std::vector<int32_t> prompt = EncodePrompt(cut.texts.front());
+  if (!images.empty()) {
+    ASSIGN_OR_RETURN(const ImageRules rules,
+                     absl::StatusOr(engine().info().images));
+    RETURN_IF_ERROR(LayOutImages(cut, rules, tokenizer(), prompt).status());
   }
-  const std::optional<bool> thinking = parts_.defaults.thinking;
-  if (thinking && FindField(variables, "enable_thinking") == nullptr) {
-    variables["enable_thinking"] = *thinking;
-  }
-  AddOpening(parts_.defaults, variables["messages"]);
-  return RenderOrContinue(**parts_.chat_template, std::move(variables));
+  return static_cast<int>(prompt.size());
 }
 
 std::optional<ContextOverflow> Service::OverflowOfText(size_t bytes) const {
@@ -239,7 +290,8 @@ absl::StatusOr<std::unique_ptr<Generation>> Service::Start(
   if (std::ssize(request.prompt) >= context) {
     return OverflowError({std::ssize(request.prompt), context}, "");
   }
-  return Generation::Start(*parts_.engine, tokenizer(), stopping_, request);
+  return Generation::Start(*parts_.engine, tokenizer(), stopping_, request,
+                           nullptr);
 }
 
 }  // namespace motley

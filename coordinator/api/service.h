@@ -27,6 +27,9 @@
 
 namespace motley {
 
+class ChatForm;
+class ConstraintMaker;
+
 // What the error for too long a prompt carries besides its message.
 struct ContextOverflow {
   // A lower bound, if the text was refused without being tokenized.
@@ -56,17 +59,33 @@ class Service {
   };
 
   explicit Service(Parts parts);
+  ~Service();
 
   const std::string& name() const { return parts_.name; }
   const std::string& path() const { return parts_.path; }
   absl::Time start_time() const { return start_time_; }
   const Tokenizer& tokenizer() const { return *parts_.tokenizer; }
   const Engine& engine() const { return *parts_.engine; }
+  const RequestDefaults& defaults() const { return parts_.defaults; }
 
-  // Lays out a conversation. The argument is that of ChatTemplate::Render().
-  // If the last message is the assistant's and calls no tool, the prompt ends
-  // with its text, so that the answer continues it.
-  absl::StatusOr<PromptText> RenderChat(nlohmann::ordered_json variables) const;
+  // Empty if the model has none that can be used.
+  absl::string_view template_source() const;
+  // What the template knows of. Tools are explained to any other model.
+  bool can_call_tools() const;
+  bool can_think() const;
+
+  // Makes `request` answer `chat`, which has the form of an OpenAI chat
+  // request; see ReadConversation(). It sets the prompt as SetPrompt() does,
+  // and how the answer is bound and read. `images` are those whose marks are
+  // already in the messages.
+  absl::Status SetChat(const nlohmann::ordered_json& chat, Wanted wanted,
+                       Request& request, Attachments images = {}) const;
+
+  // The text of that prompt, with kMediaMarker for each image, and its number
+  // of tokens, which may exceed the context. Neither encodes an image.
+  absl::StatusOr<std::string> RenderChat(
+      const nlohmann::ordered_json& chat) const;
+  absl::StatusOr<int> CountChatTokens(const nlohmann::ordered_json& chat) const;
 
   // Refuses a prompt whose text cannot fit in the context, whatever its tokens.
   // Call this first: tokenizing takes many times the text's size in memory.
@@ -114,7 +133,9 @@ class Service {
   // Before the engine, whose requests pay back their loans as it goes.
   mutable Allowance embedding_turns_;
   mutable ImageIntake image_intake_;
+  const std::unique_ptr<ConstraintMaker> constraints_;
   const Parts parts_;
+  const std::unique_ptr<const ChatForm> chat_form_;  // Null without a template.
   const size_t longest_piece_bytes_;
   std::atomic<bool> stopping_ = false;
   const absl::Time start_time_ = absl::Now();
