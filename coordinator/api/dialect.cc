@@ -1,20 +1,27 @@
 #include "coordinator/api/dialect.h"
 
 #include <algorithm>
+#include <chrono>
 #include <limits>
 #include <memory>
 #include <optional>
+#include <random>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/cord.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "coordinator/api/conversation.h"
 #include "coordinator/api/text_filters.h"
 
 namespace motley {
 namespace {
+
+constexpr char kTooLargePayload[] = "motley/TooLarge";
 
 absl::Status RefuseUnsupported(const Json& body) {
   // Each field, and the value with which it does nothing.
@@ -168,11 +175,13 @@ void AddRate(const std::string& name, int tokens, int timed_tokens,
   out[name + "_per_second"] = measured ? 1e3 * timed_tokens / ms : 0;
 }
 
-absl::Status AnswerWhole(const Call& call, Generation& generation,
+absl::Status AnswerWhole(const Call& call, const Request& request,
                          AnswerFormat& format) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<Generation> generation,
+                   call.service.Start(request));
   std::vector<Delta> all;
   ASSIGN_OR_RETURN(const Finish finish,
-                   generation.Follow([&](absl::Span<const Delta> deltas) {
+                   generation->Follow([&](absl::Span<const Delta> deltas) {
                      all.insert(all.end(), deltas.begin(), deltas.end());
                      return !call.responder.Abandoned();
                    }));
@@ -180,17 +189,92 @@ absl::Status AnswerWhole(const Call& call, Generation& generation,
   return absl::OkStatus();
 }
 
-void AnswerAsStream(HttpResponder& responder, Generation& generation,
-                    AnswerFormat& format) {
-  responder.BeginStream("text/event-stream");
-  responder.Stream(format.Opening());
-  const absl::StatusOr<Finish> finish =
-      generation.Follow([&](absl::Span<const Delta> deltas) {
-        for (const Delta& delta : deltas) responder.Stream(format.Next(delta));
-        return !responder.Abandoned();
-      });
-  responder.Stream(finish.ok() ? format.Closing(*finish)
-                               : EventOf(ErrorJson(finish.status())));
+// Begins a stream at its first bytes. Whatever waits for the engine keeps
+// asking whether the client is there, so that is also when a silence is broken.
+class LiveStream final : public HttpResponder {
+ public:
+  LiveStream(HttpResponder& client, AnswerFormat& format)
+      : client_(client), format_(format) {}
+
+  bool begun() const { return begun_; }
+
+  void SetHeader(absl::string_view name, absl::string_view value) override {
+    client_.SetHeader(name, value);
+  }
+
+  void Send(int status, absl::string_view content_type,
+            absl::string_view body) override {
+    client_.Send(status, content_type, body);
+  }
+
+  void BeginStream(absl::string_view content_type) override {
+    if (!std::exchange(begun_, true)) client_.BeginStream(content_type);
+  }
+
+  void Stream(absl::string_view bytes) override {
+    BeginStream(format_.stream_type());
+    if (bytes.empty()) return;
+    client_.Stream(bytes);
+    last_write_ = Clock::now();
+  }
+
+  bool Abandoned() override {
+    if (absl::FromChrono(Clock::now() - last_write_) >= kKeepAliveInterval) {
+      Stream(format_.KeepAlive());
+    }
+    return client_.Abandoned();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  HttpResponder& client_;
+  AnswerFormat& format_;
+  bool begun_ = false;
+  Clock::time_point last_write_ = Clock::now();
+};
+
+absl::Status AnswerAsStream(const Call& call, const Request& request,
+                            AnswerFormat& format) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<Generation> generation,
+                   call.service.Start(request));
+  HttpResponder& stream = call.responder;
+  stream.Stream(format.Opening());
+  ASSIGN_OR_RETURN(const Finish finish,
+                   generation->Follow([&](absl::Span<const Delta> deltas) {
+                     std::string events;
+                     for (const Delta& delta : deltas) {
+                       events += format.Next(delta);
+                     }
+                     stream.Stream(events);
+                     return !stream.Abandoned();
+                   }));
+  stream.Stream(format.Closing(finish));
+  return absl::OkStatus();
+}
+
+const char* OpenAiErrorType(int http_status) {
+  switch (http_status) {
+    case 401:
+      return "authentication_error";
+    case 403:
+      return "permission_error";
+    case 404:
+      return "not_found_error";
+    case 501:
+      return "not_supported_error";
+    case 503:
+      return "unavailable_error";
+    default:
+      return http_status < 500 ? "invalid_request_error" : "server_error";
+  }
+}
+
+const char* AnthropicErrorType(int http_status) {
+  if (http_status == 413) return "request_too_large";
+  if (http_status == 429) return "rate_limit_error";
+  if (http_status == 503) return "overloaded_error";
+  return http_status < 500 ? OpenAiErrorType(http_status) : "api_error";
 }
 
 }  // namespace
@@ -212,13 +296,28 @@ absl::StatusOr<Embeddings> Call::Embed(const EmbeddingRequest& request) const {
   return service.Embed(request, [this] { return !responder.Abandoned(); });
 }
 
+Protocol ProtocolOf(absl::string_view path) {
+  if (absl::StartsWith(path, "/api/")) return Protocol::kOllama;
+  return absl::StartsWith(path, "/v1/messages") ? Protocol::kAnthropic
+                                                : Protocol::kOpenAi;
+}
+
 int HttpStatusOf(const absl::Status& error) {
+  if (error.GetPayload(kTooLargePayload)) return 413;
   switch (error.code()) {
     // Agents repeat a request that gets a 5xx, which cannot help with these.
     case absl::StatusCode::kInvalidArgument:
     case absl::StatusCode::kFailedPrecondition:
     case absl::StatusCode::kOutOfRange:
       return 400;
+    case absl::StatusCode::kUnauthenticated:
+      return 401;
+    case absl::StatusCode::kPermissionDenied:
+      return 403;
+    case absl::StatusCode::kNotFound:
+      return 404;
+    case absl::StatusCode::kUnimplemented:
+      return 501;
     case absl::StatusCode::kResourceExhausted:
     case absl::StatusCode::kUnavailable:
       return 503;
@@ -227,24 +326,38 @@ int HttpStatusOf(const absl::Status& error) {
   }
 }
 
-Json ErrorJson(int http_status, absl::string_view message) {
-  const char* type =
-      http_status < 500 ? "invalid_request_error" : "server_error";
-  if (http_status == 404) type = "not_found_error";
-  if (http_status == 503) type = "unavailable_error";
-  Json json;
-  json["error"] = {
-      {"code", http_status}, {"message", std::string(message)}, {"type", type}};
-  return json;
+absl::Status TooLargeError(absl::string_view message) {
+  absl::Status error = absl::InvalidArgumentError(message);
+  error.SetPayload(kTooLargePayload, absl::Cord());
+  return error;
 }
 
-Json ErrorJson(const absl::Status& error) {
-  Json json = ErrorJson(HttpStatusOf(error), error.message());
-  if (const std::optional<ContextOverflow> overflow =
-          ContextOverflowOf(error)) {
+Json ErrorJson(int http_status, absl::string_view message, Protocol protocol) {
+  const std::string text(message);
+  if (protocol == Protocol::kOllama) return {{"error", text}};
+  if (protocol == Protocol::kAnthropic) {
+    return {{"type", "error"},
+            {"error",
+             {{"type", AnthropicErrorType(http_status)}, {"message", text}}}};
+  }
+  return {{"error",
+           {{"code", http_status},
+            {"message", text},
+            {"type", OpenAiErrorType(http_status)}}}};
+}
+
+Json ErrorJson(const absl::Status& error, Protocol protocol) {
+  Json json = ErrorJson(HttpStatusOf(error), error.message(), protocol);
+  const std::optional<ContextOverflow> overflow = ContextOverflowOf(error);
+  if (overflow && protocol == Protocol::kOpenAi) {
     json["error"]["type"] = "exceed_context_size_error";
     json["error"]["n_prompt_tokens"] = overflow->prompt_tokens;
     json["error"]["n_ctx"] = overflow->context_tokens;
+  } else if (overflow && protocol == Protocol::kAnthropic) {
+    // Agents look for these words, and then compact their history.
+    json["error"]["message"] = absl::StrCat(
+        "prompt is too long: ", overflow->prompt_tokens, " tokens > ",
+        overflow->context_tokens - 1, " maximum. ", error.message());
   }
   return json;
 }
@@ -254,19 +367,63 @@ void SendJson(int http_status, const Json& body, HttpResponder& responder) {
                  DumpJson(body));
 }
 
+void SendError(const absl::Status& error, Protocol protocol,
+               HttpResponder& responder) {
+  SendJson(HttpStatusOf(error), ErrorJson(error, protocol), responder);
+}
+
 std::string EventOf(const Json& data) {
   return absl::StrCat("data: ", DumpJson(data), "\n\n");
 }
 
+std::string NamedEventOf(const Json& data) {
+  return absl::StrCat("event: ", data["type"].get<std::string>(), "\n",
+                      EventOf(data));
+}
+
+std::string AnswerFormat::Failure(const absl::Status& error) {
+  return EventOf(ErrorJson(error));
+}
+
 absl::Status Answer(const Call& call, const Request& request,
                     AnswerFormat& format) {
-  bool stream = false;
-  RETURN_IF_ERROR(ReadField(call.body, "stream", stream));
-  ASSIGN_OR_RETURN(const std::unique_ptr<Generation> generation,
-                   call.service.Start(request));
-  if (!stream) return AnswerWhole(call, *generation, format);
-  AnswerAsStream(call.responder, *generation, format);
+  return Answer(call, request, format,
+                [](const Call& /*call*/) { return absl::OkStatus(); });
+}
+
+absl::Status Answer(const Call& call, const Request& request,
+                    AnswerFormat& format,
+                    absl::FunctionRef<absl::Status(const Call&)> set_prompt) {
+  bool streams = format.streams_by_default();
+  RETURN_IF_ERROR(ReadField(call.body, "stream", streams));
+  if (!streams) {
+    RETURN_IF_ERROR(set_prompt(call));
+    return AnswerWhole(call, request, format);
+  }
+  LiveStream stream(call.responder, format);
+  const Call live = {call.service, call.body, stream};
+  absl::Status status = set_prompt(live);
+  if (status.ok()) status = AnswerAsStream(live, request, format);
+  if (status.ok() || !stream.begun()) return status;
+  stream.Stream(format.Failure(status));
   return absl::OkStatus();
+}
+
+absl::Status AnswerChat(const Call& call, const Json& chat, Request& request,
+                        AnswerFormat& format) {
+  return Answer(call, request, format,
+                [&](const Call& live) { return live.SetChat(chat, request); });
+}
+
+std::string NewId(absl::string_view prefix) {
+  std::random_device random;
+  return absl::StrFormat("%s%08x%08x%08x", prefix, random(), random(),
+                         random());
+}
+
+bool WasCutShort(const Finish& finish) {
+  return finish.reason == FinishReason::kMaxTokens ||
+         finish.reason == FinishReason::kContextFull;
 }
 
 absl::StatusOr<int32_t> ReadToken(const Json& value, absl::string_view name,
@@ -303,6 +460,12 @@ absl::StatusOr<Request> ReadRequestOptions(const Call& call) {
 std::string TextOf(absl::Span<const Delta> deltas) {
   std::string text;
   for (const Delta& delta : deltas) text += delta.text;
+  return text;
+}
+
+std::string ReasoningOf(absl::Span<const Delta> deltas) {
+  std::string text;
+  for (const Delta& delta : deltas) text += delta.reasoning;
   return text;
 }
 

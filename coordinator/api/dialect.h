@@ -7,9 +7,11 @@
 #include <cstdint>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "coordinator/api/http.h"
 #include "coordinator/api/json.h"
@@ -37,17 +39,37 @@ struct Call {
   HttpResponder& responder;
 };
 
+// The three ways to word an error. llama-server's is OpenAI's.
+enum class Protocol : uint8_t {
+  kOpenAi,     // {"error": {"code", "message", "type"}}
+  kAnthropic,  // {"type": "error", "error": {"type", "message"}}
+  kOllama,     // {"error": the message}
+};
+
+// That of a path's clients, whether or not there is such a route.
+Protocol ProtocolOf(absl::string_view path);
+
+// Unauthenticated is 401, PermissionDenied 403, NotFound 404, TooLargeError()
+// 413 and Unimplemented 501. Any other fault of the request is 400, and what a
+// later try may cure is 503.
 int HttpStatusOf(const absl::Status& error);
-// {"error": {"code", "message", "type"}}
-Json ErrorJson(int http_status, absl::string_view message);
-// Likewise. That of too long a prompt also has "n_prompt_tokens" and "n_ctx".
-Json ErrorJson(const absl::Status& error);
+absl::Status TooLargeError(absl::string_view message);
+
+Json ErrorJson(int http_status, absl::string_view message,
+               Protocol protocol = Protocol::kOpenAi);
+// Words too long a prompt so that each protocol's agents recognize it.
+Json ErrorJson(const absl::Status& error,
+               Protocol protocol = Protocol::kOpenAi);
 void SendJson(int http_status, const Json& body, HttpResponder& responder);
+void SendError(const absl::Status& error, Protocol protocol,
+               HttpResponder& responder);
 
 // One server-sent event.
 std::string EventOf(const Json& data);
+// One that is named after the "type" in its data.
+std::string NamedEventOf(const Json& data);
 
-// How a dialect words one answer.
+// How a dialect words one answer. The defaults are those of OpenAI's chat.
 class AnswerFormat {
  public:
   virtual ~AnswerFormat() = default;
@@ -55,16 +77,44 @@ class AnswerFormat {
   // The reply to a request that does not stream.
   virtual Json Whole(absl::Span<const Delta> deltas, const Finish& finish) = 0;
 
-  // The parts of a stream, each any number of events.
+  virtual bool streams_by_default() const { return false; }
+  virtual absl::string_view stream_type() const { return "text/event-stream"; }
+
+  // The parts of a stream, each any number of events. It ends with either
+  // Closing() or Failure().
   virtual std::string Opening() { return ""; }
   virtual std::string Next(const Delta& delta) = 0;
   virtual std::string Closing(const Finish& finish) = 0;
+  virtual std::string Failure(const absl::Status& error);
+  // Breaks a silence, and adds nothing to the answer. While images are encoded,
+  // this and Failure() can come before Opening().
+  virtual std::string KeepAlive() { return ": keep-alive\n\n"; }
 };
 
-// Runs `request`, and streams the answer if the body says so. An error after a
-// stream has begun is its last event. Hanging up cancels the request.
+// The longest that a stream is silent, give or take a step of an image encoder.
+inline constexpr absl::Duration kKeepAliveInterval = absl::Seconds(2);
+
+// Runs `request`, and streams the answer if the body's `stream` says so. An
+// error after a stream has begun is its last event. Hanging up cancels the
+// request.
 absl::Status Answer(const Call& call, const Request& request,
                     AnswerFormat& format);
+
+// Likewise, once `set_prompt` has completed `request` through the call that it
+// is given. That keeps a stream alive while images are encoded.
+absl::Status Answer(const Call& call, const Request& request,
+                    AnswerFormat& format,
+                    absl::FunctionRef<absl::Status(const Call&)> set_prompt);
+
+// That, with Call::SetChat().
+absl::Status AnswerChat(const Call& call, const Json& chat, Request& request,
+                        AnswerFormat& format);
+
+// `prefix` and 24 random hexadecimal digits.
+std::string NewId(absl::string_view prefix);
+
+// Whether it was a limit that ended the answer, and not the model or a stop.
+bool WasCutShort(const Finish& finish);
 
 // Reads a token id that must be in the vocabulary.
 absl::StatusOr<int32_t> ReadToken(const Json& value, absl::string_view name,
@@ -75,6 +125,7 @@ absl::StatusOr<int32_t> ReadToken(const Json& value, absl::string_view name,
 absl::StatusOr<Request> ReadRequestOptions(const Call& call);
 
 std::string TextOf(absl::Span<const Delta> deltas);
+std::string ReasoningOf(absl::Span<const Delta> deltas);
 // {"id", "token", "bytes", "logprob", "top_logprobs"} for each token.
 Json LogprobsJson(absl::Span<const Delta> deltas, const Tokenizer& tokenizer);
 Json BytesJson(absl::string_view bytes);
