@@ -334,7 +334,8 @@ class PipelineEngine final : public Engine, private ImageQueue::Device {
     if (absl::IsDeadlineExceeded(status)) peer_links_.NoteStall();
     encoder_lost_ =
         absl::UnavailableError(absl::StrCat(message, "; repeat the request."));
-    scheduler_.Restart(encoder_lost_);
+    scheduler_.FailAll(encoder_lost_);
+    scheduler_.Restart(Scheduler::Blame::kNobody);
     if (MayNcclBeToBlame(pipeline.culprit())) peer_links_.NoteDeath(status);
   }
 
@@ -360,8 +361,8 @@ class PipelineEngine final : public Engine, private ImageQueue::Device {
     state_ = EngineState::kFailed;
     const absl::Status error = absl::UnavailableError(reason.message());
     encoder_lost_ = error;
-    scheduler_.Restart(error);
-    scheduler_.FailWaiting(error);
+    scheduler_.FailAll(error);
+    scheduler_.Restart(Scheduler::Blame::kNobody);
     if (pipeline_ != nullptr) pipeline_->Fail(error);
   }
 

@@ -92,6 +92,8 @@ struct PlanOptions {
   std::optional<int> image_max_tokens;
   // --cache-ram: host memory for conversations that are idle.
   std::optional<int64_t> cache_ram_bytes;
+  // OLLAMA_MAX_QUEUE: requests that may wait for a slot.
+  int max_queue = 512;
   // Rows of a step whose logits can be read out.
   int logit_rows = 0;
   // --optimize: "balanced", "decode", "prefill" or "throughput".

@@ -12,12 +12,20 @@
 #include "coordinator/scheduler/ngram.h"
 
 namespace motley {
+namespace {
+
+SlotLoad SlotLoadOf(const Sequence& s, bool busy) {
+  return {busy, s.id, s.prompt_tokens, s.cached_tokens, s.generated()};
+}
+
+}  // namespace
 
 Scheduler::Scheduler(const Limits& limits)
     : limits_(limits), pool_(limits.pages, limits.checkpoints) {
   for (int slot = limits.slots - 1; slot >= 0; --slot) {
     free_slots_.push_back(slot);
   }
+  totals_.slots.resize(limits.slots);
 }
 
 SchedulerLoad Scheduler::load() const {
@@ -26,6 +34,9 @@ SchedulerLoad Scheduler::load() const {
   load.waiting_requests = static_cast<int>(waiting_.size());
   load.cache_tokens_in_use = (limits_.pages - pool_.available()) * kPageTokens;
   load.steps_in_flight = static_cast<int>(in_flight_.size());
+  for (const Sequence& s : running_) {
+    load.slots[s.seat.slot] = SlotLoadOf(s, /*busy=*/true);
+  }
   return load;
 }
 
@@ -37,9 +48,9 @@ absl::StatusOr<RequestId> Scheduler::Submit(TokenRequest request,
       limits_.logit_rows == 0) {
     return absl::InvalidArgumentError("The plan has no room to read logits.");
   }
-  if (waiting_.size() >= kMaxWaiting) {
+  if (std::ssize(waiting_) >= limits_.max_waiting + std::ssize(free_slots_)) {
     return absl::ResourceExhaustedError(absl::StrFormat(
-        "%d requests are already waiting. Try again later.", kMaxWaiting));
+        "%d requests are already waiting. Try again later.", waiting_.size()));
   }
   waiting_.push_back(
       Sequence::For(++requests_made_, std::move(request), std::move(sink)));
@@ -68,6 +79,16 @@ std::optional<Step> Scheduler::NextStep() {
       .spare_logit_rows = limits_.logit_rows};
   embeddings_.clear();
 
+  const bool suspect_waits =
+      !waiting_.empty() && waiting_.front().suspicion.runs_alone();
+  if (suspect_waits && !epoch_has_result_ && running_.empty()) {
+    return in_flight_.empty() ? std::optional(Probe()) : std::nullopt;
+  }
+  if (TrySuspect(forming)) {
+    if (forming.members.empty()) return std::nullopt;
+    Launch(forming);
+    return std::move(forming.step);
+  }
   for (Sequence& s : running_) {
     if (s.unsent() == 1 && std::ssize(forming.members) < part) {
       AddRows(s, forming);
@@ -80,12 +101,40 @@ std::optional<Step> Scheduler::NextStep() {
   // that it found is restored before any other step can overwrite it.
   while (std::ssize(forming.step.rows) < limits_.step_rows &&
          (limits_.logit_rows == 0 || forming.spare_logit_rows > 0) &&
+         !waiting_.empty() && !waiting_.front().suspicion.runs_alone() &&
          AdmitNext()) {
     AddRows(running_.back(), forming);
   }
   if (forming.members.empty()) return std::nullopt;
   Launch(forming);
   return std::move(forming.step);
+}
+
+// Whether a suspect has the workers to itself. Its rows are then added, unless
+// it must wait.
+bool Scheduler::TrySuspect(Forming& forming) {
+  const auto alone = [](const Sequence& s) { return s.suspicion.runs_alone(); };
+  auto suspect = std::ranges::find_if(running_, alone);
+  if (suspect == running_.end()) {
+    if (waiting_.empty() || !alone(waiting_.front())) return false;
+    if (!in_flight_.empty()) return true;
+    if (!AdmitNext()) return false;
+    suspect = std::prev(running_.end());
+  }
+  if (in_flight_.empty()) AddRows(*suspect, forming);
+  return true;
+}
+
+// A step of nobody's, which shows that the workers are sound before a request
+// is held to account.
+Step Scheduler::Probe() {
+  const int32_t page = pool_.Take();
+  pool_.Release({page});
+  in_flight_.push_back({.sequences = {{}}});
+  return {.epoch = epoch_,
+          .id = steps_made_++,
+          .sequences = {{.pages = {page}, .rows = 1, .output_rows = 1}},
+          .rows = {{}}};
 }
 
 void Scheduler::Launch(Forming& forming) {
@@ -103,14 +152,19 @@ void Scheduler::Launch(Forming& forming) {
          .seat = s.seat.first_step,
          .tokens = part.output_rows > 0 ? s.size() : 0,
          .drafts = part.draft_rows,
-         .vectors = {s.seat.sent - part.readout_rows, s.seat.sent}});
+         .vectors = {s.seat.sent - part.readout_rows, s.seat.sent},
+         .rows = {part.first_index, s.seat.sent}});
     has_prompt = has_prompt || part.rows > part.output_rows;
     timing.drafts += part.draft_rows;
+    totals_.draft_steps += part.draft_rows > 0 ? 1 : 0;
+    totals_.longest_sequence = std::max(totals_.longest_sequence, s.size());
     timing.draft_rounds = std::max(timing.draft_rounds, part.wanted_drafts);
   }
   if (!has_prompt) flight.timing = timing;
   in_flight_.push_back(std::move(flight));
   ++steps_made_;
+  ++totals_.steps;
+  totals_.step_sequences += std::ssize(step.sequences);
 }
 
 // Each lane should always have a step. More than that would only cut work into
@@ -171,6 +225,8 @@ bool Scheduler::AdmitNext() {
   if (!s.started) {
     s.started = absl::Now();
     s.cached_tokens = s.seat.sent;
+    totals_.cached_tokens += s.cached_tokens;
+    s.sink->OnProgress(s.cached_tokens, s.cached_tokens);
   }
   running_.splice(running_.end(), waiting_, waiting_.begin());
   return true;
@@ -304,6 +360,7 @@ absl::Status Scheduler::Complete(const StepResult& result) {
   }
   Flight flight = std::move(in_flight_.front());
   in_flight_.pop_front();
+  epoch_has_result_ = true;
   if (flight.timing) {
     // The round trip also counts the links, but with several lanes it is mostly
     // the wait behind other steps.
@@ -320,6 +377,8 @@ absl::Status Scheduler::Complete(const StepResult& result) {
     const Expected& expected = flight.sequences[i];
     Sequence* s = Find(expected.id);
     if (s == nullptr) continue;
+    s->suspicion.NoteProgress(expected.rows);
+    s->ReportProgress(expected.rows.end);
     if (expected.vectors.size() > 0) {
       DeliverVectors(*s, expected.vectors, result.sequences[i].readout);
     } else if (s->size() == expected.tokens) {
@@ -382,11 +441,84 @@ std::optional<EndCause> Scheduler::Append(Sequence& sequence,
   return std::nullopt;
 }
 
-void Scheduler::Restart(const absl::Status& error) {
-  while (!running_.empty()) End(running_.front().id, EndCause::kError, error);
+bool Scheduler::Restart(Blame blame) {
+  if (blame == Blame::kStepsInFlight) Accuse();
+  for (Sequence& s : running_) Vacate(s);
+  waiting_.splice(waiting_.begin(), running_);
+  waiting_.sort([](const Sequence& a, const Sequence& b) {
+    return std::pair(!a.suspicion.runs_alone(), a.id) <
+           std::pair(!b.suspicion.runs_alone(), b.id);
+  });
   pool_ = PagePool(limits_.pages, limits_.checkpoints);
   in_flight_.clear();
+  epoch_has_result_ = false;
   ++epoch_;
+
+  const auto guilty = std::ranges::find_if(
+      waiting_, [](const Sequence& s) { return s.suspicion.is_guilty(); });
+  if (guilty == waiting_.end()) return false;
+  End(guilty->id, EndCause::kError,
+      absl::InternalError(
+          "The workers failed at the same token of this request several times, "
+          "so it was given up. Other requests go on; the server's log has the "
+          "fault."));
+  return true;
+}
+
+void Scheduler::Accuse() {
+  const bool telling = epoch_has_result_ && in_flight_.size() == 1 &&
+                       in_flight_.front().sequences.size() == 1;
+  for (Sequence& s : running_) {
+    std::optional<Range> rows;
+    for (const Flight& flight : in_flight_) {
+      const auto part =
+          std::ranges::find(flight.sequences, s.id, &Expected::id);
+      if (part == flight.sequences.end()) continue;
+      rows = {rows.value_or(part->rows).begin, part->rows.end};
+    }
+    if (rows) s.suspicion.NoteCrash(*rows, telling);
+  }
+}
+
+void Scheduler::Replan(const Limits& limits) {
+  Restart(Blame::kNobody);
+  limits_ = limits;
+  pool_ = PagePool(limits.pages, limits.checkpoints);
+  free_slots_.clear();
+  for (int slot = limits.slots - 1; slot >= 0; --slot) {
+    free_slots_.push_back(slot);
+  }
+  totals_.slots.assign(limits.slots, {});
+  draft_policy_ = {};
+  for (auto next = waiting_.begin(); next != waiting_.end();) {
+    Sequence& s = *next++;
+    s.suspicion = {};  // The device that is left out was the likelier cause.
+    const absl::Status fit = CheckFit(s);
+    if (fit.ok()) continue;
+    if (s.generated() > 0) {
+      End(s.id, EndCause::kContextFull, absl::OkStatus());
+    } else {
+      End(s.id, EndCause::kError, fit);
+    }
+  }
+}
+
+absl::Status Scheduler::CheckFit(const Sequence& sequence) const {
+  if (sequence.readout == Readout::kLogits && limits_.logit_rows == 0) {
+    return absl::UnavailableError("The new plan has no room to read logits.");
+  }
+  if (sequence.size() + (sequence.readout ? 0 : 1) <= limits_.sequence_tokens) {
+    return absl::OkStatus();
+  }
+  return absl::UnavailableError(absl::StrFormat(
+      "The prompt has %d tokens, and the devices that still work hold a "
+      "context of %d. Shorten it, or try again when all are back.",
+      sequence.size(), limits_.sequence_tokens));
+}
+
+void Scheduler::FailAll(const absl::Status& error) {
+  while (!running_.empty()) End(running_.front().id, EndCause::kError, error);
+  FailWaiting(error);
 }
 
 void Scheduler::FailWaiting(const absl::Status& error) {
@@ -395,6 +527,7 @@ void Scheduler::FailWaiting(const absl::Status& error) {
 
 void Scheduler::Vacate(Sequence& sequence) {
   if (sequence.seat.slot < 0) return;
+  totals_.slots[sequence.seat.slot] = SlotLoadOf(sequence, /*busy=*/false);
   pool_.Release(sequence.seat.pages);
   free_slots_.push_back(sequence.seat.slot);
   sequence.seat = {};
@@ -407,15 +540,20 @@ void Scheduler::End(RequestId id, EndCause cause, const absl::Status& error) {
   Vacate(*s);
   const absl::Time now = absl::Now();
   const absl::Time first_token = s->first_token_time.value_or(now);
-  s->sink->OnEnd({.cause = cause,
-                  .error = error,
-                  .prompt_tokens = s->prompt_tokens,
-                  .cached_tokens = s->cached_tokens,
-                  .generated_tokens = s->generated(),
-                  .prompt_time = first_token - s->started.value_or(now),
-                  .generation_time = now - first_token,
-                  .drafts = s->drafts,
-                  .accepted_drafts = s->accepted_drafts});
+  const TokenOutcome outcome = {
+      .cause = cause,
+      .error = error,
+      .prompt_tokens = s->prompt_tokens,
+      .cached_tokens = s->cached_tokens,
+      .generated_tokens = s->generated(),
+      .prompt_time = first_token - s->started.value_or(now),
+      .generation_time = now - first_token,
+      .drafts = s->drafts,
+      .accepted_drafts = s->accepted_drafts};
+  ++totals_.ended_requests;
+  totals_.prompt_seconds += absl::ToDoubleSeconds(outcome.prompt_time);
+  totals_.generation_seconds += absl::ToDoubleSeconds(outcome.generation_time);
+  s->sink->OnEnd(outcome);
   queue.erase(std::ranges::find(queue, id, &Sequence::id));
 }
 

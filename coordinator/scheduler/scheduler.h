@@ -47,9 +47,11 @@ class Scheduler {
     int draft_rows = 0;
     int least_drafts = 0;
     bool model_drafts = false;  // Otherwise they come from repeats.
+    int max_waiting = 512;
   };
 
-  static constexpr int kMaxWaiting = 512;
+  // Whether a request may be what made the workers fail.
+  enum class Blame : uint8_t { kNobody, kStepsInFlight };
 
   explicit Scheduler(const Limits& limits);
 
@@ -70,9 +72,18 @@ class Scheduler {
   // Drops one of an earlier epoch; any other mismatch is an error.
   absl::Status Complete(const StepResult& result);
 
-  // The workers' state is gone: ends the running requests with `error`, forgets
-  // the cache and begins a new epoch. Waiting requests stay.
-  void Restart(const absl::Status& error);
+  // The workers' state is gone: begins a new epoch, in which running requests
+  // go on from the token at which they were. One that is blamed twice without
+  // getting further runs alone, and ends with Internal if the workers then keep
+  // dying at the same token. Returns whether one was so convicted.
+  bool Restart(Blame blame);
+
+  // The same, for workers with another plan. A request that does not fit it
+  // ends with Unavailable, or with a full context if its answer has begun.
+  void Replan(const Limits& limits);
+
+  // Ends all requests with `error`.
+  void FailAll(const absl::Status& error);
 
   // Ends the waiting requests with `error`.
   void FailWaiting(const absl::Status& error);
@@ -87,6 +98,7 @@ class Scheduler {
     int tokens = 0;    // How many it had then; 0 if none is sampled for it.
     int drafts = 0;
     Range vectors;
+    Range rows;  // As indices of its tokens, without drafts.
   };
 
   struct Flight {
@@ -105,6 +117,10 @@ class Scheduler {
   };
 
   bool StepIsDue() const;
+  bool TrySuspect(Forming& forming);
+  Step Probe();
+  void Accuse();
+  absl::Status CheckFit(const Sequence& sequence) const;
   void GrowRunning();
   bool AdmitNext();
   int ChunkEnd(const Sequence& sequence, const Forming& forming) const;
@@ -123,7 +139,7 @@ class Scheduler {
   void End(RequestId id, EndCause cause, const absl::Status& error);
   Sequence* Find(RequestId id);
 
-  const Limits limits_;
+  Limits limits_;
   PagePool pool_;
   std::vector<int> free_slots_;
   Queue running_;  // The oldest first, in both.
@@ -134,6 +150,7 @@ class Scheduler {
   DraftOdds latest_odds_;
 
   uint32_t epoch_ = 1;
+  bool epoch_has_result_ = false;
   int64_t steps_made_ = 0;
   RequestId requests_made_ = 0;
   SchedulerLoad totals_;  // Only what counts from the start.

@@ -33,6 +33,13 @@ std::array<int, 2> Sequence::checkpoints_at() const {
                                  kPageTokens * kPageTokens};
 }
 
+void Sequence::ReportProgress(int done) {
+  done = std::min(done, prompt_tokens);
+  if (done <= reported_tokens) return;
+  reported_tokens = done;
+  sink->OnProgress(done, cached_tokens);
+}
+
 // An image's cells lie in a plane at one time, and text goes on beyond its
 // longer side.
 Position Sequence::PositionOf(int index) const {

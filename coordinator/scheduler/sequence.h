@@ -12,6 +12,7 @@
 #include "base/units.h"
 #include "coordinator/scheduler/draft_policy.h"
 #include "coordinator/scheduler/page_pool.h"
+#include "coordinator/scheduler/suspicion.h"
 #include "coordinator/scheduler/token_request.h"
 #include "transport/step.h"
 
@@ -49,6 +50,9 @@ struct Sequence {
   // from an earlier one, as a later one may too, and near its end.
   std::array<int, 2> checkpoints_at() const;
 
+  // Tells the sink that so many tokens are computed, if that is news.
+  void ReportProgress(int done);
+
   // Of the token at `index`, which may be beyond the end.
   Position PositionOf(int index) const;
   // Adds those tokens' rows, and the embeddings of those that are in images.
@@ -72,8 +76,10 @@ struct Sequence {
 
   Seat seat;
   DraftOdds odds;
+  Suspicion suspicion;
 
   int cached_tokens = 0;
+  int reported_tokens = 0;
   int drafts = 0;
   int accepted_drafts = 0;
   std::optional<absl::Time> started;

@@ -268,7 +268,7 @@ TEST(SchedulerTest, SendsThePenaltiesWindowOnlyWhenItCounts) {
   EXPECT_THAT(rig.in_flight[0].sequences[1].recent_tokens, ElementsAre());
 }
 
-TEST(SchedulerTest, AnErrorEndsItsOwnSequenceAndARestartAllThatRun) {
+TEST(SchedulerTest, AnErrorEndsItsOwnSequenceAndARestartNone) {
   Rig rig(RoomyBut([](auto& limits) { limits.slots = 2; }));
   const auto broken = rig.Submit({.prompt = {1}});
   const auto running = rig.Submit({.prompt = Tokens(40, 2)});
@@ -284,10 +284,10 @@ TEST(SchedulerTest, AnErrorEndsItsOwnSequenceAndARestartAllThatRun) {
   EXPECT_EQ(broken->outcome->error, absl::InternalError("NaN"));
   EXPECT_FALSE(running->outcome);
 
-  rig.scheduler.Restart(absl::UnavailableError("died"));
-  EXPECT_EQ(running->outcome->error, absl::UnavailableError("died"));
+  rig.scheduler.Restart(Scheduler::Blame::kStepsInFlight);
+  EXPECT_FALSE(running->outcome);
   rig.Drain();  // The step from before the restart comes back first.
-  EXPECT_EQ(waiting->outcome->cached_tokens, 0);
+  EXPECT_EQ(running->outcome->generated_tokens, 260);
   EXPECT_EQ(waiting->answer, AnswerTo(Tokens(40, 2), 4));
 }
 
@@ -314,7 +314,7 @@ TEST(SchedulerTest, RefusesWhatItCannotRun) {
     EXPECT_THAT(MessageOf(rig.scheduler.Submit(c.request, nullptr)),
                 HasSubstr(c.want));
   }
-  for (int i = 0; i < Scheduler::kMaxWaiting; ++i) rig.Submit({{1}});
+  for (int i = 0; i < kRoomy.max_waiting + kRoomy.slots; ++i) rig.Submit({{1}});
   EXPECT_TRUE(
       absl::IsResourceExhausted(rig.scheduler.Submit({{1}}, nullptr).status()));
 }
