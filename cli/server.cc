@@ -160,6 +160,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
   const Endpoint& grpc = server->grpc_->endpoint();
 
   ASSIGN_OR_RETURN(server->service_, LoadService(options));
+  server->models_ = std::make_unique<OneModel>(*server->service_);
   server->grpc_->Attach(*server->service_);
   server->watcher_.emplace(
       [&service = *server->service_] { return LocalCardsOf(service); });
@@ -177,7 +178,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
                  << published.status().message();
   }
 
-  server->routes_ = std::make_unique<HttpRoutes>(*server->service_);
+  server->routes_ = std::make_unique<HttpRoutes>(*server->models_);
   ASSIGN_OR_RETURN(server->http_,
                    HttpServer::Start(std::move(listener), *server->routes_));
   LOG(INFO) << "Listening on http://" << http.ToString() << ", and for gRPC on "
@@ -189,7 +190,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
 }
 
 Server::~Server() {
-  if (service_ != nullptr) service_->Stop();
+  if (models_ != nullptr) models_->Stop();
 }
 
 }  // namespace motley

@@ -10,6 +10,7 @@
 #include "coordinator/api/grpc_server.h"
 #include "coordinator/api/http_routes.h"
 #include "coordinator/api/http_server.h"
+#include "coordinator/api/models.h"
 #include "coordinator/api/service.h"
 #include "topology/throttling.h"
 
@@ -34,6 +35,7 @@ class Server {
 
   // Each uses those before it.
   std::unique_ptr<Service> service_;
+  std::unique_ptr<Models> models_;
   std::optional<ThrottleWatcher> watcher_;
   std::unique_ptr<HttpRoutes> routes_;
   std::unique_ptr<HttpServer> http_;

@@ -6,7 +6,9 @@ motley_library(api
   SOURCES allowance.cc attachments.cc continuation.cc conversation.cc
           dialect.cc embedding.cc generation.cc grpc_dialect.cc grpc_server.cc
           http_connection.cc http_routes.cc http_server.cc image_intake.cc
-          infill.cc json.cc line_filter.cc llama_dialect.cc openai_dialect.cc
+          infill.cc json.cc line_filter.cc llama_dialect.cc
+          model_routes.cc models.cc
+          openai_dialect.cc
           prompt_fields.cc service.cc text_filters.cc
   DEPS motley_base motley_images motley_listener motley_public_proto
        Boost::headers OpenSSL::Crypto

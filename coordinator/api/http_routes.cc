@@ -1,26 +1,45 @@
 #include "coordinator/api/http_routes.h"
 
-#include <algorithm>
-#include <iterator>
+#include <string>
+#include <variant>
+#include <vector>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "base/status.h"
 #include "coordinator/api/dialect.h"
+#include "coordinator/api/keep_alive.h"
 #include "coordinator/api/llama_dialect.h"
+#include "coordinator/api/model_routes.h"
 #include "coordinator/api/openai_dialect.h"
+#include "coordinator/api/server_call.h"
 
 namespace motley {
 namespace {
 
+using ModelRoute = absl::Status (*)(const Call&);
+using ServerRoute = absl::Status (*)(const ServerCall&);
+
 struct HttpRoute {
-  absl::string_view method;
-  absl::string_view path;
-  absl::Status (*handle)(const Call&);
+  absl::string_view method;  // GET also takes HEAD, and "*" takes any.
+  absl::string_view path;    // A last "*" stands for all that follows.
+  std::variant<ModelRoute, ServerRoute> handle;
 };
 
+// The first that fits is taken.
 constexpr HttpRoute kRoutes[] = {
-    {"GET", "/health", llama_dialect::Health},
-    {"GET", "/v1/health", llama_dialect::Health},
+    // The server and its models.
+    {"GET", "/health", model_routes::Health},
+    {"GET", "/v1/health", model_routes::Health},
+    {"GET", "/models", model_routes::List},
+    {"GET", "/v1/models", model_routes::List},
+
+    // llama-server's.
     {"POST", "/completion", llama_dialect::Completion},
     {"POST", "/completions", llama_dialect::Completion},
     {"POST", "/infill", llama_dialect::FillIn},
@@ -29,49 +48,144 @@ constexpr HttpRoute kRoutes[] = {
     {"POST", "/tokenize", llama_dialect::Tokenize},
     {"POST", "/detokenize", llama_dialect::Detokenize},
     {"POST", "/apply-template", llama_dialect::ApplyTemplate},
-    {"GET", "/models", openai_dialect::Models},
-    {"GET", "/v1/models", openai_dialect::Models},
+
+    // OpenAI's.
     {"POST", "/chat/completions", openai_dialect::ChatCompletions},
     {"POST", "/v1/chat/completions", openai_dialect::ChatCompletions},
     {"POST", "/v1/completions", openai_dialect::Completions},
     {"POST", "/v1/embeddings", openai_dialect::Embed},
 };
 
-absl::Status Run(const HttpRoute& route, const Service& service,
+// Undoes a URL's escapes. A "%" that begins none stays as it is.
+std::string Unescaped(absl::string_view text) {
+  std::string plain;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '%' && i + 2 < text.size() &&
+        absl::ascii_isxdigit(text[i + 1]) &&
+        absl::ascii_isxdigit(text[i + 2])) {
+      plain += absl::HexStringToBytes(text.substr(i + 1, 2));
+      i += 2;
+    } else {
+      plain += text[i];
+    }
+  }
+  return plain;
+}
+
+std::string ModelInQuery(absl::string_view query) {
+  for (absl::string_view field : absl::StrSplit(query, '&')) {
+    if (absl::ConsumePrefix(&field, "model=")) return Unescaped(field);
+  }
+  return "";
+}
+
+absl::Status ReadKeepAlive(const Json& body, ModelWish& wish) {
+  const Json* value = FindField(body, "keep_alive");
+  if (value == nullptr || *value == "") return absl::OkStatus();
+  wish.keep_alive = ParseKeepAlive(
+      value->is_string() ? value->get<std::string>() : DumpJson(*value));
+  if (wish.keep_alive) return absl::OkStatus();
+  return WrongValue("keep_alive", "seconds, or a time such as \"5m\"", *value);
+}
+
+absl::Status ReadOllamaWish(const Json& body, ModelWish& wish) {
+  wish.exact = true;
+  // Older clients say `name`.
+  RETURN_IF_ERROR(ReadField(body, "model", wish.name));
+  if (wish.name.empty()) RETURN_IF_ERROR(ReadField(body, "name", wish.name));
+  if (wish.name.empty()) {
+    return absl::InvalidArgumentError(
+        "`model` is required. GET /api/tags lists the names.");
+  }
+  if (const Json* options = FindField(body, "options")) {
+    int tokens = 0;
+    RETURN_IF_ERROR(ReadField(*options, "num_ctx", tokens));
+    if (tokens > 0) wish.context_tokens = tokens;
+  }
+  return ReadKeepAlive(body, wish);
+}
+
+bool TakesPath(const HttpRoute& route, absl::string_view path) {
+  absl::string_view prefix = route.path;
+  return absl::ConsumeSuffix(&prefix, "*") ? absl::StartsWith(path, prefix)
+                                           : path == route.path;
+}
+
+absl::Status Run(const HttpRoute& route, Models& models,
                  const HttpRequest& request, HttpResponder& responder) {
   // The content type is not looked at: `curl -d` calls JSON a form.
   Json body = Json::object();
-  if (route.method == "POST") {
+  if (route.method == "POST" || route.method == "DELETE") {
     ASSIGN_OR_RETURN(body, ParseJsonObject(request.body, "The body"));
   }
-  return route.handle({service, body, responder});
+  ServerCall call = {models, request, body, "", responder};
+  if (route.path.back() == '*') {
+    call.parameter = Unescaped(request.path.substr(route.path.size() - 1));
+  }
+  if (const ModelRoute* handle = std::get_if<ModelRoute>(&route.handle)) {
+    return call.WithModel(*handle);
+  }
+  return std::get<ServerRoute>(route.handle)(call);
 }
 
 }  // namespace
 
+absl::StatusOr<ModelWish> ServerCall::Wish() const {
+  ModelWish wish = {.name = ModelInQuery(request.query),
+                    .only_looks = request.method != "POST"};
+  if (ProtocolOf(request.path) == Protocol::kOllama) {
+    RETURN_IF_ERROR(ReadOllamaWish(body, wish));
+  } else {
+    // llama-server reads neither, so nothing in them is an error.
+    ReadField(body, "model", wish.name).IgnoreError();
+    ReadKeepAlive(body, wish).IgnoreError();
+  }
+  wish.name = std::string(absl::StripAsciiWhitespace(wish.name));
+  return wish;
+}
+
+absl::Status ServerCall::WithModel(
+    absl::FunctionRef<absl::Status(const Call&)> route) const {
+  ASSIGN_OR_RETURN(const ModelWish wish, Wish());
+  ASSIGN_OR_RETURN(const ModelLease service, models.Acquire(wish, [this] {
+    return !responder.Abandoned();
+  }));
+  return route({*service, body, responder});
+}
+
 void HttpRoutes::Handle(const HttpRequest& request,
                         HttpResponder& responder) const {
-  const HttpRoute* route = std::ranges::find(
-      kRoutes, absl::string_view(request.path), &HttpRoute::path);
-  if (route == std::end(kRoutes)) {
-    Refuse(404,
-           absl::StrCat("There is no route ", request.path,
-                        ". Chat is at POST /v1/chat/completions."),
-           responder);
-  } else if (route->method !=
-             (request.method == "HEAD" ? "GET" : request.method)) {
-    Refuse(405, absl::StrCat("Use ", route->method, " for ", route->path, "."),
-           responder);
-  } else if (const absl::Status status =
-                 Run(*route, service_, request, responder);
-             !status.ok()) {
-    SendJson(HttpStatusOf(status), ErrorJson(status), responder);
+  absl::string_view method = request.method;
+  if (method == "HEAD") method = "GET";
+  std::vector<absl::string_view> other_methods;
+  for (const HttpRoute& route : kRoutes) {
+    if (!TakesPath(route, request.path)) continue;
+    if (route.method != method && route.method != "*") {
+      other_methods.push_back(route.method);
+      continue;
+    }
+    const absl::Status status = Run(route, models_, request, responder);
+    if (!status.ok()) SendError(status, ProtocolOf(request.path), responder);
+    return;
   }
+  const Protocol protocol = ProtocolOf(request.path);
+  if (other_methods.empty()) {
+    SendError(absl::NotFoundError(
+                  absl::StrCat("There is no route ", request.path,
+                               ". Chat is at POST /v1/chat/completions.")),
+              protocol, responder);
+    return;
+  }
+  responder.SetHeader("Allow", absl::StrJoin(other_methods, ", "));
+  const std::string message = absl::StrCat(
+      "Use ", absl::StrJoin(other_methods, " or "), " for ", request.path, ".");
+  SendJson(405, ErrorJson(405, message, protocol), responder);
 }
 
 void HttpRoutes::Refuse(int status, absl::string_view message,
                         HttpResponder& responder) const {
-  SendJson(status, ErrorJson(status, message), responder);
+  SendJson(status, ErrorJson(status, message, ProtocolOf(responder.path())),
+           responder);
 }
 
 }  // namespace motley

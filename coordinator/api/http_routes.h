@@ -3,15 +3,15 @@
 
 #include "absl/strings/string_view.h"
 #include "coordinator/api/http.h"
-#include "coordinator/api/service.h"
+#include "coordinator/api/models.h"
 
 namespace motley {
 
 // Hands each request to the dialect that its path belongs to.
 class HttpRoutes final : public HttpHandler {
  public:
-  // `service` must outlive the routes.
-  explicit HttpRoutes(const Service& service) : service_(service) {}
+  // `models` must outlive the routes.
+  explicit HttpRoutes(Models& models) : models_(models) {}
 
   void Handle(const HttpRequest& request,
               HttpResponder& responder) const override;
@@ -19,7 +19,7 @@ class HttpRoutes final : public HttpHandler {
               HttpResponder& responder) const override;
 
  private:
-  const Service& service_;
+  Models& models_;
 };
 
 }  // namespace motley

@@ -154,20 +154,6 @@ absl::Status Complete(const Call& call, const Request& request) {
 
 }  // namespace
 
-absl::Status Health(const Call& call) {
-  if (call.service.stopping()) return StoppingError();
-  const EngineStatus status = call.service.engine().status();
-  if (status.state == EngineState::kLoading) {
-    return absl::UnavailableError(status.waiting.empty() ? "Loading model"
-                                                         : status.waiting);
-  }
-  if (status.state == EngineState::kFailed) {
-    return absl::UnavailableError(status.failure.message());
-  }
-  call.Reply({{"status", "ok"}});
-  return absl::OkStatus();
-}
-
 absl::Status Completion(const Call& call) {
   ASSIGN_OR_RETURN(Request request, ReadOptions(call));
   RETURN_IF_ERROR(ReadPrompt(call, request));

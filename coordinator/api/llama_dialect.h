@@ -8,7 +8,6 @@
 
 namespace motley::llama_dialect {
 
-absl::Status Health(const Call& call);
 absl::Status Completion(const Call& call);
 absl::Status FillIn(const Call& call);
 absl::Status Embed(const Call& call);

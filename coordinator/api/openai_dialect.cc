@@ -86,26 +86,6 @@ std::string ToBase64(const std::vector<float>& values) {
                              values.size() * sizeof(float)});
 }
 
-// How llama-server describes a model to Ollama's clients, which expect every
-// one of these fields.
-Json OllamaModelJson(const std::string& name, bool takes_images) {
-  Json model = {{"name", name}, {"model", name}, {"type", "model"}};
-  for (const char* key :
-       {"modified_at", "size", "digest", "description", "parameters"}) {
-    model[key] = "";
-  }
-  model["tags"] = Json::array({""});
-  model["capabilities"] = Json::array({"completion"});
-  if (takes_images) model["capabilities"].push_back("multimodal");
-  Json& details = model["details"] = {{"format", "gguf"}};
-  for (const char* key :
-       {"parent_model", "family", "parameter_size", "quantization_level"}) {
-    details[key] = "";
-  }
-  details["families"] = Json::array({""});
-  return model;
-}
-
 class ChoiceFormat final : public AnswerFormat {
  public:
   ChoiceFormat(const Service& service, Kind kind, bool logprobs,
@@ -190,25 +170,6 @@ class ChoiceFormat final : public AnswerFormat {
 };
 
 }  // namespace
-
-absl::Status Models(const Call& call) {
-  const EngineInfo& info = call.service.engine().info();
-  const Json meta = {
-      {"n_vocab", info.vocabulary},          {"n_ctx", info.request_context},
-      {"n_ctx_train", info.trained_context}, {"n_embd", info.width},
-      {"n_params", info.parameters},         {"size", info.weight_bytes}};
-  Json reply = {{"object", "list"}};
-  reply["data"].push_back(
-      {{"id", call.service.name()},
-       {"object", "model"},
-       {"created", absl::ToUnixSeconds(call.service.start_time())},
-       {"owned_by", "motley"},
-       {"meta", meta}});
-  reply["models"].push_back(
-      OllamaModelJson(call.service.name(), info.images.ok()));
-  call.Reply(reply);
-  return absl::OkStatus();
-}
 
 absl::Status ChatCompletions(const Call& call) {
   ASSIGN_OR_RETURN(Request request, ReadRequestOptions(call));

@@ -9,7 +9,6 @@
 
 namespace motley::openai_dialect {
 
-absl::Status Models(const Call& call);
 absl::Status ChatCompletions(const Call& call);
 absl::Status Completions(const Call& call);
 absl::Status Embed(const Call& call);

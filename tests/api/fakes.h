@@ -13,6 +13,7 @@
 
 #include "absl/strings/match.h"
 #include "coordinator/api/json.h"
+#include "coordinator/api/models.h"
 #include "coordinator/api/service.h"
 
 namespace motley {
@@ -149,6 +150,7 @@ struct FakeService {
 
   FakeEngine* engine = new FakeEngine;  // Owned by `service`.
   Service service;
+  mutable OneModel models{service};
 };
 
 }  // namespace motley

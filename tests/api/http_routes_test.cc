@@ -56,7 +56,7 @@ struct Reply final : HttpResponder {
 
 Reply Post(const FakeService& fake, const char* path, std::string body,
            Reply reply = {}) {
-  HttpRoutes(fake.service).Handle({"POST", path, std::move(body)}, reply);
+  HttpRoutes(fake.models).Handle({"POST", path, std::move(body)}, reply);
   return reply;
 }
 
@@ -428,7 +428,7 @@ TEST(HttpRoutesTest, StopsEncodingForAClientThatIsGone) {
   fake.engine->facts.images = ImageRules{1, 1, 1};
   Reply reply;
   fake.engine->on_encode = [&reply] { reply.abandoned = true; };
-  HttpRoutes(fake.service).Handle({"POST", "/completion", kTwoImages}, reply);
+  HttpRoutes(fake.models).Handle({"POST", "/completion", kTwoImages}, reply);
   EXPECT_TRUE(reply.abandoned);
   EXPECT_EQ(fake.engine->encoded_images, 0);
   EXPECT_TRUE(fake.engine->last_request.prompt.empty());
@@ -472,7 +472,7 @@ TEST(HttpRoutesTest, IsHealthyOnlyWhenReady) {
        {EngineState::kLoading, EngineState::kReady, EngineState::kFailed}) {
     fake.engine->state = state;
     Reply reply;
-    HttpRoutes(fake.service).Handle({"GET", "/health"}, reply);
+    HttpRoutes(fake.models).Handle({"GET", "/health"}, reply);
     EXPECT_EQ(reply.status, state == EngineState::kReady ? 200 : 503);
   }
 }
