@@ -26,6 +26,7 @@ struct Draw {
   const SamplerSettings* settings = nullptr;
   absl::Span<const int32_t> recent_tokens;
   int position = 0;
+  absl::Span<const uint32_t> mask;
   absl::StatusOr<SampledToken> result = absl::UnknownError("not drawn");
 };
 

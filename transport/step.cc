@@ -31,7 +31,8 @@ void Fields(auto& wire, Is<SamplerSettings> auto& s) {
 void Fields(auto& wire, Is<StepSequence> auto& s) {
   wire(s.slot, s.first_page, s.pages, s.restore_checkpoint, s.accepted_drafts,
        s.first_index, s.rows, s.draft_rows, s.save_checkpoint, s.output_rows,
-       s.sampler, s.recent_tokens, s.wanted_drafts, s.readout_rows, s.readout);
+       s.sampler, s.recent_tokens, s.masks, s.wanted_drafts, s.readout_rows,
+       s.readout);
 }
 
 void Fields(auto& wire, Is<Step> auto& s) {

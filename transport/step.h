@@ -18,6 +18,7 @@
 #include "kernels/operands.h"
 #include "kernels/sampling.h"
 #include "transport/channel.h"
+#include "transport/packed_mask.h"
 
 namespace motley {
 
@@ -61,6 +62,8 @@ struct StepSequence {
   SamplerSettings sampler;
   // What the penalties look at, if there are any, and then the drafts.
   std::vector<int32_t> recent_tokens;
+  // The tokens that each output row may give, if the answer is constrained.
+  std::vector<PackedMask> masks;
   // The model's drafter then guesses at so many more. They need pages too.
   int32_t wanted_drafts = 0;
 
@@ -102,7 +105,8 @@ struct SequenceResult {
   // draft. So they are what decoding one by one would have given.
   std::vector<SampledToken> tokens;
   std::vector<int32_t> drafts;  // Guesses at what follows them.
-  // Unless kOk, this sequence cannot go on. The others can.
+  // Unless kOk, this sequence cannot go on. The others can. kOutOfRange means
+  // that a mask and the biases left no token.
   absl::StatusCode error_code = absl::StatusCode::kOk;
   std::string error;
   std::vector<float> readout;  // A vector for each row that was read out.
@@ -126,7 +130,7 @@ absl::Status Send(Channel& channel, const StepResult& result,
 absl::StatusOr<Step> ParseStep(Bytes message);
 absl::StatusOr<StepResult> ParseStepResult(Bytes message);
 
-// Bounds on the messages, for sizing channels.
+// Bounds on the messages, for sizing channels. Masks come on top.
 int64_t MaxStepBytes(int sequences, int rows, int pages_per_sequence,
                      int activations_per_row);
 int64_t MaxStepResultBytes(int tokens, int64_t readout_floats);

@@ -100,12 +100,27 @@ void Head::Project(ConstMatrix normed) const {
   backend_.Combine({own, role_.first_token, /*posted=*/!role_.leads}, all);
 }
 
+void Head::ListDraws(const Step& step) {
+  const size_t words = MaskWords(vocabulary_);
+  size_t masks = 0;
+  for (const StepSequence& s : step.sequences) masks += s.masks.size();
+  masks_.resize(std::max(masks_.size(), masks * words));
+
+  draws_.clear();
+  for (uint32_t* next = masks_.data(); const StepSequence& s : step.sequences) {
+    for (int i = 0; i < s.output_rows; ++i) {
+      Draw& draw = draws_.emplace_back(DrawOf(s, i));
+      if (i >= std::ssize(s.masks) || s.masks[i].empty()) continue;
+      UnpackMask(s.masks[i], {next, words});
+      draw.mask = {next, words};
+      next += words;
+    }
+  }
+}
+
 void Head::Read(const Step& step, Matrix stream,
                 std::vector<SequenceResult>& results) {
-  draws_.clear();
-  for (const StepSequence& s : step.sequences) {
-    for (int i = 0; i < s.output_rows; ++i) draws_.push_back(DrawOf(s, i));
-  }
+  ListDraws(step);
   int logit_row = static_cast<int>(draws_.size());
   backend_.Sample(logits(logit_row), absl::MakeSpan(draws_));
 

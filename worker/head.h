@@ -49,6 +49,7 @@ class Head {
   Matrix logits(int rows) const {
     return {logits_, role_.leads ? rows : 0, vocabulary_};
   }
+  void ListDraws(const Step& step);
   void Project(ConstMatrix normed) const;
 
   Backend& backend_;
@@ -66,9 +67,10 @@ class Head {
 
   std::vector<int32_t> host_rows_;
   std::vector<Draw> draws_;
+  std::vector<uint32_t> masks_;  // Of those draws.
 };
 
-// The draw after the sequence's output row of that number.
+// The draw after the sequence's output row of that number, without its mask.
 Draw DrawOf(const StepSequence& sequence, int output);
 
 }  // namespace motley

@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "base/units.h"
 #include "coordinator/scheduler/ngram.h"
+#include "coordinator/scheduler/step_masks.h"
 
 namespace motley {
 namespace {
@@ -275,7 +276,13 @@ void Scheduler::AddRows(Sequence& sequence, Forming& forming) {
     part.output_rows = 1;
     part.sampler = sequence.sampler;
     part.recent_tokens = sequence.RecentTokens();
-    if (limits_.draft_rows > 0) AddDrafts(sequence, forming, part);
+    if (limits_.draft_rows > 0) {
+      AddDrafts(sequence, forming, part);
+    } else {
+      std::vector<int32_t> none;
+      part.masks =
+          MasksFor(sequence.constraint.get(), limits_.vocabulary, none);
+    }
   }
 
   part.first_page =
@@ -305,6 +312,7 @@ void Scheduler::AddDrafts(Sequence& sequence, Forming& forming,
   drafts.resize(TakeRoom(
       sequence, std::min({static_cast<int>(drafts.size()), forming.spare_drafts,
                           limits_.step_rows - static_cast<int>(rows.size())})));
+  part.masks = MasksFor(sequence.constraint.get(), limits_.vocabulary, drafts);
   for (const int32_t token : drafts) {
     rows.push_back(
         {token, sequence.PositionOf(part.first_index + part.rows++)});
@@ -423,7 +431,12 @@ void Scheduler::DeliverTokens(Sequence& sequence, const Expected& expected,
     ++sequence.accepted_drafts;
     ++totals_.accepted_drafts;
   }
-  if (result.error_code != absl::StatusCode::kOk) {
+  if (sequence.constraint &&
+      result.error_code == absl::StatusCode::kOutOfRange) {
+    const absl::Status error = sequence.constraint->status();
+    End(sequence.id, error.ok() ? EndCause::kNothingAllowed : EndCause::kError,
+        error);
+  } else if (result.error_code != absl::StatusCode::kOk) {
     End(sequence.id, EndCause::kError, {result.error_code, result.error});
   }
 }
@@ -434,6 +447,7 @@ std::optional<EndCause> Scheduler::Append(Sequence& sequence,
   if (!sequence.first_token_time) sequence.first_token_time = absl::Now();
   if (sequence.max_tokens == 0) return EndCause::kMaxTokens;
   sequence.tokens.push_back(token.token);
+  if (sequence.constraint) sequence.constraint->Accept(token.token);
   ++totals_.generated_tokens;
   if (!sequence.sink->OnToken(token)) return EndCause::kSinkStopped;
   if (sequence.generated() == sequence.max_tokens) return EndCause::kMaxTokens;

@@ -64,6 +64,7 @@ struct Sequence {
   RequestId id = 0;
   std::shared_ptr<TokenSink> sink;
   SamplerSettings sampler;
+  std::shared_ptr<TokenConstraint> constraint;  // May be null.
   std::optional<int> max_tokens;
   bool use_cache = false;
   int prompt_tokens = 0;

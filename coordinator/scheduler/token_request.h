@@ -71,7 +71,8 @@ enum class EndCause : uint8_t {
   kSinkStopped,
   kMaxTokens,
   kContextFull,
-  kError,  // Cancellation too.
+  kNothingAllowed,  // By the constraint and the logit biases together.
+  kError,           // Cancellation too.
 };
 
 struct TokenOutcome {

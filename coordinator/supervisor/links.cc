@@ -36,9 +36,12 @@ absl::StatusOr<std::vector<FileDescriptor>> CreateStores(
 
 absl::StatusOr<Links> Links::Create(const internal::Plan& plan) {
   const internal::Capacity& capacity = plan.capacity();
-  const int64_t step_bytes = MaxStepBytes(
-      capacity.slots(), capacity.step_rows(),
-      DivideRoundingUp(capacity.sequence_tokens(), kPageTokens), plan.width());
+  // A step has a mask for each sequence, and fewer than kDecodeRows for drafts.
+  const int64_t step_bytes =
+      (capacity.slots() + kDecodeRows) * MaxPackedMaskBytes(plan.vocabulary()) +
+      MaxStepBytes(capacity.slots(), capacity.step_rows(),
+                   DivideRoundingUp(capacity.sequence_tokens(), kPageTokens),
+                   plan.width());
   Links links;
   for (const internal::Stage& stage : plan.stages()) {
     // The coordinator's rings hold all steps in flight, so it never waits and

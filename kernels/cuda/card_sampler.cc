@@ -45,11 +45,20 @@ Range AddEdits(const Draw& draw, int vocabulary,
   return {begin, end};
 }
 
-DrawOrder OrderOf(const Draw& draw, int vocabulary, Range edits,
+// The same for its mask.
+int32_t AddMask(const Draw& draw, std::vector<uint32_t>& masks) {
+  if (draw.mask.empty()) return kNoMask;
+  const auto begin = static_cast<int32_t>(masks.size());
+  masks.insert(masks.end(), draw.mask.begin(), draw.mask.end());
+  return begin;
+}
+
+DrawOrder OrderOf(const Draw& draw, int vocabulary, int32_t mask, Range edits,
                   Range results) {
   const SamplerSettings& s = *draw.settings;
   const int top_k = s.top_k < vocabulary ? s.top_k : 0;
   return {
+      .mask = mask,
       .edits = edits,
       .penalties = {s.repeat_penalty, s.frequency_penalty, s.presence_penalty},
       .top_k = s.temperature > 0 ? top_k : 1,
@@ -60,13 +69,15 @@ DrawOrder OrderOf(const Draw& draw, int vocabulary, Range edits,
       .results = results};
 }
 
-absl::StatusOr<SampledToken> ResultOf(const SamplerSettings& settings,
+absl::StatusOr<SampledToken> ResultOf(const Draw& draw,
                                       absl::Span<const TokenLogprob> results) {
   const auto [token, logprob] = results.front();
   if (token == kLogitsNotFinite) return LogitsNotFiniteError();
-  if (token == kEveryTokenBanned) return EveryTokenBannedError();
+  if (token == kEveryTokenBanned) {
+    return draw.mask.empty() ? EveryTokenBannedError() : NothingAllowedError();
+  }
   return SampledToken{.token = token,
-                      .logprob = settings.logprobs ? logprob : 0,
+                      .logprob = draw.settings->logprobs ? logprob : 0,
                       .top = {results.begin() + 1, results.end()}};
 }
 
@@ -95,33 +106,37 @@ void CardSampler::EnqueueRows(Matrix logits, Range rows) {
   const int first_result = starts_[rows.begin];
   const int result_count = starts_[rows.end] - first_result;
   orders_.clear();
+  masks_.clear();
   edits_.clear();
   for (int row = rows.begin; row < rows.end; ++row) {
     orders_.push_back(OrderOf(
-        draws_[row], logits.cols, AddEdits(draws_[row], logits.cols, edits_),
+        draws_[row], logits.cols, AddMask(draws_[row], masks_),
+        AddEdits(draws_[row], logits.cols, edits_),
         {starts_[row] - first_result, starts_[row + 1] - first_result}));
   }
   message_.clear();
   AppendBytes(orders_, message_);
+  AppendBytes(masks_, message_);
   AppendBytes(edits_, message_);
 
   Workspace workspace = device_.workspace;
   auto* message = workspace.Take<std::byte>(SizeInBytes(message_));
   auto* results = workspace.Take<TokenLogprob>(result_count);
   transfers_.Upload(message_.data(), SizeInBytes(message_), message);
+  std::byte* masks = message + SizeInBytes(orders_);
   Sample(device_, workspace, logits.Rows(rows),
          reinterpret_cast<const DrawOrder*>(message),
-         reinterpret_cast<LogitEdit*>(message + SizeInBytes(orders_)), results);
+         reinterpret_cast<const uint32_t*>(masks),
+         reinterpret_cast<LogitEdit*>(masks + SizeInBytes(masks_)), results);
   transfers_.Download(results, result_count * int64_t{sizeof(TokenLogprob)},
                       &results_[first_result]);
 }
 
 void CardSampler::Collect() {
   for (size_t row = 0; row < draws_.size(); ++row) {
-    draws_[row].result =
-        ResultOf(*draws_[row].settings,
-                 absl::MakeSpan(results_).subspan(
-                     starts_[row], starts_[row + 1] - starts_[row]));
+    draws_[row].result = ResultOf(
+        draws_[row], absl::MakeSpan(results_).subspan(
+                         starts_[row], starts_[row + 1] - starts_[row]));
   }
   draws_ = {};
 }

@@ -2,6 +2,7 @@
 #define MOTLEY_KERNELS_CUDA_CARD_SAMPLER_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -40,6 +41,7 @@ class CardSampler {
 
   // Kept only for their memory.
   std::vector<DrawOrder> orders_;
+  std::vector<uint32_t> masks_;
   std::vector<LogitEdit> edits_;
   std::vector<std::byte> message_;
 };

@@ -169,6 +169,27 @@ class RowSampler {
     }
   }
 
+  // Bans the tokens whose bit is 0. A lane writes just those that it then
+  // reads.
+  __device__ __forceinline__ void Mask(const uint32_t* mask) {
+    __syncthreads();
+    ForEachByWarp(
+        tables_.groups, [](int /*group*/) { return true; },
+        [&](int g) {
+#pragma unroll
+          for (int i = 0; i < kLaneTokens; ++i) {
+            const int token = g * kGroupTokens + i * kWarpSize + Lane();
+            if (token < vocabulary_ &&
+                (mask[token / 32] >> token % 32 & 1) == 0) {
+              logits_[token] = kBanned;
+            }
+          }
+          Summarise(logits_, vocabulary_, g, /*may_have_bans=*/true, tables_);
+        });
+    __syncthreads();
+    Survey();
+  }
+
   __device__ __forceinline__ void Edit(LogitEdit* edits, int count,
                                        const Penalties& penalties) {
 #pragma unroll 1
@@ -333,7 +354,8 @@ class RowSampler {
 // A block takes a row.
 __global__ void __launch_bounds__(kMostThreads)
     DrawKernel(Matrix logits, Tables tables, const DrawOrder* orders,
-               LogitEdit* all_edits, TokenLogprob* all_results) {
+               const uint32_t* masks, LogitEdit* all_edits,
+               TokenLogprob* all_results) {
   const DrawOrder& order = orders[blockIdx.x];
   LogitEdit* edits = all_edits + order.edits.begin;
   TokenLogprob* results = all_results + order.results.begin;
@@ -344,11 +366,12 @@ __global__ void __launch_bounds__(kMostThreads)
     return;
   }
 
-  // Log-probabilities are those from before the edits.
+  // Log-probabilities are those from before the mask and the edits.
   const double log_sum = sampler.log_sum();
   if (order.results.size() > 1) {
     sampler.ListLikeliest(order.results.size() - 1, results + 1);
   }
+  if (order.mask != kNoMask) sampler.Mask(masks + order.mask);
   if (order.edits.size() > 0) {
     sampler.Edit(edits, order.edits.size(), order.penalties);
   }
@@ -373,7 +396,8 @@ __global__ void __launch_bounds__(kMostThreads)
 }  // namespace
 
 void Sample(Device& device, Workspace workspace, Matrix logits,
-            const DrawOrder* orders, LogitEdit* edits, TokenLogprob* results) {
+            const DrawOrder* orders, const uint32_t* masks, LogitEdit* edits,
+            TokenLogprob* results) {
   const int groups = DivideRoundingUp(logits.cols, kGroupTokens);
   const Tables tables = {groups, workspace.Take<uint64_t>(logits.rows * groups),
                          workspace.Take<float>(logits.rows * groups),
@@ -385,7 +409,7 @@ void Sample(Device& device, Workspace workspace, Matrix logits,
 
   const int threads = std::min(RoundUp(2 * groups, kWarpSize), kMostThreads);
   Launch(device, DrawKernel, {dim3(logits.rows), threads, sizeof(RowMemory)},
-         logits, tables, orders, edits, results);
+         logits, tables, orders, masks, edits, results);
 }
 
 }  // namespace motley::cuda

@@ -22,8 +22,11 @@ struct LogitEdit {
   float original = 0;  // The card's own: the logit before any edit.
 };
 
+inline constexpr int32_t kNoMask = -1;
+
 // One row's draw.
 struct DrawOrder {
+  int32_t mask = kNoMask;  // Its first word. It has a bit for each token.
   Range edits;
   Penalties penalties;
   int32_t top_k = 0;  // Below the vocabulary. 0 keeps all, and 1 is greedy.
@@ -42,7 +45,8 @@ inline constexpr int32_t kEveryTokenBanned = -2;
 // Draws from each row in two launches, and leaves `logits` edited. All pointers
 // are to the card's memory, outside `workspace`.
 void Sample(Device& device, Workspace workspace, Matrix logits,
-            const DrawOrder* orders, LogitEdit* edits, TokenLogprob* results);
+            const DrawOrder* orders, const uint32_t* masks, LogitEdit* edits,
+            TokenLogprob* results);
 
 }  // namespace motley::cuda
 

@@ -351,9 +351,9 @@ void ReferenceBackend::Combine(const Contribution& own, Matrix sum) {
 void ReferenceBackend::Sample(Matrix logits, absl::Span<Draw> draws) {
   for (int t = 0; t < logits.rows; ++t) {
     Draw& draw = draws[t];
-    draw.result =
-        sampler_.Sample(absl::MakeSpan(logits.row(t), logits.cols),
-                        *draw.settings, draw.recent_tokens, draw.position);
+    draw.result = sampler_.Sample(absl::MakeSpan(logits.row(t), logits.cols),
+                                  *draw.settings, draw.recent_tokens,
+                                  draw.position, draw.mask);
   }
 }
 

@@ -27,6 +27,25 @@ double LogSumExp(absl::Span<const float> logits, float largest) {
   return largest + std::log(sum);
 }
 
+// Copies the logits that `mask` allows, and bans the rest.
+void CopyMasked(absl::Span<const float> logits, absl::Span<const uint32_t> mask,
+                std::vector<float>& out) {
+  out.resize(logits.size());
+  for (size_t first = 0; first < logits.size(); first += 32) {
+    const size_t count = std::min<size_t>(32, logits.size() - first);
+    const uint32_t word = mask[first / 32];
+    if (word == 0) {
+      std::fill_n(&out[first], count, kBanned);
+      continue;
+    }
+    std::copy_n(&logits[first], count, &out[first]);
+    for (uint32_t bans = ~word & ~0U >> (32 - count); bans != 0;
+         bans &= bans - 1) {
+      out[first + std::countr_zero(bans)] = kBanned;
+    }
+  }
+}
+
 }  // namespace
 
 absl::Status LogitsNotFiniteError() {
@@ -40,12 +59,19 @@ absl::Status EveryTokenBannedError() {
       "The logit biases ban every token. Leave at least one.");
 }
 
+absl::Status NothingAllowedError() {
+  return absl::OutOfRangeError("The mask and the logit biases leave no token.");
+}
+
 absl::StatusOr<SampledToken> Sampler::Sample(
     absl::Span<const float> logits, const SamplerSettings& settings,
-    absl::Span<const int32_t> recent_tokens, int position) {
+    absl::Span<const int32_t> recent_tokens, int position,
+    absl::Span<const uint32_t> mask) {
   if (!AllFinite(logits)) return LogitsNotFiniteError();
-  Filter(Adjust(logits, settings, recent_tokens), settings);
-  if (candidates_.empty()) return EveryTokenBannedError();
+  Filter(Adjust(logits, settings, recent_tokens, mask), settings);
+  if (candidates_.empty()) {
+    return mask.empty() ? EveryTokenBannedError() : NothingAllowedError();
+  }
   SampledToken sampled = {
       .token = Pick(settings.temperature, UniformFor(settings.seed, position))};
   if (!settings.logprobs) return sampled;
@@ -60,11 +86,17 @@ absl::StatusOr<SampledToken> Sampler::Sample(
   return sampled;
 }
 
-absl::Span<const float> Sampler::Adjust(
-    absl::Span<const float> logits, const SamplerSettings& settings,
-    absl::Span<const int32_t> recent_tokens) {
-  if (settings.logit_biases.empty() && recent_tokens.empty()) return logits;
-  adjusted_.assign(logits.begin(), logits.end());
+absl::Span<const float> Sampler::Adjust(absl::Span<const float> logits,
+                                        const SamplerSettings& settings,
+                                        absl::Span<const int32_t> recent_tokens,
+                                        absl::Span<const uint32_t> mask) {
+  if (!mask.empty()) {
+    CopyMasked(logits, mask, adjusted_);
+  } else if (settings.logit_biases.empty() && recent_tokens.empty()) {
+    return logits;
+  } else {
+    adjusted_.assign(logits.begin(), logits.end());
+  }
   for (const auto [token, bias] : settings.logit_biases) {
     adjusted_.at(token) = Biased(adjusted_.at(token), bias);
   }

@@ -11,21 +11,25 @@
 
 namespace motley {
 
-// The two ways in which a draw fails, on any backend.
+// The ways in which a draw fails, on any backend.
 absl::Status LogitsNotFiniteError();
 absl::Status EveryTokenBannedError();
+absl::Status NothingAllowedError();  // The same under a mask: OutOfRange.
 
 // Chooses a token from logits. The choice is a function of the arguments alone,
 // so a request can be batched, put aside or replayed without changing; the
 // object only keeps buffers. Ties go to the lower token.
 class Sampler {
  public:
-  // `position` is the index that the new token will have. Fails if a logit is
-  // not finite, or if the biases ban every token.
+  // `position` is the index that the new token will have. Unless `mask` is
+  // empty it has a bit for each token, the lowest first, and bans those whose
+  // bit is 0 before any setting applies. Fails if a logit is not finite, or if
+  // every token is banned.
   absl::StatusOr<SampledToken> Sample(absl::Span<const float> logits,
                                       const SamplerSettings& settings,
                                       absl::Span<const int32_t> recent_tokens,
-                                      int position);
+                                      int position,
+                                      absl::Span<const uint32_t> mask = {});
 
  private:
   struct Candidate {
@@ -39,7 +43,8 @@ class Sampler {
 
   absl::Span<const float> Adjust(absl::Span<const float> logits,
                                  const SamplerSettings& settings,
-                                 absl::Span<const int32_t> recent_tokens);
+                                 absl::Span<const int32_t> recent_tokens,
+                                 absl::Span<const uint32_t> mask);
   void KeepLikeliest(absl::Span<const float> logits, size_t count, float floor);
   void Filter(absl::Span<const float> logits, const SamplerSettings& settings);
   int32_t Pick(float temperature, double uniform) const;

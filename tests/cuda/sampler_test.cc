@@ -19,12 +19,13 @@ struct Row {
   SamplerSettings settings;
   std::vector<int32_t> recent_tokens;
   int position = 0;
+  std::vector<uint32_t> mask;
 };
 using Result = absl::StatusOr<SampledToken>;
 
 Result ByReference(const Row& row) {
   return Sampler().Sample(row.logits, row.settings, row.recent_tokens,
-                          row.position);
+                          row.position, row.mask);
 }
 
 // Whether the reference chooses `token` once an edge has moved by about as much
@@ -74,7 +75,8 @@ class CardSamplerTest : public CardTest {
     std::vector<Draw> draws;
     for (const Row& row : rows) {
       logits.insert(logits.end(), row.logits.begin(), row.logits.end());
-      draws.push_back({&row.settings, row.recent_tokens, row.position});
+      draws.push_back(
+          {&row.settings, row.recent_tokens, row.position, row.mask});
     }
     h->Sample(h.Put(logits, vocabulary), absl::MakeSpan(draws));
     h.Finish();
@@ -147,6 +149,26 @@ TEST_P(CardSamplerTest, AgreesOnRandomSettings) {
   for (const auto [rows, vocabulary] : shapes) {
     SCOPED_TRACE(vocabulary);
     Compare(RandomRows(rows, vocabulary));
+  }
+}
+
+TEST_P(CardSamplerTest, AgreesUnderMasks) {
+  for (const int vocabulary : {13, 801, 5633}) {
+    SCOPED_TRACE(vocabulary);
+    std::mt19937 random(vocabulary);
+    std::vector<Row> rows = RandomRows(12, vocabulary);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      if (i % 4 == 0) continue;
+      // Most tokens, a few, or one.
+      rows[i].mask.resize(DivideRoundingUp(vocabulary, 32));
+      for (uint32_t& word : rows[i].mask) {
+        if (i % 4 == 1) word = ~(1U << random() % 32);
+        if (i % 4 == 2 && random() % 8 == 0) word = random();
+      }
+      rows[i].mask.back() |= 1;
+    }
+    std::ranges::fill(rows.back().mask, 0);
+    EXPECT_EQ(Compare(rows).back().status(), NothingAllowedError());
   }
 }
 
@@ -238,6 +260,7 @@ TEST_P(CardSamplerTest, TakesTheLargestRequest) {
   for (int i = 1; i <= kMaxPenaltyWindow; ++i) {
     row.recent_tokens.push_back(kVocabulary - i);
   }
+  row.mask.assign(DivideRoundingUp(kVocabulary, 32), 0xFFFF7FFF);
   Compare({row});
 }
 

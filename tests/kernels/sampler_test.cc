@@ -116,6 +116,27 @@ TEST(SamplerTest, ReportsTheModelsOwnLogprobs) {
   EXPECT_FLOAT_EQ(sampled.top[1].logprob, std::log(0.3F));
 }
 
+TEST(SamplerTest, AMaskActsAsBansBeforeAllSettings) {
+  const std::vector<float> logits = RandomFloats(100, 1, 3);
+  const std::vector<uint32_t> mask = {0x00F000F1, 0, 0xFFFFFFFF, 0xFFFFFFF2};
+  const SamplerSettings settings = {.logit_biases = {{1, INFINITY}},
+                                    .top_k = 9,
+                                    .logprobs = true,
+                                    .top_logprobs = 3};
+  SamplerSettings bans = settings;
+  for (int t = 0; t < 100; ++t) {
+    if ((mask[t / 32] >> t % 32 & 1) == 0) {
+      bans.logit_biases.push_back({t, -INFINITY});
+    }
+  }
+  for (int position = 0; position < 50; ++position) {
+    EXPECT_EQ(Sampler().Sample(logits, settings, {}, position, mask),
+              Sampler().Sample(logits, bans, {}, position));
+  }
+  EXPECT_EQ(Sampler().Sample(logits, bans, {}, 0, {2, 0, 0, 0}).status(),
+            NothingAllowedError());
+}
+
 TEST(SamplerTest, TheTopListEqualsAStableSort) {
   for (const int count : {1, 7, 40, 600}) {
     std::vector<float> logits = RandomFloats(500, count, 20);
