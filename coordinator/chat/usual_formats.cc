@@ -135,4 +135,10 @@ std::string UsualChatFormat(const Metadata& metadata,
   return absl::StrCat(kTextMacro, ChooseFormat(metadata, tokenizer));
 }
 
+std::string NamedChatFormat(absl::string_view name) {
+  if (name == "chatml") return absl::StrCat(kTextMacro, kChatMl);
+  if (name == "llama2") return absl::StrCat(kTextMacro, kLlama2);
+  return name == "llama3" ? absl::StrCat(kTextMacro, kLlama3) : "";
+}
+
 }  // namespace motley

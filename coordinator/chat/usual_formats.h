@@ -15,6 +15,9 @@ namespace motley {
 std::string UsualChatFormat(const Metadata& metadata,
                             const Tokenizer& tokenizer);
 
+// The one of that name: "chatml", "llama2" or "llama3". Otherwise empty.
+std::string NamedChatFormat(absl::string_view name);
+
 }  // namespace motley
 
 #endif  // MOTLEY_COORDINATOR_CHAT_USUAL_FORMATS_H_

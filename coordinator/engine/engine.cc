@@ -426,6 +426,7 @@ absl::StatusOr<std::unique_ptr<Engine>> StartPipelineEngine(
   }
   EngineInfo info =
       InfoOf(file, model, planned.plan.capacity(), std::move(images));
+  info.memory = MemoryOf(planned.plan);
   std::vector<FileStamp> files;
   for (const internal::WorkerPlan& worker : planned.plan.workers()) {
     if (worker.machine() != 0) continue;

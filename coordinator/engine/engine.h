@@ -36,6 +36,8 @@ struct EngineInfo {
   // What EncodeImage() takes; or why images are refused, with the remedy.
   absl::StatusOr<ImageRules> images = absl::InvalidArgumentError(
       "This model has no image encoder. Start the server with --mmproj FILE.");
+
+  MemoryUse memory;
 };
 
 enum class EngineState : uint8_t {

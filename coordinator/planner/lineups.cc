@@ -106,6 +106,7 @@ class Builder {
 
  private:
   int Add(Team team) {
+    if (options_.spread && team.has_card()) team.wish = Wish::kSome;
     const auto same = absl::c_find_if(lineups_.teams, [&](const Team& other) {
       return other.devices == team.devices && other.weights == team.weights;
     });
@@ -175,14 +176,14 @@ class Builder {
     // A flag about cards shows that the user wants them used.
     const bool wants_cards = options_.gpu_layers || options_.hosted_layers ||
                              options_.split_mode != "auto" ||
-                             !options_.expert_hosts.empty();
+                             !options_.expert_hosts.empty() || options_.spread;
     reserve_ = AddReserve(wants_cards ? Wish::kFewest : Wish::kAny);
     for (const Device& card : devices_.subspan(1)) cards_.push_back(&card);
     // Hosts have the first layers' experts, so those go to the widest links.
     std::ranges::stable_sort(cards_, {}, KindOf);
     GroupFrom(0, {reserve_});
     if (options_.split_mode != "auto") return;
-    AddPairs();
+    if (!options_.spread || cards_.size() == 2) AddPairs();
     if (!wants_cards) AddSockets();
   }
 

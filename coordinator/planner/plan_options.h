@@ -12,6 +12,12 @@
 
 namespace motley {
 
+// What models take of the coordinator's machine.
+struct MemoryUse {
+  int64_t ram_bytes = 0;
+  std::vector<int64_t> card_bytes;  // By the card's number.
+};
+
 // What the user asked of a plan. The planner checks the values, and chooses
 // whatever is unset.
 struct PlanOptions {
@@ -60,6 +66,12 @@ struct PlanOptions {
   // them.
   std::string split_mode = "auto";
   std::optional<int> main_gpu;
+  // --spread: every card gets layers, even if fewer would be faster.
+  bool spread = false;
+  // --card-reserve: what is left free on each card.
+  int64_t card_reserve_bytes = 0;
+  // The server's other models, if it has any.
+  std::vector<MemoryUse> neighbours;
   // --experts-on: one expert host each. Unset, there is one for each NUMA node.
   std::vector<std::string> expert_hosts;
   // --n-cpu-moe, --cpu-moe: so many of the first layers have their routed

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/units.h"
+#include "coordinator/planner/budget.h"
 #include "coordinator/planner/choice.h"
 #include "coordinator/planner/shortfalls.h"
 
@@ -19,6 +20,8 @@ namespace {
 constexpr int kMaxSlots = 256;
 constexpr int kMaxThreads = 1024;
 constexpr int kLeastUsualStepRows = 256;
+// How much slower a model may get so that others stay loaded.
+constexpr double kNeighbourPrice = 1.1;
 
 constexpr absl::string_view kKernels[] = {"auto", "plain",    "avx512",
                                           "avx2", "portable", "reference"};
@@ -41,6 +44,14 @@ void LeaveRoomForNccl(std::vector<Offer>& offers) {
   for (Offer& offer : offers) {
     for (internal::Card& card : *offer.cards.mutable_cards()) {
       const int64_t bytes = std::min(card.total_bytes() / 8, 512 * kMiB);
+      card.set_free_bytes(std::max<int64_t>(card.free_bytes() - bytes, 0));
+    }
+  }
+}
+
+void LeaveReserve(int64_t bytes, std::vector<Offer>& offers) {
+  for (Offer& offer : offers) {
+    for (internal::Card& card : *offer.cards.mutable_cards()) {
       card.set_free_bytes(std::max<int64_t>(card.free_bytes() - bytes, 0));
     }
   }
@@ -122,6 +133,52 @@ void AddSwapping(const ModelSpec& model, int64_t bytes, Planned& planned) {
   planned.forecast.prefill.Add(pass * steps, "the swap device");
 }
 
+absl::StatusOr<Planned> PlanWithin(const ModelSpec& model, Offers offers,
+                                   const PlanOptions& options) {
+  ASSIGN_OR_RETURN(Planned planned, ChooseEncoder(model, offers, options));
+  for (const Offer& offer : offers) {
+    const int64_t bytes = RamShortfall(planned.plan, offer);
+    if (bytes <= 0) continue;
+    const std::string text = DescribeRamShortfall(planned.plan, offer);
+    if (bytes > offer.machine.swap_bytes) {
+      return absl::ResourceExhaustedError(text);
+    }
+    planned.notices.push_back("This will swap and be slow. " + text);
+    AddSwapping(model, bytes, planned);
+  }
+  return planned;
+}
+
+// The cards' free memory already lacks what the neighbours hold, and RAM does
+// not. They may stay if the model is about as well off as it would be alone.
+absl::StatusOr<Planned> PlanAmongNeighbours(const ModelSpec& model,
+                                            std::vector<Offer> shared,
+                                            const PlanOptions& options) {
+  std::vector<Offer> emptied = shared;
+  Machine& machine = shared.front().machine;
+  machine.swap_bytes = 0;
+  for (const MemoryUse& use : options.neighbours) {
+    machine.memory_bytes =
+        std::max<int64_t>(machine.memory_bytes - use.ram_bytes, 1);
+    for (internal::Card& card : *emptied.front().cards.mutable_cards()) {
+      if (card.index() >= std::ssize(use.card_bytes)) continue;
+      card.set_free_bytes(card.free_bytes() + use.card_bytes[card.index()]);
+    }
+  }
+  ASSIGN_OR_RETURN(const Planned alone, PlanWithin(model, emptied, options));
+  absl::StatusOr<Planned> among = PlanWithin(model, shared, options);
+  const auto seconds = [&](const Planned& planned) {
+    return planned.forecast.TimeFor(WorkloadOf(options)).total();
+  };
+  if (among.ok() && seconds(*among) <= kNeighbourPrice * seconds(alone) &&
+      among->plan.has_encoder() == alone.plan.has_encoder() &&
+      UsualPart(among->plan.capacity(), options) >=
+          UsualPart(alone.plan.capacity(), options)) {
+    return among;
+  }
+  return absl::AbortedError("It needs memory that other models hold.");
+}
+
 }  // namespace
 
 absl::Status CheckOptions(const PlanOptions& options) {
@@ -172,18 +229,21 @@ absl::StatusOr<Planned> MakePlan(const ModelSpec& model, Offers offers,
   std::vector<Offer> rated(offers.begin(), offers.end());
   for (Offer& offer : rated) EstimateNodes(offer);
   if (options.transport == "nccl") LeaveRoomForNccl(rated);
-  ASSIGN_OR_RETURN(Planned planned, ChooseEncoder(model, rated, options));
-  for (const Offer& offer : rated) {
-    const int64_t bytes = RamShortfall(planned.plan, offer);
-    if (bytes <= 0) continue;
-    const std::string text = DescribeRamShortfall(planned.plan, offer);
-    if (bytes > offer.machine.swap_bytes) {
-      return absl::ResourceExhaustedError(text);
-    }
-    planned.notices.push_back("This will swap and be slow. " + text);
-    AddSwapping(model, bytes, planned);
+  LeaveReserve(options.card_reserve_bytes, rated);
+  return options.neighbours.empty()
+             ? PlanWithin(model, rated, options)
+             : PlanAmongNeighbours(model, rated, options);
+}
+
+MemoryUse MemoryOf(const internal::Plan& plan) {
+  MemoryUse use = {.ram_bytes = RamShortfall(plan, Offer())};
+  for (const internal::WorkerPlan& worker : plan.workers()) {
+    if (worker.machine() != 0 || !worker.has_cuda()) continue;
+    const size_t card = worker.cuda().card().index();
+    use.card_bytes.resize(std::max(use.card_bytes.size(), card + 1));
+    use.card_bytes[card] += DeviceBytes(worker.budget());
   }
-  return planned;
+  return use;
 }
 
 absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,

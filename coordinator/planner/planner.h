@@ -29,7 +29,8 @@ struct Planned {
 // ResourceExhausted if the model does not fit; an option that merely does not
 // apply here gets a notice. The first offer's cards may be left out unless
 // MayUseCards(options). The plan may lack the model's drafter or its encoder,
-// unless the options ask for them.
+// unless the options ask for them. Aborted means that the model would be
+// markedly better off without the options' neighbours.
 absl::StatusOr<Planned> MakePlan(const ModelSpec& model, Offers offers,
                                  const PlanOptions& options);
 
@@ -39,6 +40,8 @@ absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
                                  const internal::CardList& cards,
                                  const PlanOptions& options,
                                  Offers others = {});
+
+MemoryUse MemoryOf(const internal::Plan& plan);
 
 // The part of MakePlan()'s checks that depends on no model and no machine.
 absl::Status CheckOptions(const PlanOptions& options);
