@@ -65,7 +65,7 @@ class PlanFlags {
                     "Between cards: auto, shm or nccl"),
             AddFlag(
                 app, "--kernels", "NAME", plan_.kernels,
-                "auto; cards: plain; CPUs: avx512, avx2, portable, reference"),
+                "auto; cards: plain; CPUs: avx512, avxvnni, avx2, portable"),
         });
     AddContextTo(app);
     AddDraftingTo(app);

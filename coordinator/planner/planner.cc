@@ -23,8 +23,8 @@ constexpr int kLeastUsualStepRows = 256;
 // How much slower a model may get so that others stay loaded.
 constexpr double kNeighbourPrice = 1.1;
 
-constexpr absl::string_view kKernels[] = {"auto", "plain",    "avx512",
-                                          "avx2", "portable", "reference"};
+constexpr absl::string_view kKernels[] = {
+    "auto", "plain", "avx512", "avxvnni", "avx2", "portable", "reference"};
 constexpr absl::string_view kTransports[] = {"auto", "shm", "nccl"};
 constexpr absl::string_view kGoals[] = {"balanced", "decode", "prefill",
                                         "throughput"};

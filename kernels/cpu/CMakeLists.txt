@@ -4,7 +4,7 @@
 function(motley_inner_loops isa)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;OPTIONS")
   add_library(motley_cpu_${isa} OBJECT
-    inner/float_matmul.cc inner/int8_matmul.cc ${arg_SOURCES})
+    inner/int8_matmul.cc inner/kernels.cc ${arg_SOURCES})
   string(TOUPPER ${isa} upper)
   target_include_directories(motley_cpu_${isa} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_compile_definitions(motley_cpu_${isa}
@@ -22,13 +22,15 @@ motley_library(cpu
 # Repacking relies on the compiler to vectorise each format's Unpack().
 set_source_files_properties(pack.cc PROPERTIES COMPILE_OPTIONS -O3)
 
-set(other_loops
-  inner/cache.cc inner/delta_rule.cc inner/kernels.cc inner/rows.cc)
-motley_inner_loops(portable SOURCES ${other_loops})
+set(float_loops
+  inner/cache.cc inner/delta_rule.cc inner/float_matmul.cc inner/rows.cc)
+motley_inner_loops(portable SOURCES ${float_loops} inner/round.cc)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  motley_inner_loops(avx2 SOURCES ${other_loops}
+  motley_inner_loops(avx2 SOURCES ${float_loops} inner/round.cc
     OPTIONS -mavx2 -mfma -mf16c -mtune=haswell)
-  motley_inner_loops(avx512 SOURCES inner/avx512_kernels.cc
+  motley_inner_loops(avxvnni
+    OPTIONS -mavx2 -mavxvnni -mfma -mf16c -mtune=alderlake)
+  motley_inner_loops(avx512 SOURCES ${float_loops}
     OPTIONS -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi
             -mavx512vnni -mfma -mf16c -mtune=icelake-server)
   # GCC 12 finds fault with the undefined vectors in its own intrinsics.

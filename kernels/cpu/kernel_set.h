@@ -87,7 +87,10 @@ const KernelSet& Kernels();
 namespace avx2 {
 const KernelSet& Kernels();
 }
-// Gives the same bits as avx2.
+// These two give the same bits as avx2.
+namespace avxvnni {
+const KernelSet& Kernels();
+}
 namespace avx512 {
 const KernelSet& Kernels();
 }

@@ -5,10 +5,10 @@ motley_test(kernels
 
 # Sanitizers change what is inlined, and their builds are not shipped.
 if(TARGET motley_cpu_avx2 AND NOT MOTLEY_SANITIZE)
-  foreach(width 2 512)
-    add_test(NAME Avx${width}CodeStaysInItsNamespace
+  foreach(isa avx2 avxvnni avx512)
+    add_test(NAME CodeStaysInItsNamespace/${isa}
       COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/isolation_test.sh" "${CMAKE_NM}"
-              avx${width} $<TARGET_OBJECTS:motley_cpu_avx${width}>
+              ${isa} $<TARGET_OBJECTS:motley_cpu_${isa}>
       COMMAND_EXPAND_LISTS)
   endforeach()
 endif()

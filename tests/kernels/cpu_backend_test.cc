@@ -44,6 +44,9 @@ class CpuBackendTest : public testing::TestWithParam<std::string> {
       EXPECT_TRUE(run(*three_threads_, step_rows) == whole)
           << "in steps of " << step_rows << " rows";
     }
+    if (GetParam() == "avx512") {
+      EXPECT_TRUE(run(*Make("avx2", 1), 1000) == whole) << "against avx2";
+    }
   }
 
   std::unique_ptr<Backend> reference_ = Make("reference", 1);

@@ -21,8 +21,10 @@ Values Multiply(Backend& backend, const Weights& weights, int inputs) {
   return out;
 }
 
-TEST(KernelSetTest, Avx512GivesTheBitsOfAvx2) {
-  const auto wide = MakeCpuBackend("avx512", 1);
+class KernelSetTest : public testing::TestWithParam<const char*> {};
+
+TEST_P(KernelSetTest, ProductsHaveTheBitsOfAvx2) {
+  const auto wide = MakeCpuBackend(GetParam(), 1);
   if (!wide.ok()) GTEST_SKIP() << wide.status().message();
   const std::unique_ptr<Backend> narrow = MakeCpuBackend("avx2", 1).value();
   for (Backend* backend : {wide->get(), narrow.get()}) {
@@ -44,6 +46,9 @@ TEST(KernelSetTest, Avx512GivesTheBitsOfAvx2) {
     }
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(, KernelSetTest, testing::Values("avxvnni", "avx512"),
+                         [](const auto& test) { return test.param; });
 
 }  // namespace
 }  // namespace motley

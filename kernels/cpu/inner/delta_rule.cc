@@ -13,13 +13,14 @@
 namespace motley::cpu::MOTLEY_ISA {
 namespace {
 
+constexpr int kLineFloats = 16;
 constexpr int kRunTokens = 8;
 static_assert(kRunTokens > kMaxDrafts);
 
 // What all strips need of one token.
 struct Token {
-  alignas(32) float query[kMaxDeltaHeadSize];
-  alignas(32) float key[kMaxDeltaHeadSize];
+  alignas(64) float query[kMaxDeltaHeadSize];
+  alignas(64) float key[kMaxDeltaHeadSize];
   float key_dot_query;
   float decay;
   float beta;
@@ -29,11 +30,12 @@ struct Token {
 };
 
 float Dot(const float* a, const float* b, int size) {
-  Floats sum = {};
+  RowSum sum;
   for (int i = 0; i < size; i += kLanes) {
-    sum = MulAdd(Load(a + i), Load(b + i), sum);
+    Floats& sums = sum.Next();
+    sums = MulAdd(Load(a + i), Load(b + i), sums);
   }
-  return SumOf(sum);
+  return sum.Total();
 }
 
 void ScaleToLength(const float* x, const DeltaInputs& in, float length,
@@ -63,6 +65,15 @@ void Prepare(const DeltaHead& head, int row, Token& token) {
   token.value = heads.row(2 * in.key_heads + n);
   token.out = head.out.WithCols(size).row(row * in.value_heads + n);
 
+  // Rows lie too far apart for the core to foresee them.
+  for (int i = 0; i < size; i += kLineFloats) {
+    const int64_t ahead = i + int64_t{kRunTokens} * in.qkv.cols;
+    __builtin_prefetch(heads.row(m) + ahead);
+    __builtin_prefetch(heads.row(in.key_heads + m) + ahead);
+    __builtin_prefetch(token.value + ahead);
+    __builtin_prefetch(token.out + i, 1);
+  }
+
   token.logged_delta = nullptr;
   const int draft = row - head.sequence.first_draft();
   if (draft < 0) return;
@@ -73,17 +84,35 @@ void Prepare(const DeltaHead& head, int row, Token& token) {
   token.logged_delta = change.delta;
 }
 
-// to = decay * from + delta (x) key
+// A strip times a token's key, and times its query.
 template <int kVectors>
+struct Recall {
+  MOTLEY_INLINE void Add(const Token& token, int k, int v, Floats memory) {
+    of_key[v] = MulAdd(memory, Splat(token.key[k]), of_key[v]);
+    of_query[v] = MulAdd(memory, Splat(token.query[k]), of_query[v]);
+  }
+
+  Floats of_key[kVectors] = {};
+  Floats of_query[kVectors] = {};
+};
+
+// to = decay * from + delta (x) key. Each new vector goes to `visit(k, v, it)`.
+template <int kVectors, typename Visitor>
 MOTLEY_INLINE void Change(float decay, const float* key, int size,
                           const Floats (&delta)[kVectors], const float* from,
-                          float* to) {
+                          float* to, Visitor visit) {
   for (int k = 0; k < size; ++k) {
     const Floats factor = Splat(key[k]);
+    Floats memory[kVectors];
     MOTLEY_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      const int at = (k * kVectors + v) * kLanes;
-      Store(MulAdd(Splat(decay), Load(from + at), delta[v] * factor), to + at);
+      memory[v] = MulAdd(Splat(decay), Load(&from[(k * kVectors + v) * kLanes]),
+                         delta[v] * factor);
+      visit(k, v, memory[v]);
+    }
+    MOTLEY_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      Store(memory[v], &to[(k * kVectors + v) * kLanes]);
     }
   }
 }
@@ -97,37 +126,54 @@ void ApplyAccepted(const DeltaHead& head, int first_value, float* strip) {
     for (int v = 0; v < kVectors; ++v) {
       delta[v] = Load(&change.delta[first_value + v * kLanes]);
     }
-    Change(*change.decay, change.key, head.in->head_size, delta, strip, strip);
+    Change(*change.decay, change.key, head.in->head_size, delta, strip, strip,
+           [](int /*k*/, int /*v*/, Floats /*memory*/) {});
   }
 }
 
 // Since M' = decay M + delta (x) k, the output M' q is decay (M q) +
-// delta (k . q). So one pass reads M for both k and q, and one updates it.
+// delta (k . q). So a token needs only M k and M q, which the pass that applies
+// the token before it works out on the way. Drafts change `spare` instead.
 template <int kVectors>
-void UpdateStrip(const Token& token, int size, int first_value,
-                 const float* strip, float* updated) {
+[[gnu::flatten]] void UpdateStrip(const Token* token, const Token* end,
+                                  int size, int first_value, float* strip,
+                                  float* spare) {
   constexpr int kWidth = kVectors * kLanes;
-  Floats recalled[kVectors] = {};
-  Floats answer[kVectors] = {};
+  const float* const next_strip = &strip[size * kWidth];
+  Recall<kVectors> recall;
   for (int k = 0; k < size; ++k) {
     MOTLEY_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      const Floats memory = Load(&strip[k * kWidth + v * kLanes]);
-      recalled[v] = MulAdd(memory, Splat(token.key[k]), recalled[v]);
-      answer[v] = MulAdd(memory, Splat(token.query[k]), answer[v]);
+      recall.Add(*token, k, v, Load(&strip[k * kWidth + v * kLanes]));
     }
   }
-  const Floats decay = Splat(token.decay);
-  Floats delta[kVectors];
-  MOTLEY_UNROLL
-  for (int v = 0; v < kVectors; ++v) {
-    const int at = first_value + v * kLanes;
-    delta[v] = MulAdd(-decay, recalled[v], Load(token.value + at)) * token.beta;
-    Store(MulAdd(decay, answer[v], delta[v] * token.key_dot_query),
-          token.out + at);
-    if (token.logged_delta != nullptr) Store(delta[v], token.logged_delta + at);
+  for (; token != end; ++token) {
+    const Floats decay = Splat(token->decay);
+    const bool is_draft = token->logged_delta != nullptr;
+    Floats delta[kVectors];
+    MOTLEY_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      const int at = first_value + v * kLanes;
+      delta[v] = MulAdd(-decay, recall.of_key[v], Load(token->value + at)) *
+                 token->beta;
+      Store(MulAdd(decay, recall.of_query[v], delta[v] * token->key_dot_query),
+            token->out + at);
+      if (is_draft) Store(delta[v], token->logged_delta + at);
+      recall.of_key[v] = recall.of_query[v] = Floats{};
+    }
+    float* const updated = is_draft ? spare : strip;
+    if (token + 1 != end) {
+      Change(token->decay, token->key, size, delta, strip, updated,
+             [&](int k, int v, Floats m) { recall.Add(token[1], k, v, m); });
+    } else if (!is_draft) {
+      Change(token->decay, token->key, size, delta, strip, updated,
+             [&](int k, int v, Floats /*memory*/) {
+               if (v * kLanes % kLineFloats != 0) return;
+               __builtin_prefetch(&next_strip[k * kWidth + v * kLanes], 1, 2);
+             });
+    }
+    strip = updated;
   }
-  Change(token.decay, token.key, size, delta, strip, updated);
 }
 
 template <int kVectors>
@@ -136,7 +182,7 @@ void RunInStrips(const DeltaHead& head) {
   const int size = head.in->head_size;
   const Range rows = head.sequence.rows;
   Token tokens[kRunTokens];
-  alignas(64) float spare[kMaxDeltaHeadSize * kWidth];  // Drafts change this.
+  alignas(64) float spare[kMaxDeltaHeadSize * kWidth];
   for (int row = rows.begin; row < rows.end;) {
     // The first run is the short one, so that the last has all the drafts.
     const bool begins = row == rows.begin;
@@ -145,11 +191,7 @@ void RunInStrips(const DeltaHead& head) {
     for (int first = 0; first < size; first += kWidth) {
       float* strip = &head.state[(head.head * size + first) * size];
       if (begins) ApplyAccepted<kVectors>(head, first, strip);
-      for (int t = 0; t < count; ++t) {
-        float* updated = tokens[t].logged_delta != nullptr ? spare : strip;
-        UpdateStrip<kVectors>(tokens[t], size, first, strip, updated);
-        strip = updated;
-      }
+      UpdateStrip<kVectors>(tokens, tokens + count, size, first, strip, spare);
     }
   }
 }
@@ -157,9 +199,14 @@ void RunInStrips(const DeltaHead& head) {
 }  // namespace
 
 void DeltaRule(const DeltaHead& head) {
-  static_assert(kDeltaHeadMultiple % kLanes == 0);
-  const bool wide = head.in->head_size % (4 * kLanes) == 0;
-  (wide ? RunInStrips<4> : RunInStrips<1>)(head);
+  constexpr int kVectors = 4;
+  if (head.in->head_size % (kVectors * kLanes) == 0) {
+    RunInStrips<kVectors>(head);
+  } else if constexpr (kDeltaHeadMultiple % kLanes == 0) {
+    RunInStrips<1>(head);
+  } else {
+    avx2::Kernels().delta_rule(head);
+  }
 }
 
 }  // namespace motley::cpu::MOTLEY_ISA

@@ -202,7 +202,9 @@ void AddBlock(const PackedBands<Format, kBands>& packed, const Source& source,
 #pragma GCC unroll 1
     for (int run = 0; run < kRuns; ++run) {
       const int at = part * kRuns + run;
-      packed.Prefetch(at);
+      if constexpr (std::is_same_v<Source, PackedBands<Format, kBands>>) {
+        packed.Prefetch(at);
+      }
       const decltype(CodesOf(source, 0, 0)) codes[] = {
           CodesOf(source, at, 0), CodesOf(source, at, kBands - 1)};
       AddRun(codes, scales, own, run, dots);
@@ -250,21 +252,24 @@ template <Quantised Format, int kInputs>
   }
 }
 
-// Passes all inputs over one block, as many at a time as fit in registers.
+// Passes the inputs from `n` on over one block, as many at a time as fit in
+// registers. So many runs of a later block have been `fetched`.
 template <Quantised Format, int kInputs = kRegisterInputs, int kBands>
 void AddBlockToAll(const PackedBands<Format, kBands>& packed,
                    const WideBands<Format, kBands>& wide,
                    const Scales<Format, kBands>& scales,
                    const void* const* inputs, int count, int index,
-                   Floats (*sums)[kBands]) {
-  int n = 0;
+                   Floats (*sums)[kBands], int n = 0, int fetched = 0) {
   for (; n + kInputs <= count; n += kInputs) {
+    for (; fetched * count < (n + kInputs) * Format::kRuns; ++fetched) {
+      packed.Prefetch(fetched);
+    }
     AddBlock<Format, kInputs>(packed, wide, scales, inputs + n, index,
                               sums + n);
   }
   if constexpr (kInputs > 1) {
-    AddBlockToAll<Format, kInputs / 2>(packed, wide, scales, inputs + n,
-                                       count - n, index, sums + n);
+    AddBlockToAll<Format, kInputs / 2>(packed, wide, scales, inputs, count,
+                                       index, sums, n, fetched);
   }
 }
 
@@ -275,7 +280,14 @@ template <Quantised Format>
   constexpr int kBands = 2;
   for (int row = 0; row < tile.rows; row += kBands * kLanes) {
     Floats sums[kMaxTileInputs][kBands];
-    std::memset(sums, 0, tile.count * sizeof(sums[0]));
+    for (int n = 0; n < tile.count; ++n) {
+      for (int h = 0; h < kBands; ++h) {
+        sums[n][h] = Floats{};
+        // Each input's output is in a page of its own.
+        __builtin_prefetch(
+            tile.outputs[n] + tile.first_output + row + h * kLanes, 1);
+      }
+    }
     PackedBands<Format, kBands> packed(tile, row);
     for (int b = 0; b < tile.cols / Format::kWeights; ++b, packed.Advance()) {
       AddBlockToAll(packed, WideBands(packed), Scales(packed), tile.inputs,

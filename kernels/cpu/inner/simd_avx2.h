@@ -1,4 +1,4 @@
-// simd.h for AVX2 with FMA and F16C.
+// simd.h for AVX2 with FMA and F16C, and for the same with AVX-VNNI.
 
 #ifndef MOTLEY_KERNELS_CPU_INNER_SIMD_AVX2_H_
 #define MOTLEY_KERNELS_CPU_INNER_SIMD_AVX2_H_
@@ -55,18 +55,22 @@ MOTLEY_INLINE Ints DotShorts(Shorts a, Shorts b) {
   return As<Ints>(_mm256_madd_epi16(As<__m256i>(a), As<__m256i>(b)));
 }
 
-// A chain adds up the products of bytes, until they are scaled.
-using Chain = Shorts;
+#ifdef MOTLEY_ISA_AVXVNNI
+// See simd.h. These never overflow.
+using Chain = Ints;
 
 template <bool kSignedCodes>
 MOTLEY_INLINE Chain AddDotBytes(Chain sums, Words codes, Words signed_bytes) {
-  return sums + (kSignedCodes ? DotSignedBytes(codes, signed_bytes)
-                              : DotBytes(codes, signed_bytes));
+  static_assert(!kSignedCodes);
+  return As<Chain>(_mm256_dpbusd_avx_epi32(
+      As<__m256i>(sums), As<__m256i>(codes), As<__m256i>(signed_bytes)));
 }
 
 MOTLEY_INLINE Ints AddDotShorts(Ints sums, Shorts a, Shorts b) {
-  return sums + DotShorts(a, b);
+  return As<Ints>(_mm256_dpwssd_avx_epi32(As<__m256i>(sums), As<__m256i>(a),
+                                          As<__m256i>(b)));
 }
+#endif
 
 // Widens two of each lane's signed bytes into its two shorts.
 MOTLEY_INLINE Shorts WidenBytes(Words bytes, uint32_t first, uint32_t second) {

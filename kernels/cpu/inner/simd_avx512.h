@@ -1,4 +1,4 @@
-// simd.h for AVX-512 with VNNI and VBMI, as far as products need it.
+// simd.h for AVX-512 with VNNI and VBMI, but for what round.cc needs.
 // simd_avx2.h says what the functions that it shares do.
 
 #ifndef MOTLEY_KERNELS_CPU_INNER_SIMD_AVX512_H_

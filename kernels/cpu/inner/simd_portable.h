@@ -59,18 +59,6 @@ MOTLEY_INLINE Ints DotShorts(Shorts a, Shorts b) {
   return low(a) * low(b) + (As<Ints>(a) >> 16) * (As<Ints>(b) >> 16);
 }
 
-using Chain = Shorts;
-
-template <bool kSignedCodes>
-MOTLEY_INLINE Chain AddDotBytes(Chain sums, Words codes, Words signed_bytes) {
-  return sums + (kSignedCodes ? DotSignedBytes(codes, signed_bytes)
-                              : DotBytes(codes, signed_bytes));
-}
-
-MOTLEY_INLINE Ints AddDotShorts(Ints sums, Shorts a, Shorts b) {
-  return sums + DotShorts(a, b);
-}
-
 MOTLEY_INLINE Shorts WidenBytes(Words bytes, uint32_t first, uint32_t second) {
   return OddBytes((bytes >> (8 * first) & 0xff) << 8 | bytes >> (8 * second)
                                                                     << 24);

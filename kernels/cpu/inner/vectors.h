@@ -3,7 +3,7 @@
 #ifndef MOTLEY_KERNELS_CPU_INNER_VECTORS_H_
 #define MOTLEY_KERNELS_CPU_INNER_VECTORS_H_
 
-#if defined(MOTLEY_ISA_AVX2) || defined(MOTLEY_ISA_AVX512)
+#ifndef MOTLEY_ISA_PORTABLE
 #include <immintrin.h>
 #endif
 
@@ -88,11 +88,33 @@ MOTLEY_INLINE Floats ToFloats(Ints ints) {
   return __builtin_convertvector(ints, Floats);
 }
 
-template <typename Vector>
-MOTLEY_INLINE float SumOf(Vector v) {
-  static_assert(sizeof(v) == 8 * sizeof(float));
-  return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
-}
+// Adds up a row in sixteen lanes whatever the length of a vector, so that all
+// lengths give the same bits.
+class RowSum {
+ public:
+  // The sums to which the row's next vector must be added.
+  MOTLEY_INLINE Floats& Next() {
+    if constexpr (kLanes == 8) {
+      const Floats older = other_;
+      other_ = sums_;
+      sums_ = older;
+    }
+    return sums_;
+  }
+
+  MOTLEY_INLINE float Total() const {
+    float v[8];
+    MOTLEY_UNROLL
+    for (int i = 0; i < 8; ++i) {
+      v[i] = sums_[i] + (kLanes == 8 ? other_ : sums_)[kLanes - 8 + i];
+    }
+    return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
+  }
+
+ private:
+  Floats sums_ = {};
+  Floats other_ = {};
+};
 
 template <typename Vector>
 MOTLEY_INLINE auto LargestOf(Vector v) {
