@@ -38,6 +38,13 @@ _SHAPES: dict[str, tuple[str, int, dict[str, Any]]] = {
         | {"layers": 64, "width": 5120, "heads": 24, "kv_heads": 4}
         | {"ffn_width": 17408, "delta_value_heads": 48},
     ),
+    "0.8b": (
+        "qwen35",
+        248320,
+        _HYBRID
+        | {"layers": 24, "width": 1024, "heads": 8, "kv_heads": 2, "tied": True}
+        | {"ffn_width": 3584, "delta_value_heads": 16},
+    ),
     "7b": (
         "llama",
         32000,
@@ -60,21 +67,21 @@ class _Shapes(_Tensors):
         if name in ("token_embd.weight", "output.weight"):
             outputs = (self.vocabulary,)
         # As in Q4_K_M, the head and half of the down projections are finer.
-        finer = name == "output.weight" or ("ffn_down" in name and int(name.split(".")[1]) % 2 == 0)
+        head = name == ("token_embd.weight" if self.spec.tied else "output.weight")
+        finer = head or ("ffn_down" in name and int(name.split(".")[1]) % 2 == 0)
         type_name = self.spec.tensor_type
-        self.matrices[name] = (
-            (*outputs[::-1], inputs),
-            "Q6_K" if finer and type_name == "Q4_K" else type_name,
-        )
+        if finer and type_name == "Q4_K":
+            type_name = "Q6_K"
+        self.matrices[name] = ((*outputs[::-1], inputs), type_name)
 
 
 def write_large_model(
     path: Path, shape: str, tensor_type: str = "Q4_K", *, filled: bool = False, **changes: Any
 ) -> Path:
-    """Only a filled one can be served. It has the tiny vocabulary, and its rows repeat."""
+    """Only a filled one can be served. Its rows repeat, and most of its tokens are padding."""
     architecture, vocabulary, sizes = _SHAPES[shape]
     spec = Spec(architecture, tensor_type, **(sizes | changes))
-    tensors = _Shapes(spec, tiny_vocabulary.SIZE if filled else vocabulary)
+    tensors = _Shapes(spec, vocabulary)
     writer = gguf.GGUFWriter(path, architecture)
     for key, value in _metadata(spec).items():
         if isinstance(value, list):
@@ -84,7 +91,7 @@ def write_large_model(
         else:
             writer.add_uint32(f"{architecture}.{key}", int(value))
     if filled:
-        tiny_vocabulary.add_to(writer, spec.template)
+        tiny_vocabulary.add_to(writer, spec.template, vocabulary)
     else:  # Only their number counts, and bytes are quick to write.
         writer.add_array("tokenizer.ggml.tokens", bytes(vocabulary))
 

@@ -39,12 +39,16 @@ SIZE = len(PIECES) + len(_CONTROLS)  # 281, a prime, so no tile divides it.
 PRINTABLE = [i for i, piece in enumerate(PIECES) if all(0x20 <= b < 0x7F for b in piece)]
 
 
-def add_to(writer: gguf.GGUFWriter, template: str | None) -> None:
+def add_to(writer: gguf.GGUFWriter, template: str | None, size: int = SIZE) -> None:
+    """Tokens beyond SIZE are words that no text is encoded to."""
+    padding = [_spell(b" ") + f"w{token}" for token in range(SIZE, size)]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("qwen2")
-    writer.add_token_list([_spell(piece) for piece in PIECES] + _CONTROLS)
+    writer.add_token_list([_spell(piece) for piece in PIECES] + _CONTROLS + padding)
     writer.add_token_types(
-        [gguf.TokenType.NORMAL] * len(PIECES) + [gguf.TokenType.CONTROL] * len(_CONTROLS)
+        [gguf.TokenType.NORMAL] * len(PIECES)
+        + [gguf.TokenType.CONTROL] * len(_CONTROLS)
+        + [gguf.TokenType.NORMAL] * len(padding)
     )
     writer.add_token_merges([f"{_spell(left)} {_spell(right)}" for left, right in _MERGES])
     writer.add_bos_token_id(END_OF_TEXT)
