@@ -110,6 +110,8 @@ struct PlanOptions {
   int logit_rows = 0;
   // --optimize: "balanced", "decode", "prefill" or "throughput".
   std::string optimize = "balanced";
+  // --trace: the file that gets a timeline of the workers' steps, if any.
+  std::string trace_path;
 };
 
 }  // namespace motley
