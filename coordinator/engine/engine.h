@@ -19,7 +19,8 @@
 
 namespace motley {
 
-// What stays the same for an engine's life.
+// The model, and what the plan in force makes room for. The last four fields
+// change when the model is planned again.
 struct EngineInfo {
   std::string architecture;
   int layers = 0;
@@ -41,9 +42,15 @@ struct EngineInfo {
 };
 
 enum class EngineState : uint8_t {
-  kLoading,  // At first, and again after a worker has died.
+  kLoading,  // At first, and whenever the workers are started again.
   kReady,
   kFailed,  // For good.
+};
+
+// What the plan does without, since it has failed.
+struct LeftOut {
+  std::string device;  // Such as "cuda:1", "host box" or "the image encoder".
+  std::string reason;
 };
 
 struct EngineStatus {
@@ -52,31 +59,43 @@ struct EngineStatus {
   SchedulerLoad load;
   std::vector<WorkerStatus> workers;  // In pipeline order; only in kReady.
   std::vector<LinkStatus> links;      // Between cards; likewise.
-  std::string waiting;  // In kLoading, which hosts have yet to join, if any.
+  // In kLoading, why requests are refused, if they are: hosts have yet to join,
+  // or the devices that work cannot hold the model.
+  std::string waiting;
+  // As `links`, but between any workers, and with their traffic.
+  std::vector<LinkStatus> hops;
+  int64_t restarts = 0;  // Of the workers, after a fault.
+  std::vector<LeftOut> left_out;
 };
 
 // Turns token requests into tokens, on worker processes that it owns. Any
-// thread may call. If a worker dies, the requests that were running end with
-// Unavailable, which names it, and the workers are started again.
+// thread may call. If a worker fails, all are started again, if need be with
+// another plan, and requests go on where they were. See docs/recovery.md.
 class Engine {
  public:
   // Ends all requests with Unavailable, and stops the workers.
   virtual ~Engine() = default;
 
+  // The result stays valid, and the same, for the engine's life. A later call
+  // may give another.
   virtual const EngineInfo& info() const = 0;
   virtual EngineStatus status() const = 0;
+
+  // Has the workers report, so that status() covers the steps that have ended.
+  // It waits for up to a second.
+  virtual void RefreshStatus() {}
 
   // Queues a request, also while the workers load. On an error the sink is
   // never called: InvalidArgument for a bad token, setting or length, which
   // the message names; ResourceExhausted for a full queue; Unavailable once the
-  // engine has failed.
+  // engine has failed, and while its status says what it is `waiting` for.
   virtual absl::StatusOr<RequestId> Submit(TokenRequest request,
                                            std::shared_ptr<TokenSink> sink) = 0;
 
   // Encodes an image that follows info().images, or remembers having done so.
   // That can take minutes, so `wanted` is asked between short pieces of work
-  // whether to go on. Fails as Submit() does, with Cancelled, or with
-  // Unavailable if a worker dies meanwhile.
+  // whether to go on. Fails as Submit() does, with Cancelled, or with Internal
+  // if the encoder's worker keeps failing at this image.
   virtual absl::StatusOr<std::shared_ptr<const EncodedImage>> EncodeImage(
       const Image& image, absl::FunctionRef<bool()> wanted) = 0;
 

@@ -23,10 +23,14 @@ struct WorkerStatus {
   int64_t cache_bytes = 0;
   int64_t scratch_bytes = 0;
   int cached_experts = 0;
+  int stage = -1;            // The first that it is in, if any.
+  int64_t memory_bytes = 0;  // All that its card or its machine has.
 
+  // Totals are since the worker started.
   int64_t steps = 0;
   int64_t rows = 0;
   double busy_fraction = 0;  // Of the time between its last two reports.
+  double busy_seconds = 0;
   int64_t expert_lookups = 0;
   int64_t expert_hits = 0;
   int64_t expert_uploads = 0;
