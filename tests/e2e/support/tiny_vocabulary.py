@@ -1,7 +1,7 @@
 """A byte-level BPE vocabulary with ChatML. The id of byte b is b."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,16 +39,28 @@ SIZE = len(PIECES) + len(_CONTROLS)  # 281, a prime, so no tile divides it.
 PRINTABLE = [i for i, piece in enumerate(PIECES) if all(0x20 <= b < 0x7F for b in piece)]
 
 
-def add_to(writer: gguf.GGUFWriter, template: str | None, size: int = SIZE) -> None:
-    """Tokens beyond SIZE are words that no text is encoded to."""
-    padding = [_spell(b" ") + f"w{token}" for token in range(SIZE, size)]
+def add_to(
+    writer: gguf.GGUFWriter,
+    template: str | None,
+    size: int = SIZE,
+    user_defined: Sequence[str] = (),
+    unmerged: Sequence[bytes] = (),
+) -> None:
+    """Beyond SIZE come `user_defined`, `unmerged`, and words up to `size`.
+
+    No text is encoded to the last two.
+    """
+    words = [*map(_spell, unmerged)]
+    first_padding = SIZE + len(user_defined) + len(words)
+    words += [_spell(b" ") + f"w{token}" for token in range(first_padding, size)]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("qwen2")
-    writer.add_token_list([_spell(piece) for piece in PIECES] + _CONTROLS + padding)
+    writer.add_token_list([*map(_spell, PIECES), *_CONTROLS, *user_defined, *words])
     writer.add_token_types(
         [gguf.TokenType.NORMAL] * len(PIECES)
         + [gguf.TokenType.CONTROL] * len(_CONTROLS)
-        + [gguf.TokenType.NORMAL] * len(padding)
+        + [gguf.TokenType.USER_DEFINED] * len(user_defined)
+        + [gguf.TokenType.NORMAL] * len(words)
     )
     writer.add_token_merges([f"{_spell(left)} {_spell(right)}" for left, right in _MERGES])
     writer.add_bos_token_id(END_OF_TEXT)
