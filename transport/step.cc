@@ -32,11 +32,11 @@ void Fields(auto& wire, Is<StepSequence> auto& s) {
   wire(s.slot, s.first_page, s.pages, s.restore_checkpoint, s.accepted_drafts,
        s.first_index, s.rows, s.draft_rows, s.save_checkpoint, s.output_rows,
        s.sampler, s.recent_tokens, s.masks, s.wanted_drafts, s.readout_rows,
-       s.readout);
+       s.readout, s.spoiled_stage);
 }
 
 void Fields(auto& wire, Is<Step> auto& s) {
-  wire(s.epoch, s.id, s.sequences, s.rows, s.busy_nanoseconds);
+  wire(s.epoch, s.id, s.sequences, s.rows, s.busy_nanoseconds, s.copies);
 }
 
 void Fields(auto& wire, Is<SampledToken> auto& t) {
@@ -44,7 +44,7 @@ void Fields(auto& wire, Is<SampledToken> auto& t) {
 }
 
 void Fields(auto& wire, Is<SequenceResult> auto& r) {
-  wire(r.tokens, r.drafts, r.error_code, r.error, r.readout);
+  wire(r.tokens, r.drafts, r.error_code, r.error, r.readout, r.spoiled_stage);
 }
 
 void Fields(auto& wire, Is<StepResult> auto& r) {
@@ -195,7 +195,8 @@ int64_t MaxStepBytes(int sequences, int rows, int pages_per_sequence,
                      int activations_per_row) {
   const auto sequence_bytes = static_cast<int64_t>(
       kSlackBytes + kMaxLogitBiases * sizeof(LogitBias) +
-      (kMaxPenaltyWindow + kMaxDrafts + pages_per_sequence) * sizeof(int32_t));
+      (kMaxPenaltyWindow + kMaxDrafts) * sizeof(int32_t) +
+      pages_per_sequence * (sizeof(int32_t) + 3 * sizeof(PageCopy)));
   const auto row_bytes = static_cast<int64_t>(
       sizeof(StepRow) + activations_per_row * sizeof(float));
   return kSlackBytes + sequences * sequence_bytes + rows * row_bytes;

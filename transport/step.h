@@ -70,6 +70,20 @@ struct StepSequence {
   // Instead of any of that, so many of the last rows may be read out.
   int32_t readout_rows = 0;
   Readout readout = Readout::kHidden;
+
+  // The first stage that passed on a NaN for it, if any.
+  int32_t spoiled_stage = -1;
+};
+
+// Copies a page between the pool and host memory, in every layer.
+struct PageCopy {
+  enum class To : int32_t { kHost, kPool };
+
+  bool operator==(const PageCopy&) const = default;
+
+  To to = To::kHost;
+  int32_t page = 0;
+  int32_t host_page = 0;
 };
 
 struct StepRow {
@@ -93,6 +107,8 @@ struct Step {
   // residual stream of every row. Not owned.
   absl::Span<const float> activations;
   int64_t busy_nanoseconds = 0;  // Of the stages that it has passed.
+  // Made in order, before all else. No page of the pool is in more than three.
+  std::vector<PageCopy> copies;
 };
 
 struct SequenceResult {
@@ -110,6 +126,7 @@ struct SequenceResult {
   absl::StatusCode error_code = absl::StatusCode::kOk;
   std::string error;
   std::vector<float> readout;  // A vector for each row that was read out.
+  int32_t spoiled_stage = -1;  // If the error is a NaN, the stage that made it.
 };
 
 struct StepResult {

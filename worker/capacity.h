@@ -12,6 +12,7 @@ struct Capacity {
   int step_rows = 0;
   int draft_rows = 0;
   int logit_rows = 0;
+  int host_pages = 0;
 };
 
 }  // namespace motley

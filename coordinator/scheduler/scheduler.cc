@@ -565,6 +565,9 @@ void Scheduler::End(RequestId id, EndCause cause, const absl::Status& error) {
       .drafts = s->drafts,
       .accepted_drafts = s->accepted_drafts};
   ++totals_.ended_requests;
+  totals_.ended_prompt_tokens +=
+      std::max(s->reported_tokens - s->cached_tokens, 0);
+  totals_.ended_generated_tokens += s->generated();
   totals_.prompt_seconds += absl::ToDoubleSeconds(outcome.prompt_time);
   totals_.generation_seconds += absl::ToDoubleSeconds(outcome.generation_time);
   s->sink->OnEnd(outcome);

@@ -22,8 +22,7 @@ struct SchedulerLoad {
   int cache_tokens_in_use = 0;  // By running requests.
   int steps_in_flight = 0;
   std::vector<SlotLoad> slots;
-  // Idle conversations in host memory: checkpoints, and pages that left the
-  // pool.
+  // What the cache has in host memory: checkpoints, and copies of pages.
   int64_t spilled_bytes = 0;
 
   int64_t prompt_tokens = 0;  // Computed, not taken from the cache.
@@ -36,7 +35,9 @@ struct SchedulerLoad {
   int64_t draft_steps = 0;     // Those of the sequences that checked drafts.
   int longest_sequence = 0;
   int64_t ended_requests = 0;
-  // The sums of their TokenOutcome's times.
+  // Sums over their TokenOutcomes. The first is without cached tokens.
+  int64_t ended_prompt_tokens = 0;
+  int64_t ended_generated_tokens = 0;
   double prompt_seconds = 0;
   double generation_seconds = 0;
 };
