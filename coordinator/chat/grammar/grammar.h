@@ -60,7 +60,8 @@ class GrammarCompiler {
   ~GrammarCompiler();
 
   // A matcher at the start of the rule `root`, or InvalidArgument with the line
-  // and column. The first call indexes the vocabulary, so hold no lock.
+  // and column. Unavailable while too many large grammars are in use. The first
+  // call indexes the vocabulary, so hold no lock.
   //
   // A control token matches only where the grammar names it, as <[id]> or
   // <token>. Those in `spelled_tokens` also match as the text that spells them,
