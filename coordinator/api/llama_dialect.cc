@@ -2,15 +2,20 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "base/status.h"
 #include "coordinator/api/prompt_fields.h"
 #include "coordinator/api/text_filters.h"
+#include "coordinator/api/translation.h"
 
 namespace motley::llama_dialect {
 namespace {
@@ -79,18 +84,38 @@ Json SettingsJson(const Request& request) {
           {"frequency_penalty", sampler.frequency_penalty},
           {"stop", request.stops},
           {"n_predict", request.max_tokens.value_or(-1)},
+          {"max_tokens", request.max_tokens.value_or(-1)},
           {"ignore_eos", request.ignore_eos},
+          {"grammar", request.grammar},
           {"n_probs", sampler.top_logprobs}};
 }
+
+// Keeps what `paths` such as "timings/prompt_n" lead to, each under its path.
+Json Picked(const Json& reply, const std::vector<std::string>& paths) {
+  Json picked = Json::object();
+  for (const std::string& path : paths) {
+    const Json* value = &reply;
+    for (const absl::string_view key : absl::StrSplit(path, '/')) {
+      if (value != nullptr) value = FindField(*value, std::string(key).c_str());
+    }
+    if (value != nullptr) picked[path] = *value;
+  }
+  return picked;
+}
+
+struct ReplyOptions {
+  bool return_tokens = false;
+  std::vector<std::string> fields;  // Of the last part. Empty means all.
+};
 
 class CompletionFormat final : public AnswerFormat {
  public:
   CompletionFormat(const Service& service, const Request& request,
-                   bool return_tokens)
-      : service_(service), request_(request), return_tokens_(return_tokens) {}
+                   ReplyOptions options)
+      : service_(service), request_(request), options_(std::move(options)) {}
 
   Json Whole(absl::Span<const Delta> deltas, const Finish& finish) override {
-    Json json = Part(deltas, return_tokens_);
+    Json json = Part(deltas, options_.return_tokens);
     json["stop"] = true;
     json["tokens_predicted"] = finish.generated_tokens;
     json["model"] = service_.name();
@@ -104,11 +129,20 @@ class CompletionFormat final : public AnswerFormat {
     json["tokens_cached"] =
         finish.prompt_tokens + std::max(finish.generated_tokens - 1, 0);
     json["timings"] = TimingsJson(finish);
-    return json;
+    if (options_.fields.empty()) return json;
+    return Picked(json, options_.fields);
   }
 
   std::string Next(const Delta& delta) override {
-    return EventOf(Part({&delta, 1}, /*with_tokens=*/true));
+    Json json = Part({&delta, 1}, /*with_tokens=*/true);
+    if (const std::optional<PromptProgress>& progress = delta.progress) {
+      json["prompt_progress"] = {
+          {"total", progress->total_tokens},
+          {"cache", progress->cached_tokens},
+          {"processed", progress->done_tokens},
+          {"time_ms", absl::ToInt64Milliseconds(progress->time)}};
+    }
+    return EventOf(json);
   }
 
   std::string Closing(const Finish& finish) override {
@@ -140,31 +174,61 @@ class CompletionFormat final : public AnswerFormat {
 
   const Service& service_;
   const Request& request_;
-  const bool return_tokens_;
+  const ReplyOptions options_;
   size_t generated_tokens_ = 0;
   bool has_new_line_ = false;
 };
 
-absl::Status Complete(const Call& call, const Request& request) {
-  bool return_tokens = false;
-  RETURN_IF_ERROR(ReadField(call.body, "return_tokens", return_tokens));
-  CompletionFormat format(call.service, request, return_tokens);
-  return Answer(call, request, format);
+absl::Status Complete(const Call& call,
+                      absl::Status (*read_prompt)(const Call&, Request&)) {
+  const Field body(call.body);
+  ASSIGN_OR_RETURN(Request request, ReadOptions(call));
+  ReplyOptions options;
+  RETURN_IF_ERROR(body["return_tokens"].Read(options.return_tokens));
+  RETURN_IF_ERROR(body["response_fields"].ForEach([&](const Field& path) {
+    return path.Read(options.fields.emplace_back());
+  }));
+  CompletionFormat format(call.service, request, std::move(options));
+  return Answer(call, request, format,
+                [&](const Call& live) { return read_prompt(live, request); });
+}
+
+absl::Status ReadInfillPrompt(const Call& call, Request& request) {
+  ASSIGN_OR_RETURN(const Infill infill, ReadInfill(call.body));
+  ASSIGN_OR_RETURN(request.prompt, call.service.EncodeNearInfill(infill));
+  return absl::OkStatus();
+}
+
+std::string SpellIfAny(std::optional<int32_t> token,
+                       const Tokenizer& tokenizer) {
+  return token ? Spell({*token}, tokenizer) : "";
+}
+
+// It has nothing of what a request or its answer says.
+Json SlotJson(size_t id, const SlotLoad& slot, int context_tokens) {
+  Json json = {
+      {"id", id}, {"n_ctx", context_tokens}, {"is_processing", slot.busy}};
+  if (slot.request == 0) return json;
+  json["id_task"] = slot.request;
+  json["n_prompt_tokens"] = slot.prompt_tokens;
+  json["n_prompt_tokens_cache"] = slot.cached_tokens;
+  json["next_token"].push_back(Json{{"has_next_token", slot.busy},
+                                    {"n_decoded", slot.generated_tokens}});
+  return json;
+}
+
+bool WantsFreeSlot(absl::string_view query) {
+  return absl::c_any_of(absl::StrSplit(query, '&'), [](absl::string_view each) {
+    return absl::ConsumePrefix(&each, "fail_on_no_slot=") && !each.empty();
+  });
 }
 
 }  // namespace
 
-absl::Status Completion(const Call& call) {
-  ASSIGN_OR_RETURN(Request request, ReadOptions(call));
-  RETURN_IF_ERROR(ReadPrompt(call, request));
-  return Complete(call, request);
-}
+absl::Status Completion(const Call& call) { return Complete(call, ReadPrompt); }
 
 absl::Status FillIn(const Call& call) {
-  ASSIGN_OR_RETURN(Request request, ReadOptions(call));
-  ASSIGN_OR_RETURN(const Infill infill, ReadInfill(call.body));
-  ASSIGN_OR_RETURN(request.prompt, call.service.EncodeNearInfill(infill));
-  return Complete(call, request);
+  return Complete(call, ReadInfillPrompt);
 }
 
 absl::Status Embed(const Call& call) {
@@ -230,6 +294,60 @@ absl::Status ApplyTemplate(const Call& call) {
                    call.service.RenderChat(call.body));
   call.Reply({{"prompt", prompt}});
   return absl::OkStatus();
+}
+
+absl::Status Props(const Call& call) {
+  const Service& service = call.service;
+  const Tokenizer& tokenizer = service.tokenizer();
+  const EngineInfo& info = service.engine().info();
+  Json params = SettingsJson(service.NewRequest());
+  if (!service.defaults().seed) params["seed"] = -1;
+  call.Reply(
+      {{"default_generation_settings",
+        {{"params", params}, {"n_ctx", info.request_context}}},
+       {"total_slots", info.slots},
+       {"model_alias", service.name()},
+       {"model_path", service.path()},
+       {"modalities",
+        {{"vision", info.images.ok()}, {"video", false}, {"audio", false}}},
+       {"media_marker", kMediaMarker},
+       {"endpoint_slots", true},
+       {"endpoint_props", false},
+       {"chat_template", std::string(service.template_source())},
+       {"chat_template_caps",
+        {{"supports_tools", service.can_call_tools()},
+         {"supports_tool_calls", service.can_call_tools()}}},
+       {"bos_token", SpellIfAny(tokenizer.bos(), tokenizer)},
+       {"eos_token", SpellIfAny(tokenizer.eos(), tokenizer)},
+       {"build_info", "motley-" MOTLEY_VERSION},
+       {"is_sleeping", false}});
+  return absl::OkStatus();
+}
+
+absl::Status Slots(const ServerCall& call) {
+  const bool wants_free_slot = WantsFreeSlot(call.request.query);
+  return call.WithModel([&](const Call& model) {
+    const Engine& engine = model.service.engine();
+    std::vector<SlotLoad> slots = engine.status().load.slots;
+    slots.resize(engine.info().slots);  // There are none until it has loaded.
+    if (wants_free_slot &&
+        absl::c_all_of(slots, [](const SlotLoad& slot) { return slot.busy; })) {
+      return absl::UnavailableError("Every slot is busy. Try again later.");
+    }
+    Json reply = Json::array();
+    for (const SlotLoad& slot : slots) {
+      reply.push_back(
+          SlotJson(reply.size(), slot, engine.info().request_context));
+    }
+    model.Reply(reply);
+    return absl::OkStatus();
+  });
+}
+
+absl::Status SlotAction(const ServerCall& /*call*/) {
+  return absl::UnimplementedError(
+      "Slots cannot be saved, restored or erased. Send the prompt again: all "
+      "slots share one cache, which keeps idle conversations by itself.");
 }
 
 }  // namespace motley::llama_dialect

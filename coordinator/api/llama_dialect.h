@@ -5,6 +5,7 @@
 
 #include "absl/status/status.h"
 #include "coordinator/api/dialect.h"
+#include "coordinator/api/server_call.h"
 
 namespace motley::llama_dialect {
 
@@ -14,6 +15,11 @@ absl::Status Embed(const Call& call);
 absl::Status Tokenize(const Call& call);
 absl::Status Detokenize(const Call& call);
 absl::Status ApplyTemplate(const Call& call);
+absl::Status Props(const Call& call);
+absl::Status Slots(const ServerCall& call);
+
+// Fails with Unimplemented, and says why none is needed.
+absl::Status SlotAction(const ServerCall& call);
 
 }  // namespace motley::llama_dialect
 
