@@ -10,6 +10,8 @@ motley_library(api
           model_routes.cc models.cc
           openai_dialect.cc
           prompt_fields.cc service.cc text_filters.cc
+          anthropic_dialect.cc ollama_dialect.cc responses_dialect.cc
+          translation.cc
   DEPS motley_base motley_images motley_listener motley_public_proto
        Boost::headers OpenSSL::Crypto
        nlohmann_json::nlohmann_json "${GRPC_REFLECTION_LIBRARY}")

@@ -12,11 +12,14 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
+#include "coordinator/api/anthropic_dialect.h"
 #include "coordinator/api/dialect.h"
 #include "coordinator/api/keep_alive.h"
 #include "coordinator/api/llama_dialect.h"
 #include "coordinator/api/model_routes.h"
+#include "coordinator/api/ollama_dialect.h"
 #include "coordinator/api/openai_dialect.h"
+#include "coordinator/api/responses_dialect.h"
 #include "coordinator/api/server_call.h"
 
 namespace motley {
@@ -48,12 +51,28 @@ constexpr HttpRoute kRoutes[] = {
     {"POST", "/tokenize", llama_dialect::Tokenize},
     {"POST", "/detokenize", llama_dialect::Detokenize},
     {"POST", "/apply-template", llama_dialect::ApplyTemplate},
+    {"GET", "/props", llama_dialect::Props},
+    {"GET", "/slots", llama_dialect::Slots},
+    {"*", "/slots/*", llama_dialect::SlotAction},
 
     // OpenAI's.
     {"POST", "/chat/completions", openai_dialect::ChatCompletions},
     {"POST", "/v1/chat/completions", openai_dialect::ChatCompletions},
     {"POST", "/v1/completions", openai_dialect::Completions},
     {"POST", "/v1/embeddings", openai_dialect::Embed},
+    {"POST", "/responses", responses_dialect::Respond},
+    {"POST", "/v1/responses", responses_dialect::Respond},
+    {"POST", "/v1/responses/input_tokens", responses_dialect::CountTokens},
+
+    // Anthropic's.
+    {"POST", "/v1/messages", anthropic_dialect::Messages},
+    {"POST", "/v1/messages/count_tokens", anthropic_dialect::CountTokens},
+
+    // Ollama's that run a model.
+    {"POST", "/api/chat", ollama_dialect::Chat},
+    {"POST", "/api/generate", ollama_dialect::Generate},
+    {"POST", "/api/embed", ollama_dialect::Embed},
+    {"POST", "/api/embeddings", ollama_dialect::EmbedOne},
 };
 
 // Undoes a URL's escapes. A "%" that begins none stays as it is.
