@@ -438,7 +438,7 @@ absl::StatusOr<int32_t> ReadToken(const Json& value, absl::string_view name,
   return token;
 }
 
-absl::StatusOr<Request> ReadRequestOptions(const Call& call) {
+absl::StatusOr<Request> ReadRequestOptions(const Call& call, int* /*choices*/) {
   const Json& body = call.body;
   RETURN_IF_ERROR(RefuseUnsupported(body));
   Request request = call.service.NewRequest();
@@ -501,6 +501,13 @@ Json TimingsJson(const Finish& finish) {
     json["draft_n_accepted"] = finish.accepted_drafts;
   }
   return json;
+}
+
+Json PromptProgressJson(const PromptProgress& progress) {
+  return {{"total", progress.total_tokens},
+          {"cache", progress.cached_tokens},
+          {"processed", progress.done_tokens},
+          {"time_ms", absl::ToInt64Milliseconds(progress.time)}};
 }
 
 }  // namespace motley

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -89,6 +90,12 @@ class AnswerFormat {
   // Breaks a silence, and adds nothing to the answer. While images are encoded,
   // this and Failure() can come before Opening().
   virtual std::string KeepAlive() { return ": keep-alive\n\n"; }
+
+  // Where a call has several answers, each but the last ends with one of these,
+  // in place of Whole() or Closing().
+  virtual void Keep(absl::Span<const Delta> /*deltas*/,
+                    const Finish& /*finish*/) {}
+  virtual std::string Parting(const Finish& /*finish*/) { return ""; }
 };
 
 // The longest that a stream is silent, give or take a step of an image encoder.
@@ -110,6 +117,13 @@ absl::Status Answer(const Call& call, const Request& request,
 absl::Status AnswerChat(const Call& call, const Json& chat, Request& request,
                         AnswerFormat& format);
 
+// Likewise, for the one or more requests that `prepare` returns. They run
+// together, and their answers come one after the other.
+absl::Status AnswerEach(
+    const Call& call, AnswerFormat& format,
+    absl::FunctionRef<absl::StatusOr<std::vector<Request>>(const Call&)>
+        prepare);
+
 // `prefix` and 24 random hexadecimal digits.
 std::string NewId(absl::string_view prefix);
 
@@ -121,8 +135,10 @@ absl::StatusOr<int32_t> ReadToken(const Json& value, absl::string_view name,
                                   const Tokenizer& tokenizer);
 
 // Reads everything but the prompt. Refuses a field that asks for what motley
-// cannot do, where ignoring it would change the answer.
-absl::StatusOr<Request> ReadRequestOptions(const Call& call);
+// cannot do, where ignoring it would change the answer. `choices` gets `n`;
+// without it, only one answer can be asked for.
+absl::StatusOr<Request> ReadRequestOptions(const Call& call,
+                                           int* choices = nullptr);
 
 std::string TextOf(absl::Span<const Delta> deltas);
 std::string ReasoningOf(absl::Span<const Delta> deltas);
@@ -130,6 +146,8 @@ std::string ReasoningOf(absl::Span<const Delta> deltas);
 Json LogprobsJson(absl::Span<const Delta> deltas, const Tokenizer& tokenizer);
 Json BytesJson(absl::string_view bytes);
 Json TimingsJson(const Finish& finish);
+// {"total", "cache", "processed", "time_ms"}
+Json PromptProgressJson(const PromptProgress& progress);
 
 }  // namespace motley
 

@@ -153,8 +153,8 @@ absl::StatusOr<std::string> Service::RenderChat(const Json& chat) const {
       [](std::string* out, const PromptText& each) { *out += each.bytes; });
 }
 
-absl::StatusOr<int> Service::CountChatTokens(const Json& chat) const {
-  Attachments images;
+absl::StatusOr<int> Service::CountChatTokens(const Json& chat,
+                                             Attachments images) const {
   ASSIGN_OR_RETURN(const PromptText text, LayOutChat(parts_, chat, images));
   const Attachments::Cut cut = images.CutAtMarks(text);
   std::vector<int32_t> prompt = EncodePrompt(cut.texts.front());

@@ -85,7 +85,8 @@ class Service {
   // of tokens, which may exceed the context. Neither encodes an image.
   absl::StatusOr<std::string> RenderChat(
       const nlohmann::ordered_json& chat) const;
-  absl::StatusOr<int> CountChatTokens(const nlohmann::ordered_json& chat) const;
+  absl::StatusOr<int> CountChatTokens(const nlohmann::ordered_json& chat,
+                                      Attachments images = {}) const;
 
   // Refuses a prompt whose text cannot fit in the context, whatever its tokens.
   // Call this first: tokenizing takes many times the text's size in memory.
