@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <random>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -179,6 +180,20 @@ TEST_F(GbnfTest, APlaceThatComesAgainCostsNothing) {
   const std::shared_ptr<const TokenMask> mask = matcher.Allowed();
   ASSERT_TRUE(matcher.AcceptText(Times(1000, "ba")));
   EXPECT_EQ(matcher.Allowed(), mask);
+}
+
+TEST_F(GbnfTest, CountsFarFromTheirBoundsShareAMask) {
+  ASSERT_OK_AND_ASSIGN(GrammarMatcher matcher,
+                       compiler_.Compile(R"(root ::= [ab]{40,80} "<")"));
+  std::set<std::shared_ptr<const TokenMask>> masks;
+  for (int count = 0; count <= 80; ++count, matcher.AcceptText("a")) {
+    masks.insert(matcher.Allowed());
+    EXPECT_EQ(Shown(*matcher.Allowed()), count < 40    ? "a b ab ba"
+                                         : count < 79  ? "a b ab ba <"
+                                         : count == 79 ? "a b <"
+                                                       : "<");
+  }
+  EXPECT_LT(masks.size(), 25);
 }
 
 // Its states take several times the memory that is kept.
@@ -373,13 +388,14 @@ TEST(MaskTest, AgreesWithTryingEachTokenByteByByte) {
       *SchemaToGbnf(R"({"items": {"minLength": 2, "maxLength": 26},
                         "minItems": 9})"),
       *SchemaToGbnf(R"({"items": {"pattern": "the"}, "minItems": 9})"),
+      R"(root ::= "a"{150} "<" ("a"{0,150} "<"){200})",
       R"(root ::= (.{0,24} "\n"){9})",
       R"(root ::= ([a-zA-Z ]{23} [^a-z]){9})",
       R"(root ::= ([^<]* "<tag>" [^é]{3,30} [0-9]){9})"};
   std::mt19937 random(1);
   for (const std::string& gbnf : grammars) {
     ASSERT_OK_AND_ASSIGN(GrammarMatcher matcher, compiler.Compile(gbnf));
-    for (std::string text; text.size() < 250 && !matcher.complete();) {
+    for (std::string text; text.size() < 400 && !matcher.complete();) {
       std::vector<int32_t> want;
       for (int32_t token = 2; token < tokenizer.size(); ++token) {
         if (GrammarMatcher(matcher).AcceptText(tokenizer.Piece(token))) {

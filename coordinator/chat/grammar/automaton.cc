@@ -8,15 +8,14 @@
 namespace motley::grammar {
 namespace {
 
-// A unit is about one visit to an item, or 16 bytes of new memory.
-constexpr int64_t kWorkOfTask = 1'000'000;
 constexpr int64_t kBytesOfWork = 16;
 // What the containers take for a set, besides its items.
 constexpr int64_t kSetBytes = 96;
 
 }  // namespace
 
-Automaton::Automaton(const Network& network) : network_(network) {
+Automaton::Automaton(const Network& network, int horizon)
+    : network_(network), horizon_(horizon) {
   std::array<bool, 257> begins_class = {true};
   for (const Node& node : network.nodes) {
     if (node.kind != Node::kByte) continue;
@@ -35,36 +34,57 @@ Automaton::Automaton(const Network& network) : network_(network) {
   BeginTask();
 }
 
-void Automaton::BeginTask() { work_left_ = kWorkOfTask; }
-
 State Automaton::Start() {
   pending_ = {{network_.root, 0, kNever, kNobody}};
   return Close();
 }
 
 State Automaton::Import(const Automaton& other, State state) {
-  // First marks the sets that are needed, and then holds their new numbers.
-  std::vector<int32_t> numbers(other.callers_.items.size(), kNobody);
-  const auto mark = [&](const Items& items) {
+  Copies copies;
+  return Copy(other, state, /*blur=*/false, copies);
+}
+
+State Automaton::Blurred(State state) {
+  return Copy(*this, state, /*blur=*/true, blurred_);
+}
+
+// Copies a state, and those of its sets of callers that `copies` lacks.
+State Automaton::Copy(const Automaton& from, State state, bool blur,
+                      Copies& copies) {
+  std::vector<int32_t> sets;
+  const auto note_sets = [&](const Items& items) {
     for (const Item& item : items) {
-      if (item.callers >= 0) numbers[item.callers] = kHere;
+      if (item.callers >= 0 && copies.try_emplace(item.callers).second) {
+        sets.push_back(item.callers);
+      }
     }
   };
-  const auto renumbered = [&](Items items) {
+  note_sets(*from.states_.items[state]);
+  for (size_t noted = 0; noted < sets.size();) {
+    note_sets(*from.callers_.items[sets[noted++]]);
+  }
+  const auto copy = [&](Items items) {
     for (Item& item : items) {
-      if (item.callers >= 0) item.callers = numbers[item.callers];
+      if (item.callers >= 0) item.callers = copies[item.callers];
+      if (blur) item.count = BlurredCount(item);
     }
     return items;
   };
-  mark(*other.states_.items[state]);
-  for (size_t set = numbers.size(); set-- > 0;) {
-    if (numbers[set] == kHere) mark(*other.callers_.items[set]);
+  std::ranges::sort(sets);
+  for (const int32_t set : sets) {
+    const int32_t number = InternCallers(copy(*from.callers_.items[set]));
+    copies[set] = number;
   }
-  for (size_t set = 0; set < numbers.size(); ++set) {
-    if (numbers[set] != kHere) continue;
-    numbers[set] = InternCallers(renumbered(*other.callers_.items[set]));
-  }
-  return InternState(renumbered(*other.states_.items[state]));
+  return InternState(copy(*from.states_.items[state]));
+}
+
+// A run that is counted takes at least a byte.
+int32_t Automaton::BlurredCount(const Item& item) const {
+  const Node& call = network_.nodes[item.node];
+  const int64_t reach = int64_t{item.count} + horizon_;
+  if (reach < call.least) return std::min(item.count, 1);
+  if (item.count < call.least || reach >= call.most) return item.count;
+  return call.least;
 }
 
 State Automaton::Next(State state, absl::string_view bytes) {
@@ -106,15 +126,28 @@ State Automaton::Explore(State state, uint8_t byte) {
   work_left_ -= std::ssize(items) / 16;
   if (overworked()) return kDead;
   pending_.clear();
+  // The bytes around this one that move the same items.
+  int first = 0;
+  int last = 255;
   for (const Item& item : items) {
     const Node& node = network_.nodes[item.node];
-    if (node.kind == Node::kByte && node.bytes.low <= byte &&
-        byte <= node.bytes.high) {
+    if (node.kind != Node::kByte) continue;
+    const int low = node.bytes.low;
+    const int high = node.bytes.high;
+    if (high < byte) {
+      first = std::max(first, high + 1);
+    } else if (low > byte) {
+      last = std::min(last, low - 1);
+    } else {
+      first = std::max(first, low);
+      last = std::min(last, high);
       pending_.push_back(item.At(node.next));
     }
   }
   const State next = pending_.empty() ? kDead : Close();
-  if (!overworked()) table_[state * classes_ + class_of_[byte]] = next;
+  if (overworked()) return kDead;
+  State* row = &table_[state * classes_];
+  std::fill(row + class_of_[first], row + class_of_[last] + 1, next);
   return next;
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/node_hash_map.h"
 #include "absl/strings/string_view.h"
@@ -28,12 +29,16 @@ inline constexpr State kDead = 0;
 // been taken before is one look-up.
 class Automaton {
  public:
-  // `network` must outlive it.
-  explicit Automaton(const Network& network);
+  // A unit is about one visit to an item, or 16 bytes of new memory.
+  static constexpr int64_t kWorkOfTask = 1'000'000;
+
+  // `network` must outlive it. `horizon` is for Blurred().
+  Automaton(const Network& network, int horizon);
 
   // Gives the calls that follow a fixed amount of work. When they have used it
   // up, their results mean nothing.
-  void BeginTask();
+  void BeginTask() { work_left_ = kWorkOfTask; }
+  int64_t work_done() const { return kWorkOfTask - work_left_; }
   bool overworked() const { return work_left_ < 0; }
 
   int64_t bytes() const { return bytes_; }
@@ -41,6 +46,9 @@ class Automaton {
   State Start();
   // The same place as `state` in another automaton of the network.
   State Import(const Automaton& other, State state);
+  // A state that texts of up to `horizon` bytes cannot tell from this one. All
+  // counts of a repetition that are far from its bounds give the same.
+  State Blurred(State state);
 
   State Next(State state, uint8_t byte) {
     const State next = table_[state * classes_ + class_of_[byte]];
@@ -87,6 +95,10 @@ class Automaton {
     std::vector<const Items*> items;
   };
 
+  using Copies = absl::flat_hash_map<int32_t, int32_t>;  // Of sets of callers.
+
+  State Copy(const Automaton& from, State state, bool blur, Copies& copies);
+  int32_t BlurredCount(const Item& item) const;
   State Explore(State state, uint8_t byte);
   State Close(const Items& others = {});
   void Enter(const Item& item, Items& callers);
@@ -96,6 +108,7 @@ class Automaton {
   int32_t InternCallers(Items callers);
 
   const Network& network_;
+  const int horizon_;
   // Bytes that the network cannot tell apart are one class.
   std::array<uint8_t, 256> class_of_;
   std::array<int, 256> class_ends_;
@@ -107,6 +120,7 @@ class Automaton {
   // Items at calls, in the order of the rules that they wait for. In them kHere
   // stands for their own set, and any other set is an earlier one.
   Sets callers_;
+  Copies blurred_;
 
   int64_t bytes_ = 0;
   int64_t work_left_ = 0;

@@ -30,7 +30,8 @@ void AllowNamed(const std::vector<Node>& nodes, const TokenMask& text_tokens,
 }  // namespace
 
 Edition::Edition(std::shared_ptr<const Grammar> grammar)
-    : grammar_(std::move(grammar)), automaton_(grammar_->network) {}
+    : grammar_(std::move(grammar)),
+      automaton_(grammar_->network, grammar_->index->longest_bytes()) {}
 
 int64_t Edition::bytes() const {
   const absl::MutexLock lock(&mutex_);
@@ -85,10 +86,11 @@ bool Edition::IsComplete(State state) const {
 
 std::shared_ptr<const TokenMask> Edition::MaskAt(State state) {
   const absl::MutexLock lock(&mutex_);
+  automaton_.BeginTask();
+  if (!masks_.contains(state)) state = automaton_.Blurred(state);
   if (const auto known = masks_.find(state); known != masks_.end()) {
     return known->second;
   }
-  automaton_.BeginTask();
   auto mask = std::make_shared<const TokenMask>(ComputeMask(state));
   if (automaton_.overworked()) return nullptr;
   return masks_[state] = std::move(mask);

@@ -12,8 +12,10 @@ namespace {
 
 // Longer tokens are rare, and go to the last part.
 constexpr int kLongestInChars = 24;
-// When an alphabet leads to more states than this, a walk is cheaper.
-constexpr size_t kMostStates = 256;
+// An alphabet also leads to states that no token does. Beyond these limits, a
+// walk is cheaper.
+constexpr size_t kMostStates = 64;
+constexpr int64_t kMostWork = Automaton::kWorkOfTask / 10;
 
 // Each holds the one before. The last leaves out what ends a JSON string, a
 // line, or the text before a tag.
@@ -81,6 +83,7 @@ std::optional<int> FreeLength(Automaton& automaton, State state,
   States states = {state};
   States seen = states;
   for (int length = 0; length < kLongestInChars; ++length) {
+    if (automaton.work_done() > kMostWork) return std::nullopt;
     states = AfterChar(automaton, states, alphabet);
     if (states.back() == kDead) return length;
     if (states.front() == kDead || states.size() > kMostStates) {
@@ -112,6 +115,7 @@ TokenIndex::TokenIndex(const Tokenizer& tokenizer)
   std::vector<std::vector<Entry>> entries(parts_.size());
   for (int32_t token = 0; token < tokenizer.size(); ++token) {
     const absl::string_view text = tokenizer.Piece(token);
+    longest_bytes_ = std::max(longest_bytes_, static_cast<int>(text.size()));
     if (text.empty() || text.size() > UINT16_MAX ||
         tokenizer.IsControl(token) ||
         absl::c_linear_search(tokenizer.end_tokens(), token)) {
@@ -154,7 +158,6 @@ std::vector<TokenIndex::TrieNode> TokenIndex::TrieOf(
       path.push_back(trie.size() - 1);
     }
     trie.back().token = token;
-    depth_ = std::max(depth_, static_cast<int>(text.size()));
     previous = text;
   }
   leave_all_but(0);
@@ -181,7 +184,7 @@ TokenMask TokenIndex::Fitting(Automaton& automaton, State state) const {
 
 void TokenIndex::Walk(const Part& part, Automaton& automaton, State state,
                       TokenMask& mask) const {
-  States path(depth_ + 1, state);
+  States path(longest_bytes_ + 1, state);
   for (size_t at = 0; at < part.trie.size();) {
     const TrieNode& node = part.trie[at];
     const State next = automaton.Next(path[node.depth], node.byte);

@@ -33,7 +33,10 @@ class TokenIndex {
   // All but the control tokens, the end tokens and those with no text.
   const TokenMask& text_tokens() const { return text_tokens_; }
 
-  // Those of them that do not lead from `state` to kDead.
+  // Of any token.
+  int longest_bytes() const { return longest_bytes_; }
+
+  // The text tokens that do not lead from `state` to kDead.
   TokenMask Fitting(Automaton& automaton, State state) const;
 
  private:
@@ -62,7 +65,7 @@ class TokenIndex {
   std::vector<Part> parts_;
   // A token in a trie, and another with the same text.
   std::vector<std::pair<int32_t, int32_t>> twins_;
-  int depth_ = 0;  // Of the deepest trie.
+  int longest_bytes_ = 0;
 };
 
 }  // namespace motley::grammar
