@@ -1,26 +1,28 @@
 #include "worker/sequence_cache.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "base/status.h"
 #include "base/units.h"
-#include "glog/logging.h"
 
 namespace motley {
 
 SequenceCache::SequenceCache(const Capacity& capacity,
-                             absl::Span<std::byte> checkpoints, Loader& loader)
+                             absl::Span<std::byte> host, Loader& loader)
     : capacity_(capacity),
       pages_per_slot_(DivideRoundingUp(capacity.sequence_tokens, kPageTokens)),
-      checkpoints_(checkpoints),
+      host_(host),
       page_tables_(
           loader.Allocate<int32_t>(int64_t{capacity.slots} * pages_per_slot_)),
       sequences_(loader.Allocate<SequenceRows>(capacity.slots)),
       logs_(capacity.slots) {}
 
-KvCache SequenceCache::AddPages(KvCache shape, Loader& loader) const {
+KvCache SequenceCache::AddPages(KvCache shape, Loader& loader) {
   shape.pages =
       loader.Allocate<std::byte>(capacity_.pages * shape.page_bytes());
-  return shape;
+  page_bytes_ += shape.page_bytes();
+  return pools_.emplace_back(shape);
 }
 
 Matrix SequenceCache::AddStates(StateSize size, Loader& loader) {
@@ -34,23 +36,60 @@ Matrix SequenceCache::AddStates(StateSize size, Loader& loader) {
 
 void SequenceCache::Include(Matrix states, int floats) {
   states_.push_back({states, floats});
+  state_bytes_ += floats * int64_t{sizeof(float)};
+}
+
+absl::Status SequenceCache::FinishLoading(Backend& backend) const {
+  if (capacity_.checkpoints * state_bytes_ +
+          capacity_.host_pages * page_bytes_ >
+      std::ssize(host_)) {
+    return absl::InternalError(
+        "The plan gives the cache too little host memory.");
+  }
+  // Pinning takes memory at once, and most of this should be taken only as it
+  // fills.
+  backend.Pin(host_.first(std::min(capacity_.checkpoints, 2 * capacity_.slots) *
+                          state_bytes_));
+  return absl::OkStatus();
 }
 
 template <typename Copy>
 void SequenceCache::ForEachState(int slot, int checkpoint, Copy copy) const {
   if (checkpoint == kNoCheckpoint) return;
-  const size_t checkpoint_bytes = checkpoints_.size() / capacity_.checkpoints;
-  absl::Span<std::byte> host =
-      checkpoints_.subspan(checkpoint * checkpoint_bytes, checkpoint_bytes);
+  std::byte* host = host_.data() + checkpoint * state_bytes_;
   for (const auto& [states, floats] : states_) {
-    const size_t bytes = floats * sizeof(float);
-    CHECK_LE(bytes, host.size());
-    copy(states.row(slot), static_cast<int64_t>(bytes), host.data());
-    host.remove_prefix(bytes);
+    const int64_t bytes = floats * int64_t{sizeof(float)};
+    copy(states.row(slot), bytes, host);
+    host += bytes;
   }
 }
 
-void SequenceCache::BeginStep(Backend& backend, const Step& step) {
+absl::Status SequenceCache::CopyPages(Backend& backend,
+                                      absl::Span<const PageCopy> copies) const {
+  if (pools_.empty()) return absl::OkStatus();
+  std::byte* const pages = host_.data() + capacity_.checkpoints * state_bytes_;
+  bool downloading = false;
+  for (const auto& [to, page, host_page] : copies) {
+    const bool to_host = to == PageCopy::To::kHost;
+    // What comes back may have left in this very step.
+    if (std::exchange(downloading, to_host) && !to_host) {
+      RETURN_IF_ERROR(backend.Finish());
+    }
+    std::byte* host = pages + host_page * page_bytes_;
+    for (const KvCache& pool : pools_) {
+      if (to_host) {
+        backend.Download(pool.keys(page, 0), pool.page_bytes(), host);
+      } else {
+        backend.Upload(host, pool.page_bytes(), pool.keys(page, 0));
+      }
+      host += pool.page_bytes();
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SequenceCache::BeginStep(Backend& backend, const Step& step) {
+  RETURN_IF_ERROR(CopyPages(backend, step.copies));
   std::vector<SequenceRows> rows;
   int row = 0;
   for (const StepSequence& s : step.sequences) {
@@ -70,6 +109,7 @@ void SequenceCache::BeginStep(Backend& backend, const Step& step) {
     row += s.rows;
   }
   SetRows(backend, std::move(rows));
+  return absl::OkStatus();
 }
 
 void SequenceCache::SetRows(Backend& backend, std::vector<SequenceRows> rows) {

@@ -50,7 +50,6 @@ absl::StatusOr<std::unique_ptr<Stage>> Stage::Load(
   RETURN_IF_ERROR(backend.ReserveWorkspace(
       WorkBoundsOf(model, setup.layers, setup.capacity.step_rows,
                    HeadRowsOf(setup.capacity))));
-  backend.Pin(setup.checkpoints);
   if (setup.role.grouped) RETURN_IF_ERROR(backend.Join(*setup.group));
   for (PeerLink* link : {setup.peers.sums, setup.peers.input}) {
     if (link != nullptr) link->Attach(backend);
@@ -59,6 +58,7 @@ absl::StatusOr<std::unique_ptr<Stage>> Stage::Load(
   Loader loader(backend, on_loaded);
   std::unique_ptr<Stage> stage(new Stage(backend, model, setup, loader));
   RETURN_IF_ERROR(loader.status());
+  RETURN_IF_ERROR(stage->cache_.FinishLoading(backend));
   stage->loans_.FinishLoading();
   stage->RecordShortSteps();
   RETURN_IF_ERROR(backend.Finish());
@@ -122,7 +122,7 @@ void Stage::RecordShortSteps() {
 
 absl::StatusOr<Stage::Output> Stage::Run(const Step& step) {
   RETURN_IF_ERROR(Check(step));
-  cache_.BeginStep(backend_, step);
+  RETURN_IF_ERROR(cache_.BeginStep(backend_, step));
   const Shape shape = UploadInputs(step);
   loans_.BeginStep(shape.rows);
   const auto recorded = std::ranges::find_if(
@@ -178,6 +178,10 @@ absl::Status Stage::Check(const Step& step) const {
   for (const StepSequence& s : step.sequences) {
     fits = fits && Fits(s, capacity_);
     rows += s.rows;
+  }
+  for (const PageCopy& copy : step.copies) {
+    fits = fits && Within(copy.page, 0, capacity_.pages - 1) &&
+           Within(copy.host_page, 0, capacity_.host_pages - 1);
   }
   int64_t vectors = 0;
   for (const StepRow& row : step.rows) {

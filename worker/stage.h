@@ -42,7 +42,7 @@ class Stage {
   struct Setup {
     Range layers;
     Capacity capacity;
-    absl::Span<std::byte> checkpoints;  // See SequenceCache.
+    absl::Span<std::byte> checkpoints;  // And host pages: see SequenceCache.
     // A member of a group is given the model that TakeShare() leaves it. All
     // members run every step, at the same time.
     Role role;

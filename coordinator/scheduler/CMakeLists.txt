@@ -1,4 +1,4 @@
 motley_library(scheduler
-  SOURCES draft_policy.cc ngram.cc page_pool.cc scheduler.cc sequence.cc
-          token_request.cc
+  SOURCES checkpoints.cc draft_policy.cc ngram.cc prefix_cache.cc scheduler.cc
+          sequence.cc step_builder.cc token_request.cc
   DEPS motley_transport)

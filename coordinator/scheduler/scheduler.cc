@@ -1,16 +1,12 @@
 #include "coordinator/scheduler/scheduler.h"
 
 #include <algorithm>
-#include <climits>
 #include <utility>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "base/status.h"
-#include "base/units.h"
-#include "coordinator/scheduler/ngram.h"
-#include "coordinator/scheduler/step_masks.h"
+#include "coordinator/scheduler/step_builder.h"
 
 namespace motley {
 namespace {
@@ -19,21 +15,31 @@ SlotLoad SlotLoadOf(const Sequence& s, bool busy) {
   return {busy, s.id, s.prompt_tokens, s.cached_tokens, s.generated()};
 }
 
+bool IsSpoiled(const SequenceResult& result) {
+  return result.error_code != absl::StatusCode::kOk &&
+         result.error_code != absl::StatusCode::kOutOfRange;
+}
+
 }  // namespace
 
-Scheduler::Scheduler(const Limits& limits)
-    : limits_(limits), pool_(limits.pages, limits.checkpoints) {
-  for (int slot = limits.slots - 1; slot >= 0; --slot) {
+Scheduler::Scheduler(const Limits& limits) : limits_(limits), cache_(limits) {
+  ClearSlots();
+}
+
+void Scheduler::ClearSlots() {
+  free_slots_.clear();
+  for (int slot = limits_.slots - 1; slot >= 0; --slot) {
     free_slots_.push_back(slot);
   }
-  totals_.slots.resize(limits.slots);
+  totals_.slots.assign(limits_.slots, {});
 }
 
 SchedulerLoad Scheduler::load() const {
   SchedulerLoad load = totals_;
   load.running_requests = static_cast<int>(running_.size());
   load.waiting_requests = static_cast<int>(waiting_.size());
-  load.cache_tokens_in_use = (limits_.pages - pool_.available()) * kPageTokens;
+  load.cache_tokens_in_use = (limits_.pages - cache_.available()) * kPageTokens;
+  load.spilled_bytes = cache_.host_bytes();
   load.steps_in_flight = static_cast<int>(in_flight_.size());
   for (const Sequence& s : running_) {
     load.slots[s.seat.slot] = SlotLoadOf(s, /*busy=*/true);
@@ -67,105 +73,30 @@ std::optional<Step> Scheduler::NextStep() {
   if (!StepIsDue()) return std::nullopt;
   GrowRunning();
 
-  // Each lane gets a part of the generating sequences, so that all stages work.
-  const auto generating = static_cast<int>(std::ranges::count_if(
-      running_, [](const Sequence& s) { return s.unsent() <= 1; }));
-  const int part = DivideRoundingUp(generating, limits_.lanes);
-  // With more rows than kDecodeRows, drafts would cost as much as they gain.
-  Forming forming = {
-      .step = {.epoch = epoch_, .id = steps_made_},
-      .generating = std::max(part, 1),
-      .spare_drafts = std::max(
-          std::min(kDecodeRows, limits_.step_rows) - std::max(part, 1), 0),
-      .spare_logit_rows = limits_.logit_rows};
-  embeddings_.clear();
-
-  const bool suspect_waits =
-      !waiting_.empty() && waiting_.front().suspicion.runs_alone();
-  if (suspect_waits && !epoch_has_result_ && running_.empty()) {
-    return in_flight_.empty() ? std::optional(Probe()) : std::nullopt;
-  }
-  if (TrySuspect(forming)) {
-    if (forming.members.empty()) return std::nullopt;
-    Launch(forming);
-    return std::move(forming.step);
-  }
-  for (Sequence& s : running_) {
-    if (s.unsent() == 1 && std::ssize(forming.members) < part) {
-      AddRows(s, forming);
-    }
-  }
-  for (Sequence& s : running_) {
-    if (s.unsent() > 1) AddRows(s, forming);
-  }
-  // A request starts only in a step that has room for it. So the checkpoint
-  // that it found is restored before any other step can overwrite it.
-  while (std::ssize(forming.step.rows) < limits_.step_rows &&
-         (limits_.logit_rows == 0 || forming.spare_logit_rows > 0) &&
-         !waiting_.empty() && !waiting_.front().suspicion.runs_alone() &&
-         AdmitNext()) {
-    AddRows(running_.back(), forming);
-  }
-  if (forming.members.empty()) return std::nullopt;
-  Launch(forming);
-  return std::move(forming.step);
-}
-
-// Whether a suspect has the workers to itself. Its rows are then added, unless
-// it must wait.
-bool Scheduler::TrySuspect(Forming& forming) {
+  // A suspect has the workers to itself.
   const auto alone = [](const Sequence& s) { return s.suspicion.runs_alone(); };
   auto suspect = std::ranges::find_if(running_, alone);
-  if (suspect == running_.end()) {
-    if (waiting_.empty() || !alone(waiting_.front())) return false;
-    if (!in_flight_.empty()) return true;
-    if (!AdmitNext()) return false;
-    suspect = std::prev(running_.end());
+  const bool suspect_waits = !waiting_.empty() && alone(waiting_.front());
+  if (suspect != running_.end() || suspect_waits) {
+    if (!in_flight_.empty()) return std::nullopt;
+    if (!epoch_has_result_ && running_.empty()) return Probe();
+    if (suspect == running_.end() &&
+        Admit(waiting_.begin(), cache_.Find(waiting_.front().reusable()))) {
+      suspect = std::prev(running_.end());
+    }
+  } else {
+    AdmitWaiting();
   }
-  if (in_flight_.empty()) AddRows(*suspect, forming);
-  return true;
-}
 
-// A step of nobody's, which shows that the workers are sound before a request
-// is held to account.
-Step Scheduler::Probe() {
-  const int32_t page = pool_.Take();
-  pool_.Release({page});
-  in_flight_.push_back({.sequences = {{}}});
-  return {.epoch = epoch_,
-          .id = steps_made_++,
-          .sequences = {{.pages = {page}, .rows = 1, .output_rows = 1}},
-          .rows = {{}}};
-}
-
-void Scheduler::Launch(Forming& forming) {
-  Step& step = forming.step;
-  step.activations = embeddings_;
-  Flight flight = {.sent = absl::Now()};
-  DraftPolicy::Timing timing = {.rows = static_cast<int>(step.rows.size())};
-  bool has_prompt = false;
-  for (size_t i = 0; i < forming.members.size(); ++i) {
-    Sequence& s = *forming.members[i];
-    StepSequence& part = step.sequences[i];
-    if (s.use_cache) PublishPages(s, part);
-    flight.sequences.push_back(
-        {.id = s.id,
-         .seat = s.seat.first_step,
-         .tokens = part.output_rows > 0 ? s.size() : 0,
-         .drafts = part.draft_rows,
-         .vectors = {s.seat.sent - part.readout_rows, s.seat.sent},
-         .rows = {part.first_index, s.seat.sent}});
-    has_prompt = has_prompt || part.rows > part.output_rows;
-    timing.drafts += part.draft_rows;
-    totals_.draft_steps += part.draft_rows > 0 ? 1 : 0;
-    totals_.longest_sequence = std::max(totals_.longest_sequence, s.size());
-    timing.draft_rounds = std::max(timing.draft_rounds, part.wanted_drafts);
+  StepBuilder builder(limits_, draft_policy_, cache_, running_);
+  if (suspect != running_.end()) {
+    builder.AddRows(*suspect, limits_.step_rows);
+  } else {
+    builder.AddStreams();
+    builder.AddPrompts(pace_);
   }
-  if (!has_prompt) flight.timing = timing;
-  in_flight_.push_back(std::move(flight));
-  ++steps_made_;
-  ++totals_.steps;
-  totals_.step_sequences += std::ssize(step.sequences);
+  if (builder.members().empty()) return std::nullopt;
+  return Launch(builder);
 }
 
 // Each lane should always have a step. More than that would only cut work into
@@ -184,44 +115,78 @@ bool Scheduler::StepIsDue() const {
 
 void Scheduler::GrowRunning() {
   for (auto s = running_.begin(); s != running_.end(); ++s) {
-    if (std::ssize(s->seat.pages) >= s->pages_needed()) continue;
-    while (pool_.available() == 0) {
+    if (s->room() >= 0) continue;
+    while (cache_.available() == 0) {
       const auto youngest = std::prev(running_.end());
       Vacate(*youngest);
       waiting_.splice(waiting_.begin(), running_, youngest);
       if (youngest == s) return;
     }
-    s->seat.pages.push_back(pool_.Take());
+    cache_.Grow(s->seat.lease);
   }
 }
 
-bool Scheduler::AdmitNext() {
-  if (waiting_.empty() || free_slots_.empty()) return false;
-  Sequence& s = waiting_.front();
-  const PagePool::Match match =
-      s.use_cache ? pool_.Find(absl::MakeSpan(s.tokens).first(s.reusable()))
-                  : PagePool::Match{};
-  const int known_pages = static_cast<int>(match.pages.size());
+void Scheduler::AdmitWaiting() {
+  if (free_slots_.empty() &&
+      std::ranges::none_of(running_, &Sequence::is_reading)) {
+    return;
+  }
+  int promised_slots = 0;
+  for (auto next = waiting_.begin();
+       next != waiting_.end() && promised_slots < limits_.slots;) {
+    const auto s = next++;
+    if (s->suspicion.runs_alone()) return;
+    const PrefixCache::Match match = cache_.Find(s->reusable());
+    if (AwaitsAnother(*s, match.tokens)) {
+      ++promised_slots;
+    } else if (promised_slots >= std::ssize(free_slots_) || !Admit(s, match)) {
+      return;
+    }
+  }
+}
+
+// Whether a running sequence is about to compute the same start. That one then
+// hurries, and saves its state where the two part.
+bool Scheduler::AwaitsAnother(const Sequence& sequence, int cached_tokens) {
+  bool awaits = false;
+  const absl::Span<const int32_t> tokens = sequence.reusable();
+  for (Sequence& other : running_) {
+    if (!other.use_cache || !other.is_reading()) continue;
+    const int shared = PageEdgeBefore(static_cast<int>(
+        std::ranges::mismatch(tokens, other.tokens).in1 - tokens.begin()));
+    Sequence::Seat& seat = other.seat;
+    if (shared <= seat.sent || shared - cached_tokens < kRedoneTokens) continue;
+    if (limits_.checkpoints > 0) seat.checkpoints.AddFork(shared, seat.sent);
+    if (seat.awaited <= seat.sent || shared < seat.awaited) {
+      seat.awaited = shared;
+    }
+    awaits = true;
+  }
+  return awaits;
+}
+
+bool Scheduler::Admit(Queue::iterator sequence,
+                      const PrefixCache::Match& match) {
+  Sequence& s = *sequence;
   // A page is left for each running request, or this one would be put back at
   // once.
-  if (pool_.CountIdle(match) + s.pages_needed() - known_pages +
-          std::ssize(running_) >
-      pool_.available()) {
+  if (free_slots_.empty() ||
+      s.pages_needed() - match.held_pages + std::ssize(running_) >
+          cache_.available()) {
     return false;
   }
-
-  pool_.Hold(match);
   s.seat = {.slot = free_slots_.back(),
             .first_step = steps_made_,
-            .pages = match.pages,
-            .sent = known_pages * kPageTokens,
-            .published_pages = known_pages,
-            .published = match.prefix,
-            .restore_checkpoint = match.checkpoint,
-            .known_tokens = match.known_tokens};
+            .lease = cache_.Hold(match, s.pages_needed()),
+            .sent = match.tokens};
   free_slots_.pop_back();
-  while (std::ssize(s.seat.pages) < s.pages_needed()) {
-    s.seat.pages.push_back(pool_.Take());
+  if (s.use_cache && limits_.checkpoints > 0) {
+    s.seat.checkpoints = CheckpointPlan({.resumed = match.tokens,
+                                         .known = match.known_tokens,
+                                         .prompt = s.prompt_tokens,
+                                         .size = s.size(),
+                                         .message_starts = s.message_starts},
+                                        limits_);
   }
   if (!s.started) {
     s.started = absl::Now();
@@ -229,134 +194,38 @@ bool Scheduler::AdmitNext() {
     totals_.cached_tokens += s.cached_tokens;
     s.sink->OnProgress(s.cached_tokens, s.cached_tokens);
   }
-  running_.splice(running_.end(), waiting_, waiting_.begin());
+  running_.splice(running_.end(), waiting_, sequence);
   return true;
 }
 
-int Scheduler::ChunkEnd(const Sequence& sequence,
-                        const Forming& forming) const {
-  const int sent = sequence.seat.sent;
-  const int room =
-      limits_.step_rows - static_cast<int>(forming.step.rows.size());
-  int end = std::min(sequence.size(), sent + room);
-  if (limits_.checkpoints > 0 && sequence.use_cache) {
-    for (const int at : sequence.checkpoints_at()) {
-      if (sent < at) end = std::min(end, at);
-    }
+Step Scheduler::Launch(StepBuilder& builder) {
+  Step step = builder.Finish(embeddings_);
+  step.epoch = epoch_;
+  step.id = steps_made_++;
+  Flight& flight = in_flight_.emplace_back(Flight{.sent = absl::Now()});
+  DraftPolicy::Timing timing = {.rows = static_cast<int>(step.rows.size())};
+  for (size_t i = 0; i < step.sequences.size(); ++i) {
+    const Sequence& s = *builder.members()[i];
+    const StepSequence& part = step.sequences[i];
+    flight.sequences.push_back(
+        {.id = s.id,
+         .seat = s.seat.first_step,
+         .tokens = part.output_rows > 0 ? s.size() : 0,
+         .drafts = part.draft_rows,
+         .vectors = {s.seat.sent - part.readout_rows, s.seat.sent},
+         .rows = {part.first_index, s.seat.sent}});
+    if (part.rows > part.output_rows) flight.prompt_rows += part.rows;
+    timing.drafts += part.draft_rows;
+    timing.draft_rounds = std::max(timing.draft_rounds, part.wanted_drafts);
+    totals_.prompt_tokens +=
+        std::max(std::min(s.seat.sent, s.prompt_tokens) - part.first_index, 0);
+    totals_.draft_steps += part.draft_rows > 0 ? 1 : 0;
+    totals_.longest_sequence = std::max(totals_.longest_sequence, s.size());
   }
-  if (sequence.readout == Readout::kLogits) {
-    end = std::min(
-        end, std::max(sent, sequence.next_vector) + forming.spare_logit_rows);
-  }
-  return end;
-}
-
-// As many as there is room for, which may be none.
-void Scheduler::AddRows(Sequence& sequence, Forming& forming) {
-  Sequence::Seat& seat = sequence.seat;
-  const int end = ChunkEnd(sequence, forming);
-  if (end == seat.sent) return;
-  forming.members.push_back(&sequence);
-  StepSequence& part = forming.step.sequences.emplace_back(
-      StepSequence{.slot = seat.slot,
-                   .restore_checkpoint =
-                       std::exchange(seat.restore_checkpoint, kNoCheckpoint),
-                   .accepted_drafts = std::exchange(seat.accepted_drafts, 0),
-                   .first_index = seat.sent,
-                   .rows = end - seat.sent});
-  sequence.AppendRows({seat.sent, end}, forming.step.rows, embeddings_);
-
-  if (sequence.readout) {
-    part.readout = *sequence.readout;
-    part.readout_rows = std::clamp(end - sequence.next_vector, 0, part.rows);
-    if (part.readout == Readout::kLogits) {
-      forming.spare_logit_rows -= part.readout_rows;
-    }
-  } else if (end == sequence.size()) {
-    part.output_rows = 1;
-    part.sampler = sequence.sampler;
-    part.recent_tokens = sequence.RecentTokens();
-    if (limits_.draft_rows > 0) {
-      AddDrafts(sequence, forming, part);
-    } else {
-      std::vector<int32_t> none;
-      part.masks =
-          MasksFor(sequence.constraint.get(), limits_.vocabulary, none);
-    }
-  }
-
-  part.first_page =
-      std::exchange(seat.announced_pages, static_cast<int>(seat.pages.size()));
-  part.pages.assign(seat.pages.begin() + part.first_page, seat.pages.end());
-  totals_.prompt_tokens +=
-      std::max(std::min(end, sequence.prompt_tokens) - seat.sent, 0);
-  seat.sent = end;
-}
-
-int Scheduler::DepthFor(const Sequence& sequence, int generating) const {
-  const int most =
-      std::clamp(kDecodeRows / generating - 1, 0, limits_.draft_rows);
-  return std::max(draft_policy_.Depth(sequence.odds, generating, most),
-                  std::min(limits_.least_drafts, most));
-}
-
-// Adds the drafts to check now, and asks the model for the next ones.
-void Scheduler::AddDrafts(Sequence& sequence, Forming& forming,
-                          StepSequence& part) {
-  std::vector<StepRow>& rows = forming.step.rows;
-  const int depth = DepthFor(sequence, forming.generating);
-  std::vector<int32_t> drafts = std::exchange(sequence.seat.drafts, {});
-  if (!limits_.model_drafts && part.rows == 1) {
-    drafts = GuessFromRepeats(sequence.tokens, depth);
-  }
-  drafts.resize(TakeRoom(
-      sequence, std::min({static_cast<int>(drafts.size()), forming.spare_drafts,
-                          limits_.step_rows - static_cast<int>(rows.size())})));
-  part.masks = MasksFor(sequence.constraint.get(), limits_.vocabulary, drafts);
-  for (const int32_t token : drafts) {
-    rows.push_back(
-        {token, sequence.PositionOf(part.first_index + part.rows++)});
-    if (!part.recent_tokens.empty()) part.recent_tokens.push_back(token);
-  }
-  part.draft_rows = static_cast<int>(drafts.size());
-  part.output_rows += part.draft_rows;
-  forming.spare_drafts -= part.draft_rows;
-
-  if (limits_.model_drafts) {
-    part.wanted_drafts =
-        TakeRoom(sequence, part.draft_rows + depth) - part.draft_rows;
-  }
-}
-
-// Takes pages for up to so many guesses, and returns for how many it has. They
-// stop short of the answer's last token, and push no running request out.
-int Scheduler::TakeRoom(Sequence& sequence, int guesses) {
-  guesses = std::min(
-      {guesses, limits_.sequence_tokens - sequence.size() - 1,
-       sequence.max_tokens.value_or(INT_MAX) - sequence.generated() - 1});
-  std::vector<int32_t>& pages = sequence.seat.pages;
-  const auto room = [&] {
-    return static_cast<int>(pages.size()) * kPageTokens - sequence.size();
-  };
-  if (room() < guesses && pool_.available() > std::ssize(running_)) {
-    pages.push_back(pool_.Take());
-  }
-  return std::clamp(guesses, 0, room());
-}
-
-void Scheduler::PublishPages(Sequence& sequence, StepSequence& part) {
-  Sequence::Seat& seat = sequence.seat;
-  for (int& page = seat.published_pages; page < seat.sent / kPageTokens;
-       ++page) {
-    seat.published = pool_.Publish(
-        seat.published,
-        absl::MakeSpan(sequence.tokens).subspan(size_t{kPageTokens} * page),
-        seat.pages[page]);
-  }
-  if (limits_.checkpoints > 0 &&
-      absl::c_linear_search(sequence.checkpoints_at(), seat.sent)) {
-    part.save_checkpoint = pool_.ClaimCheckpoint(seat.published);
-  }
+  if (flight.prompt_rows == 0) flight.timing = timing;
+  ++totals_.steps;
+  totals_.step_sequences += std::ssize(step.sequences);
+  return step;
 }
 
 absl::Status Scheduler::Complete(const StepResult& result) {
@@ -369,31 +238,43 @@ absl::Status Scheduler::Complete(const StepResult& result) {
   Flight flight = std::move(in_flight_.front());
   in_flight_.pop_front();
   epoch_has_result_ = true;
-  if (flight.timing) {
-    // The round trip also counts the links, but with several lanes it is mostly
-    // the wait behind other steps.
-    const absl::Duration taken =
-        limits_.lanes == 1 ? absl::Now() - flight.sent
-                           : absl::Nanoseconds(result.busy_nanoseconds);
-    flight.timing->drafting = absl::Nanoseconds(result.drafting_nanoseconds);
-    flight.timing->checking = taken - flight.timing->drafting;
-    draft_policy_.Observe(*flight.timing);
-  }
+  Observe(flight, result);
   for (size_t i = 0; i < result.sequences.size(); ++i) {
-    // A request that was put back while its result was on the way may ask for
-    // the same again. The first to arrive counts.
-    const Expected& expected = flight.sequences[i];
-    Sequence* s = Find(expected.id);
-    if (s == nullptr) continue;
-    s->suspicion.NoteProgress(expected.rows);
-    s->ReportProgress(expected.rows.end);
-    if (expected.vectors.size() > 0) {
-      DeliverVectors(*s, expected.vectors, result.sequences[i].readout);
-    } else if (s->size() == expected.tokens) {
-      DeliverTokens(*s, expected, result.sequences[i]);
-    }
+    Deliver(flight.sequences[i], result.sequences[i]);
   }
   return absl::OkStatus();
+}
+
+void Scheduler::Observe(Flight& flight, const StepResult& result) {
+  const absl::Duration busy = absl::Nanoseconds(result.busy_nanoseconds);
+  pace_.Observe(flight.prompt_rows, busy);
+  if (!flight.timing) return;
+  // The round trip also counts the links, but with several lanes it is mostly
+  // the wait behind other steps.
+  const absl::Duration taken =
+      limits_.lanes == 1 ? absl::Now() - flight.sent : busy;
+  flight.timing->drafting = absl::Nanoseconds(result.drafting_nanoseconds);
+  flight.timing->checking = taken - flight.timing->drafting;
+  draft_policy_.Observe(*flight.timing);
+}
+
+void Scheduler::Deliver(const Expected& expected,
+                        const SequenceResult& result) {
+  // There is no telling since when a device has computed wrongly, or for whom.
+  if (IsSpoiled(result)) cache_.Distrust();
+  Sequence* s = Find(expected.id);
+  if (s == nullptr) return;
+  s->suspicion.NoteProgress(expected.rows);
+  s->ReportProgress(expected.rows.end);
+  // A request that was put back while its result was on the way may ask for the
+  // same again. The first to arrive counts.
+  if (s->size() == expected.tokens) {
+    DeliverTokens(*s, expected, result);
+  } else if (IsSpoiled(result)) {
+    End(s->id, EndCause::kError, {result.error_code, result.error});
+  } else if (expected.vectors.size() > 0) {
+    DeliverVectors(*s, expected.vectors, result.readout);
+  }
 }
 
 void Scheduler::DeliverVectors(Sequence& sequence, Range indices,
@@ -463,7 +344,12 @@ bool Scheduler::Restart(Blame blame) {
     return std::pair(!a.suspicion.runs_alone(), a.id) <
            std::pair(!b.suspicion.runs_alone(), b.id);
   });
-  pool_ = PagePool(limits_.pages, limits_.checkpoints);
+  if (limits_.host_memory_lasts) {
+    // A result can overtake a member that is still saving. The next one cannot.
+    cache_.Salvage(static_cast<int>(in_flight_.size()) + 1);
+  } else {
+    cache_ = PrefixCache(limits_);
+  }
   in_flight_.clear();
   epoch_has_result_ = false;
   ++epoch_;
@@ -477,6 +363,21 @@ bool Scheduler::Restart(Blame blame) {
           "so it was given up. Other requests go on; the server's log has the "
           "fault."));
   return true;
+}
+
+// A step of nobody's, which shows that the workers are sound before a request
+// is held to account.
+Step Scheduler::Probe() {
+  PrefixCache::Lease lease = cache_.Hold({}, 1);
+  StepSequence part = {.rows = 1, .output_rows = 1};
+  cache_.Announce(lease, part);
+  cache_.Release(lease);
+  in_flight_.push_back({.sequences = {{}}});
+  return {.epoch = epoch_,
+          .id = steps_made_++,
+          .sequences = {part},
+          .rows = {{}},
+          .copies = cache_.Seal()};
 }
 
 void Scheduler::Accuse() {
@@ -497,12 +398,9 @@ void Scheduler::Accuse() {
 void Scheduler::Replan(const Limits& limits) {
   Restart(Blame::kNobody);
   limits_ = limits;
-  pool_ = PagePool(limits.pages, limits.checkpoints);
-  free_slots_.clear();
-  for (int slot = limits.slots - 1; slot >= 0; --slot) {
-    free_slots_.push_back(slot);
-  }
-  totals_.slots.assign(limits.slots, {});
+  cache_ = PrefixCache(limits);
+  ClearSlots();
+  pace_ = {};
   draft_policy_ = {};
   for (auto next = waiting_.begin(); next != waiting_.end();) {
     Sequence& s = *next++;
@@ -542,7 +440,7 @@ void Scheduler::FailWaiting(const absl::Status& error) {
 void Scheduler::Vacate(Sequence& sequence) {
   if (sequence.seat.slot < 0) return;
   totals_.slots[sequence.seat.slot] = SlotLoadOf(sequence, /*busy=*/false);
-  pool_.Release(sequence.seat.pages);
+  cache_.Release(sequence.seat.lease);
   free_slots_.push_back(sequence.seat.slot);
   sequence.seat = {};
 }

@@ -11,7 +11,9 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "coordinator/scheduler/draft_policy.h"
-#include "coordinator/scheduler/page_pool.h"
+#include "coordinator/scheduler/pace.h"
+#include "coordinator/scheduler/prefix_cache.h"
+#include "coordinator/scheduler/scheduler_limits.h"
 #include "coordinator/scheduler/scheduler_load.h"
 #include "coordinator/scheduler/sequence.h"
 #include "coordinator/scheduler/token_request.h"
@@ -19,12 +21,15 @@
 
 namespace motley {
 
+class StepBuilder;
+
 // Decides which rows go into each step. It has no thread and does no I/O: its
 // owner feeds it requests and results, and sends the steps that it makes. One
 // thread at a time may call.
 //
-// Requests start in the order in which they came. In each step, sequences that
-// are generating come first and chunks of prompts fill what is left. When the
+// Requests start in the order in which they came, but one whose start another
+// is computing keeps its slot and waits for that. In each step, sequences that
+// are generating come first and chunks of prompts follow. When the
 // pages run out, the youngest request goes back to the front of the queue and
 // is computed again later. Its answer does not change, since no row's result
 // depends on its batch and no draw on anything but the seed and the position.
@@ -33,22 +38,7 @@ namespace motley {
 // is computed early, and counts if the token drawn before it is the same.
 class Scheduler {
  public:
-  // The plan's figures; plan.proto explains them.
-  struct Limits {
-    int vocabulary = 0;
-    int slots = 0;
-    int pages = 0;
-    int checkpoints = 0;
-    int sequence_tokens = 0;
-    int step_rows = 0;
-    int lanes = 1;
-    int max_steps_in_flight = 1;
-    int logit_rows = 0;
-    int draft_rows = 0;
-    int least_drafts = 0;
-    bool model_drafts = false;  // Otherwise they come from repeats.
-    int max_waiting = 512;
-  };
+  using Limits = SchedulerLimits;
 
   // Whether a request may be what made the workers fail.
   enum class Blame : uint8_t { kNobody, kStepsInFlight };
@@ -73,9 +63,11 @@ class Scheduler {
   absl::Status Complete(const StepResult& result);
 
   // The workers' state is gone: begins a new epoch, in which running requests
-  // go on from the token at which they were. One that is blamed twice without
-  // getting further runs alone, and ends with Internal if the workers then keep
-  // dying at the same token. Returns whether one was so convicted.
+  // go on from the token at which they were. They first compute again what
+  // host memory lacks, which is everything unless it lasts. One that is blamed
+  // twice without getting further runs alone, and ends with Internal if the
+  // workers then keep dying at the same token. Returns whether one was so
+  // convicted.
   bool Restart(Blame blame);
 
   // The same, for workers with another plan. A request that does not fit it
@@ -104,32 +96,24 @@ class Scheduler {
   struct Flight {
     std::vector<Expected> sequences;
     absl::Time sent;
-    std::optional<DraftPolicy::Timing> timing;  // If it has no prompt.
+    int prompt_rows = 0;
+    std::optional<DraftPolicy::Timing> timing;  // If there are none.
   };
 
-  // A step that is being put together.
-  struct Forming {
-    Step step;
-    std::vector<Sequence*> members;
-    int generating = 0;  // Sequences that it is expected to have.
-    int spare_drafts = 0;
-    int spare_logit_rows = 0;
-  };
-
+  void ClearSlots();
   bool StepIsDue() const;
-  bool TrySuspect(Forming& forming);
+  void GrowRunning();
+  void AdmitWaiting();
+  bool AwaitsAnother(const Sequence& sequence, int cached_tokens);
+  bool Admit(Queue::iterator sequence, const PrefixCache::Match& match);
+  Step Launch(StepBuilder& builder);
+
   Step Probe();
   void Accuse();
   absl::Status CheckFit(const Sequence& sequence) const;
-  void GrowRunning();
-  bool AdmitNext();
-  int ChunkEnd(const Sequence& sequence, const Forming& forming) const;
-  void AddRows(Sequence& sequence, Forming& forming);
-  int DepthFor(const Sequence& sequence, int generating) const;
-  void AddDrafts(Sequence& sequence, Forming& forming, StepSequence& part);
-  int TakeRoom(Sequence& sequence, int guesses);
-  void PublishPages(Sequence& sequence, StepSequence& part);
-  void Launch(Forming& forming);
+
+  void Observe(Flight& flight, const StepResult& result);
+  void Deliver(const Expected& expected, const SequenceResult& result);
   void DeliverVectors(Sequence& sequence, Range indices,
                       absl::Span<const float> vectors);
   void DeliverTokens(Sequence& sequence, const Expected& expected,
@@ -140,7 +124,7 @@ class Scheduler {
   Sequence* Find(RequestId id);
 
   Limits limits_;
-  PagePool pool_;
+  PrefixCache cache_;
   std::vector<int> free_slots_;
   Queue running_;  // The oldest first, in both.
   Queue waiting_;
@@ -148,6 +132,7 @@ class Scheduler {
   std::vector<float> embeddings_;  // Of the newest step.
   DraftPolicy draft_policy_;
   DraftOdds latest_odds_;
+  Pace pace_;
 
   uint32_t epoch_ = 1;
   bool epoch_has_result_ = false;

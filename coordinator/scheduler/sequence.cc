@@ -15,7 +15,8 @@ Sequence Sequence::For(RequestId id, TokenRequest request,
                 .use_cache = request.cache_prompt,
                 .prompt_tokens = static_cast<int>(request.prompt.size()),
                 .tokens = std::move(request.prompt),
-                .images = std::move(request.images)};
+                .images = std::move(request.images),
+                .message_starts = std::move(request.message_starts)};
   for (const auto& [first_token, image] : s.images) {
     std::fill_n(&s.tokens[first_token], image->tokens(), -1 - image->id);
   }
@@ -24,14 +25,6 @@ Sequence Sequence::For(RequestId id, TokenRequest request,
     s.next_vector = request.readout->first_token;
   }
   return s;
-}
-
-std::array<int, 2> Sequence::checkpoints_at() const {
-  // A chat's next turn repeats this prompt up to its last few tokens, which
-  // open the answer and may be written differently in the history.
-  constexpr int kUnsteadyTokens = 8;
-  return {seat.known_tokens, std::max(prompt_tokens - kUnsteadyTokens, 0) /
-                                 kPageTokens * kPageTokens};
 }
 
 void Sequence::ReportProgress(int done) {

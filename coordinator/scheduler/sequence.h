@@ -1,7 +1,6 @@
 #ifndef MOTLEY_COORDINATOR_SCHEDULER_SEQUENCE_H_
 #define MOTLEY_COORDINATOR_SCHEDULER_SEQUENCE_H_
 
-#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -10,8 +9,9 @@
 #include "absl/time/time.h"
 #include "base/range.h"
 #include "base/units.h"
+#include "coordinator/scheduler/checkpoints.h"
 #include "coordinator/scheduler/draft_policy.h"
-#include "coordinator/scheduler/page_pool.h"
+#include "coordinator/scheduler/prefix_cache.h"
 #include "coordinator/scheduler/suspicion.h"
 #include "coordinator/scheduler/token_request.h"
 #include "transport/step.h"
@@ -24,13 +24,10 @@ struct Sequence {
   struct Seat {
     int slot = -1;
     int64_t first_step = -1;
-    std::vector<int32_t> pages;
+    PrefixCache::Lease lease;
     int sent = 0;  // Tokens that are cached or in a step, without drafts.
-    int announced_pages = 0;  // Pages that the workers have been told of.
-    int published_pages = 0;
-    PrefixId published = PrefixId::kEmpty;
-    int32_t restore_checkpoint = kNoCheckpoint;
-    int known_tokens = 0;  // That the pool had seen when it started.
+    CheckpointPlan checkpoints;
+    int awaited = 0;  // Tokens that a waiting request shares with it.
 
     int accepted_drafts = 0;      // That the workers have yet to hear of.
     std::vector<int32_t> drafts;  // The model's guesses at what follows.
@@ -43,12 +40,21 @@ struct Sequence {
   int generated() const { return size() - prompt_tokens; }
   // With none, the sequence is waiting for its next token.
   int unsent() const { return size() - seat.sent; }
+  bool is_reading() const { return unsent() > 1; }
+  // Rows until it gives a token, or lets another request start.
+  int rows_awaited() const {
+    return (seat.awaited > seat.sent ? seat.awaited : size()) - seat.sent;
+  }
+  // How many more tokens its pages hold.
+  int room() const {
+    return static_cast<int>(seat.lease.pages.size()) * kPageTokens - size();
+  }
   int pages_needed() const { return DivideRoundingUp(size(), kPageTokens); }
-  // So many tokens may come from the cache. The rest have something to give.
-  int reusable() const { return readout ? next_vector : size() - 1; }
-  // Where a recurrent model's state is worth saving: where this prompt parts
-  // from an earlier one, as a later one may too, and near its end.
-  std::array<int, 2> checkpoints_at() const;
+  // These tokens may come from the cache. The rest have something to give.
+  absl::Span<const int32_t> reusable() const {
+    if (!use_cache) return {};
+    return absl::MakeSpan(tokens).first(readout ? next_vector : size() - 1);
+  }
 
   // Tells the sink that so many tokens are computed, if that is news.
   void ReportProgress(int done);
@@ -72,6 +78,7 @@ struct Sequence {
   // id, so that the cache tells images apart.
   std::vector<int32_t> tokens;
   std::vector<PromptImage> images;
+  std::vector<int> message_starts;
   std::optional<Readout> readout;
   int next_vector = 0;  // The token whose vector the sink gets next.
 

@@ -1,2 +1,3 @@
 motley_test(scheduler
-  SOURCES drafting_test.cc scheduler_test.cc DEPS motley_scheduler)
+  SOURCES cache_test.cc drafting_test.cc scheduler_test.cc
+  DEPS motley_scheduler)

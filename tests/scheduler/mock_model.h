@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <deque>
 #include <iterator>
 #include <vector>
 
@@ -68,9 +69,29 @@ class MockModel {
       : limits_(limits),
         pages_(limits.pages),
         slots_(limits.slots),
+        host_pages_(limits.host_pages),
         checkpoints_(limits.checkpoints) {}
 
+  // New workers, which may get the old ones' host memory. All that the `torn`
+  // steps were to write there is garbage.
+  void Crash(const std::deque<Step>& torn) {
+    std::ranges::fill(pages_, kGarbage);
+    std::ranges::fill(slots_, Slot{.state = 1});
+    for (const Step& step : torn) {
+      for (const PageCopy& copy : step.copies) {
+        if (copy.to == PageCopy::To::kHost)
+          host_pages_[copy.host_page] = kGarbage;
+      }
+      for (const StepSequence& s : step.sequences) {
+        if (s.save_checkpoint != kNoCheckpoint)
+          checkpoints_[s.save_checkpoint] = 1;
+      }
+    }
+    if (!limits_.host_memory_lasts) *this = MockModel(limits_);
+  }
+
   StepResult Run(const Step& step) {
+    Copy(step.copies);
     for (const StepSequence& s : step.sequences) Begin(s);
     auto row = step.rows.begin();
     const float* embedding = step.activations.data();
@@ -107,11 +128,25 @@ class MockModel {
   }
 
  private:
+  using Page = std::array<int32_t, kPageTokens>;
+  static constexpr Page kGarbage = {-2};
+
   struct Slot {
     Tokens table;
     uint32_t state = 0;
     Tokens log;
   };
+
+  void Copy(const std::vector<PageCopy>& copies) {
+    for (const auto& [to, page, host_page] : copies) {
+      EXPECT_LE(std::ranges::count(copies, page, &PageCopy::page), 3);
+      if (to == PageCopy::To::kHost) {
+        host_pages_.at(host_page) = pages_.at(page);
+      } else {
+        pages_.at(page) = host_pages_.at(host_page);
+      }
+    }
+  }
 
   void Begin(const StepSequence& s) {
     Slot& slot = slots_.at(s.slot);
@@ -162,9 +197,10 @@ class MockModel {
     return pages_.at(slot.table.at(index / kPageTokens))[index % kPageTokens];
   }
 
-  const Scheduler::Limits limits_;
-  std::vector<std::array<int32_t, kPageTokens>> pages_;
+  Scheduler::Limits limits_;
+  std::vector<Page> pages_;
   std::vector<Slot> slots_;
+  std::vector<Page> host_pages_;
   std::vector<uint32_t> checkpoints_;
 };
 

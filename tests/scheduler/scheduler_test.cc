@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <deque>
-#include <functional>
 #include <random>
 
-#include "tests/scheduler/mock_model.h"
+#include "tests/scheduler/rig.h"
 #include "tests/support/status_matchers.h"
 
 namespace motley {
@@ -14,109 +12,6 @@ namespace {
 
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-
-struct Client : TokenSink {
-  bool OnToken(const SampledToken& token) override {
-    EXPECT_FALSE(outcome);
-    answer.push_back(token.token);
-    return std::ssize(answer) != stop_after;
-  }
-  bool OnVector(absl::Span<const float> vector) override {
-    EXPECT_EQ(vector.size(), 1);
-    vectors.push_back(vector.front());
-    return true;
-  }
-  void OnEnd(const TokenOutcome& end) override {
-    EXPECT_FALSE(outcome);
-    outcome = end;
-  }
-
-  RequestId id = 0;
-  TokenRequest request;
-  int stop_after = -1;
-  Tokens answer;
-  std::vector<float> vectors;
-  std::optional<TokenOutcome> outcome;
-};
-
-class Rig {
- public:
-  explicit Rig(const Scheduler::Limits& given)
-      : limits(given), scheduler(given), model_(given) {}
-
-  std::shared_ptr<Client> Submit(const TokenRequest& request) {
-    auto client = std::make_shared<Client>();
-    client->request = request;
-    client->id = scheduler.Submit(request, client).value();
-    return client;
-  }
-
-  void Send() {
-    while (std::optional<Step> step = scheduler.NextStep()) {
-      EXPECT_LE(std::ssize(step->rows), limits.step_rows);
-      rows_sent += std::ssize(step->rows);
-      step->activations = embeddings_.emplace_back(step->activations.begin(),
-                                                   step->activations.end());
-      in_flight.push_back(*std::move(step));
-    }
-    EXPECT_LE(std::ssize(in_flight), limits.max_steps_in_flight);
-  }
-
-  // Finishes the oldest step, if there is one.
-  bool Advance() {
-    Send();
-    if (in_flight.empty()) return false;
-    EXPECT_OK(scheduler.Complete(model_.Run(in_flight.front())));
-    in_flight.pop_front();
-    return true;
-  }
-
-  void Drain() {
-    for (int steps = 0; Advance(); ++steps) ASSERT_LT(steps, 100000);
-  }
-
-  // The rows of each sequence in each step that is in flight.
-  std::vector<std::vector<int>> Shapes() {
-    Send();
-    std::vector<std::vector<int>> shapes;
-    for (const Step& step : in_flight) {
-      shapes.emplace_back();
-      for (const auto& s : step.sequences) shapes.back().push_back(s.rows);
-    }
-    return shapes;
-  }
-
-  const Scheduler::Limits limits;
-  Scheduler scheduler;
-  std::deque<Step> in_flight;
-  int64_t rows_sent = 0;
-
- private:
-  MockModel model_;
-  std::deque<std::vector<float>> embeddings_;
-};
-
-constexpr Scheduler::Limits kRoomy = {.vocabulary = kVocabulary,
-                                      .slots = 4,
-                                      .pages = 40,
-                                      .sequence_tokens = 300,
-                                      .step_rows = 64,
-                                      .max_steps_in_flight = 3};
-
-Scheduler::Limits RoomyBut(const std::function<void(Scheduler::Limits&)>& set) {
-  Scheduler::Limits limits = kRoomy;
-  set(limits);
-  return limits;
-}
-
-// Images with other ids have other embeddings.
-std::shared_ptr<EncodedImage> ImageOf(int id, int rows, int cols) {
-  auto image = std::make_shared<EncodedImage>(EncodedImage{id, rows, cols});
-  for (int cell = 0; cell < rows * cols; ++cell) {
-    image->embeddings.push_back(static_cast<float>(kVocabulary * id + cell));
-  }
-  return image;
-}
 
 TEST(SchedulerTest, QueuesChunksOfALonePromptButNeverAheadOfAStream) {
   Rig rig(kRoomy);
@@ -140,47 +35,50 @@ TEST(SchedulerTest, StreamsShareOneStepOrSpreadOverTheLanes) {
   }
 }
 
-TEST(SchedulerTest, ReusesWholePagesAndOnHybridsOnlyUpToACheckpoint) {
+TEST(SchedulerTest, AShortPromptPassesALongOneThatIsStillSureOfHalf) {
+  Rig rig(RoomyBut([](auto& limits) { limits.max_steps_in_flight = 1; }));
+  rig.Submit({.prompt = Tokens(290, 1)});
+  rig.Submit({.prompt = Tokens(100, 2)});
+  rig.Submit({.prompt = Tokens(20, 3)});
+  EXPECT_THAT(rig.Shapes(), ElementsAre(ElementsAre(20, 12, 32)));
+}
+
+TEST(SchedulerTest, ALongPromptLeavesAStreamShortPausesWhereThatCostsLittle) {
   const struct {
     const char* name;
-    int checkpoints, shared_tokens, tokens;
-    bool use_cache;
-    int want;
+    int step_ms, row_ms, longest_pause_ms, least_tokens;
+    double most_seconds;  // Alone, the last two take 20.
   } cases[] = {
-      {"next turn", 0, 128, 150, true, 128},
-      {"the same prompt still needs logits", 0, 128, 128, true, 96},
-      {"an edit", 0, 70, 150, true, 64},
-      {"switched off", 0, 128, 150, false, 0},
-      {"hybrid, next turn with another ending", 2, 123, 150, true, 96},
-      {"hybrid, an edit before the checkpoint", 2, 70, 150, true, 0},
+      {"a quick device", 10, 0, 10, 8, 0.1},
+      {"a slow one", 20, 5, 400, 60, 20 * 1.15},
+      {"one whose long steps cost much at any size", 2000, 1, 2512, 100,
+       20 * 1.4},
   };
   for (const auto& c : cases) {
     SCOPED_TRACE(c.name);
-    Rig rig(RoomyBut([&](auto& l) { l.checkpoints = c.checkpoints; }));
-    rig.Submit({.prompt = Tokens(128, 1), .max_tokens = 0});
-    rig.Drain();
-    Tokens prompt(c.shared_tokens, 1);
-    prompt.resize(c.tokens, 2);
-    const auto client = rig.Submit({prompt, {}, 3, c.use_cache});
-    rig.Drain();
-    EXPECT_EQ(client->outcome->cached_tokens, c.want);
-    EXPECT_EQ(rig.rows_sent, 128 + c.tokens - c.want + 2);
-    EXPECT_EQ(client->answer, AnswerTo(prompt, 3));
+    Rig rig({.vocabulary = kVocabulary,
+             .slots = 2,
+             .pages = 300,
+             .sequence_tokens = 5000,
+             .step_rows = 512});
+    rig.step_time = [&](int rows) {
+      return absl::Milliseconds((rows > 1 ? c.step_ms : 10) + c.row_ms * rows);
+    };
+    rig.Ask({Tokens(512, 1), {}, 0});
+    const auto stream = rig.Submit({.prompt = {2}});
+    rig.Advance();
+    const absl::Duration start = rig.now;
+    const auto reader = rig.Submit({Tokens(4000, 3), {}, 1});
+    while (!reader->outcome) {
+      const absl::Duration before = rig.now;
+      const size_t tokens = stream->answer.size();
+      ASSERT_TRUE(rig.Advance());
+      ASSERT_GT(stream->answer.size(), tokens);
+      ASSERT_LE(rig.now - before, absl::Milliseconds(c.longest_pause_ms));
+    }
+    EXPECT_GE(std::ssize(stream->answer), c.least_tokens);
+    EXPECT_LE(rig.now - start, absl::Seconds(c.most_seconds));
   }
-}
-
-TEST(SchedulerTest, AHybridLearnsWherePromptsPart) {
-  Rig rig(RoomyBut([](auto& l) { l.slots = 1, l.checkpoints = 2; }));
-  std::vector<int> cached;
-  for (int question = 2; question < 6; ++question) {
-    Tokens prompt(100, 1);
-    prompt.resize(200, question);
-    const auto client = rig.Submit({prompt, {}, 3});
-    rig.Drain();
-    EXPECT_EQ(client->answer, AnswerTo(prompt, 3));
-    cached.push_back(client->outcome->cached_tokens);
-  }
-  EXPECT_THAT(cached, ElementsAre(0, 0, 96, 96));
 }
 
 TEST(SchedulerTest, AnImageLiesInAPlaneAndTextGoesOnBeyondItsLongerSide) {
@@ -319,6 +217,19 @@ TEST(SchedulerTest, RefusesWhatItCannotRun) {
       absl::IsResourceExhausted(rig.scheduler.Submit({{1}}, nullptr).status()));
 }
 
+// No page has leaked if new conversations can fill the pool and host memory,
+// but for a page of each to work with, and are all found again.
+void AuditPages(Rig& rig) {
+  if (rig.limits.checkpoints > 0) return;
+  const int count = rig.limits.pages + rig.limits.host_pages - 3;
+  const auto cached = [&](int i) {
+    return rig.Ask({Tokens(kPageTokens + 1, 100 + i), {}, 0})
+        ->outcome->cached_tokens;
+  };
+  for (int i = 0; i < count; ++i) cached(i);
+  for (int i = 0; i < count; ++i) ASSERT_EQ(cached(i), kPageTokens) << i;
+}
+
 TEST(SchedulerTest, AnyTrafficGetsTheAnswersThatItWouldGetAlone) {
   int64_t cached_tokens = 0;
   int64_t accepted_drafts = 0;
@@ -332,7 +243,7 @@ TEST(SchedulerTest, AnyTrafficGetsTheAnswersThatItWouldGetAlone) {
     Rig rig({.vocabulary = kVocabulary,
              .slots = slots,
              .pages = 5 + below(10),
-             .checkpoints = below(2) * 2 * slots,
+             .checkpoints = below(2) * (2 + below(5)) * slots,
              .sequence_tokens = 5 * kPageTokens,
              .step_rows = 1 + below(90),
              .lanes = lanes,
@@ -340,7 +251,12 @@ TEST(SchedulerTest, AnyTrafficGetsTheAnswersThatItWouldGetAlone) {
              .logit_rows = 1 + below(40),
              .draft_rows = below(kMaxDrafts + 1),
              .least_drafts = kMaxDrafts,
-             .model_drafts = below(2) == 0});
+             .model_drafts = below(2) == 0,
+             .host_pages = below(3) * below(12),
+             .host_memory_lasts = below(4) > 0});
+    rig.step_time = [&](int rows) {
+      return absl::Milliseconds(rows * below(30));
+    };
 
     std::vector<std::shared_ptr<Client>> clients;
     for (int event = 0; event < 300; ++event) {
@@ -350,6 +266,7 @@ TEST(SchedulerTest, AnyTrafficGetsTheAnswersThatItWouldGetAlone) {
         prompt.resize(prompt.size() + below(50), below(2));
         TokenRequest request = {prompt, {}, below(100), below(4) > 0};
         const int size = static_cast<int>(prompt.size());
+        request.message_starts = {0, size / 2, size - below(size / 2 + 1)};
         if (size > 45 && below(3) == 0) {
           request.images = {{28, ImageOf(below(2), 3, 4)}};
         }
@@ -360,6 +277,9 @@ TEST(SchedulerTest, AnyTrafficGetsTheAnswersThatItWouldGetAlone) {
         rig.Send();
       } else if (below(60) == 0 && !clients.empty()) {
         rig.scheduler.Cancel(clients[random() % clients.size()]->id);
+      } else if (below(80) == 0) {
+        rig.Send();
+        rig.Crash();
       } else {
         rig.Advance();
       }
@@ -388,6 +308,7 @@ TEST(SchedulerTest, AnyTrafficGetsTheAnswersThatItWouldGetAlone) {
     }
     runs_that_computed_twice += rig.rows_sent > rows_needed ? 1 : 0;
     ASSERT_EQ(rig.scheduler.load().cache_tokens_in_use, 0);
+    AuditPages(rig);
   }
   // The traffic did reach the cache, and did run out of pages.
   EXPECT_GT(cached_tokens, 0);
