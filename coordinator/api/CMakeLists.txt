@@ -3,7 +3,7 @@ motley_library(listener SOURCES listener.cc resolver.cc DEPS motley_base)
 # Only the interfaces of the engine, the tokenizer and the chat template are
 # used here, so tests link fakes in their place.
 motley_library(api
-  SOURCES allowance.cc attachments.cc continuation.cc conversation.cc
+  SOURCES allowance.cc attachments.cc chat_form.cc conversation.cc history.cc
           dialect.cc embedding.cc generation.cc grpc_dialect.cc grpc_server.cc
           http_connection.cc http_routes.cc http_server.cc image_intake.cc
           infill.cc json.cc line_filter.cc llama_dialect.cc
@@ -13,5 +13,5 @@ motley_library(api
           anthropic_dialect.cc ollama_dialect.cc responses_dialect.cc
           translation.cc
   DEPS motley_base motley_images motley_listener motley_public_proto
-       Boost::headers OpenSSL::Crypto
+       motley_reply Boost::headers OpenSSL::Crypto
        nlohmann_json::nlohmann_json "${GRPC_REFLECTION_LIBRARY}")

@@ -26,16 +26,9 @@ constexpr char kTooLargePayload[] = "motley/TooLarge";
 absl::Status RefuseUnsupported(const Json& body) {
   // Each field, and the value with which it does nothing.
   const std::pair<const char*, Json> fields[] = {
-      {"n", 1},
-      {"n_cmpl", 1},
-      {"grammar", ""},
-      {"json_schema", nullptr},
-      {"lora", Json::array()},
-      {"post_sampling_probs", false},
-      {"mirostat", 0},
-      {"typical_p", 1},
-      {"dry_multiplier", 0},
-      {"xtc_probability", 0},
+      {"lora", Json::array()}, {"post_sampling_probs", false},
+      {"mirostat", 0},         {"typical_p", 1},
+      {"dry_multiplier", 0},   {"xtc_probability", 0},
       {"dynatemp_range", 0},
   };
   for (const auto& [key, neutral] : fields) {
@@ -46,16 +39,30 @@ absl::Status RefuseUnsupported(const Json& body) {
                        DumpJson(neutral), "."));
     }
   }
-  const Json* format = FindField(body, "response_format");
-  if (format != nullptr && !format->empty()) {
-    const Json* type = FindField(*format, "type");
-    if (type == nullptr || *type != "text") {
-      return absl::InvalidArgumentError(
-          "A `response_format` other than text is not supported. Leave it out, "
-          "and describe the format in the prompt.");
+  return absl::OkStatus();
+}
+
+absl::Status ReadChoices(const Json& body, int* choices) {
+  for (const char* key : {"n", "n_cmpl"}) {
+    const Json* value = FindField(body, key);
+    if (value == nullptr || *value == 1) continue;
+    if (choices == nullptr) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "`", key,
+          "` is not supported on this route. Send a request for each "
+          "answer, or use /v1/completions."));
     }
+    RETURN_IF_ERROR(ReadValue(*value, key, *choices));
   }
   return absl::OkStatus();
+}
+
+absl::Status ReadConstraint(const Json& body, Request& request) {
+  RETURN_IF_ERROR(ReadField(body, "grammar", request.grammar));
+  if (const Json* schema = FindField(body, "json_schema")) {
+    request.json_schema = DumpJson(*schema);
+  }
+  return ReadResponseFormat(body, request.json_schema);
 }
 
 // `target` is a token id, or a text whose tokens all get the bias. A bias of
@@ -175,17 +182,62 @@ void AddRate(const std::string& name, int tokens, int timed_tokens,
   out[name + "_per_second"] = measured ? 1e3 * timed_tokens / ms : 0;
 }
 
-absl::Status AnswerWhole(const Call& call, const Request& request,
+// The generations of one call. A request that repeats the prompt before it
+// starts late, so as to find that in the cache.
+class Generations {
+ public:
+  using Reader = absl::FunctionRef<bool(absl::Span<const Delta>)>;
+
+  Generations(const Service& service, absl::Span<const Request> requests)
+      : service_(service), requests_(requests), started_(requests.size()) {}
+
+  absl::Status Start(bool repeats_too) {
+    for (size_t i = 0; i < requests_.size(); ++i) {
+      const bool repeats =
+          i > 0 && requests_[i].prompt == requests_[i - 1].prompt;
+      if (started_[i] != nullptr || (repeats && !repeats_too)) continue;
+      ASSIGN_OR_RETURN(started_[i], service_.Start(requests_[i]));
+    }
+    return absl::OkStatus();
+  }
+
+  // As Generation::Follow(), for each in turn.
+  absl::StatusOr<Finish> Follow(size_t index, Reader reader) {
+    if (index > 0) RETURN_IF_ERROR(Start(/*repeats_too=*/true));
+    bool cached = index > 0;
+    return started_[index]->Follow([&](absl::Span<const Delta> deltas) {
+      if (!cached && !deltas.empty() && deltas.back().token) {
+        // What cannot be queued now is tried again in its turn.
+        Start(/*repeats_too=*/true).IgnoreError();
+        cached = true;
+      }
+      return reader(deltas);
+    });
+  }
+
+ private:
+  const Service& service_;
+  const absl::Span<const Request> requests_;
+  std::vector<std::unique_ptr<Generation>> started_;
+};
+
+absl::Status AnswerWhole(const Call& call, absl::Span<const Request> requests,
                          AnswerFormat& format) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Generation> generation,
-                   call.service.Start(request));
-  std::vector<Delta> all;
-  ASSIGN_OR_RETURN(const Finish finish,
-                   generation->Follow([&](absl::Span<const Delta> deltas) {
-                     all.insert(all.end(), deltas.begin(), deltas.end());
-                     return !call.responder.Abandoned();
-                   }));
-  call.Reply(format.Whole(all, finish));
+  Generations generations(call.service, requests);
+  RETURN_IF_ERROR(generations.Start(/*repeats_too=*/false));
+  for (size_t i = 0; i < requests.size(); ++i) {
+    std::vector<Delta> all;
+    const auto keep = [&](absl::Span<const Delta> deltas) {
+      all.insert(all.end(), deltas.begin(), deltas.end());
+      return !call.responder.Abandoned();
+    };
+    ASSIGN_OR_RETURN(const Finish finish, generations.Follow(i, keep));
+    if (i + 1 < requests.size()) {
+      format.Keep(all, finish);
+    } else {
+      call.Reply(format.Whole(all, finish));
+    }
+  }
   return absl::OkStatus();
 }
 
@@ -234,22 +286,24 @@ class LiveStream final : public HttpResponder {
   Clock::time_point last_write_ = Clock::now();
 };
 
-absl::Status AnswerAsStream(const Call& call, const Request& request,
+absl::Status AnswerAsStream(const Call& call,
+                            absl::Span<const Request> requests,
                             AnswerFormat& format) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Generation> generation,
-                   call.service.Start(request));
+  Generations generations(call.service, requests);
+  RETURN_IF_ERROR(generations.Start(/*repeats_too=*/false));
   HttpResponder& stream = call.responder;
   stream.Stream(format.Opening());
-  ASSIGN_OR_RETURN(const Finish finish,
-                   generation->Follow([&](absl::Span<const Delta> deltas) {
-                     std::string events;
-                     for (const Delta& delta : deltas) {
-                       events += format.Next(delta);
-                     }
-                     stream.Stream(events);
-                     return !stream.Abandoned();
-                   }));
-  stream.Stream(format.Closing(finish));
+  const auto send = [&](absl::Span<const Delta> deltas) {
+    std::string events;
+    for (const Delta& delta : deltas) events += format.Next(delta);
+    stream.Stream(events);
+    return !stream.Abandoned();
+  };
+  for (size_t i = 0; i < requests.size(); ++i) {
+    ASSIGN_OR_RETURN(const Finish finish, generations.Follow(i, send));
+    stream.Stream(i + 1 < requests.size() ? format.Parting(finish)
+                                          : format.Closing(finish));
+  }
   return absl::OkStatus();
 }
 
@@ -394,16 +448,29 @@ absl::Status Answer(const Call& call, const Request& request,
 absl::Status Answer(const Call& call, const Request& request,
                     AnswerFormat& format,
                     absl::FunctionRef<absl::Status(const Call&)> set_prompt) {
+  return AnswerEach(
+      call, format,
+      [&](const Call& live) -> absl::StatusOr<std::vector<Request>> {
+        RETURN_IF_ERROR(set_prompt(live));
+        return std::vector<Request>{request};
+      });
+}
+
+absl::Status AnswerEach(
+    const Call& call, AnswerFormat& format,
+    absl::FunctionRef<absl::StatusOr<std::vector<Request>>(const Call&)>
+        prepare) {
   bool streams = format.streams_by_default();
   RETURN_IF_ERROR(ReadField(call.body, "stream", streams));
   if (!streams) {
-    RETURN_IF_ERROR(set_prompt(call));
-    return AnswerWhole(call, request, format);
+    ASSIGN_OR_RETURN(const std::vector<Request> requests, prepare(call));
+    return AnswerWhole(call, requests, format);
   }
   LiveStream stream(call.responder, format);
   const Call live = {call.service, call.body, stream};
-  absl::Status status = set_prompt(live);
-  if (status.ok()) status = AnswerAsStream(live, request, format);
+  const absl::StatusOr<std::vector<Request>> requests = prepare(live);
+  absl::Status status = requests.status();
+  if (status.ok()) status = AnswerAsStream(live, *requests, format);
   if (status.ok() || !stream.begun()) return status;
   stream.Stream(format.Failure(status));
   return absl::OkStatus();
@@ -438,10 +505,12 @@ absl::StatusOr<int32_t> ReadToken(const Json& value, absl::string_view name,
   return token;
 }
 
-absl::StatusOr<Request> ReadRequestOptions(const Call& call, int* /*choices*/) {
+absl::StatusOr<Request> ReadRequestOptions(const Call& call, int* choices) {
   const Json& body = call.body;
   RETURN_IF_ERROR(RefuseUnsupported(body));
+  RETURN_IF_ERROR(ReadChoices(body, choices));
   Request request = call.service.NewRequest();
+  RETURN_IF_ERROR(ReadConstraint(body, request));
   RETURN_IF_ERROR(ReadSampler(call, request.sampler));
   int max_tokens = -1;
   for (const char* key : {"max_tokens", "max_completion_tokens", "n_predict"}) {
@@ -454,6 +523,7 @@ absl::StatusOr<Request> ReadRequestOptions(const Call& call, int* /*choices*/) {
   }
   RETURN_IF_ERROR(ReadField(body, "ignore_eos", request.ignore_eos));
   RETURN_IF_ERROR(ReadField(body, "cache_prompt", request.cache_prompt));
+  RETURN_IF_ERROR(ReadField(body, "return_progress", request.report_progress));
   return request;
 }
 

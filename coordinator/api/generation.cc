@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <optional>
+#include <random>
 #include <string>
 #include <utility>
 
@@ -14,6 +15,7 @@
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "coordinator/api/text_filters.h"
+#include "coordinator/chat/reply/reply_parser.h"
 
 namespace motley {
 namespace {
@@ -36,6 +38,18 @@ absl::Status CheckStops(absl::Span<const std::string> stops) {
   return absl::OkStatus();
 }
 
+Delta DeltaOf(ReplyPart part) {
+  if (part.kind == ReplyPart::Kind::kText)
+    return {.text = std::move(part.text)};
+  if (part.kind == ReplyPart::Kind::kThought) {
+    return {.reasoning = std::move(part.text)};
+  }
+  std::random_device random;
+  return {.call = ToolCall{absl::StrFormat("call_%08x%08x%08x", random(),
+                                           random(), random()),
+                           std::move(part.name), std::move(part.text)}};
+}
+
 }  // namespace
 
 absl::Status StoppingError() {
@@ -56,7 +70,9 @@ class Generation::Sink final : public TokenSink {
       : tokenizer_(tokenizer),
         stops_(request.stops),
         stop_filter_(request.stops),
-        line_filter_(request.line_limits) {
+        line_filter_(request.line_limits),
+        rules_(request.reply ? request.reply : std::make_shared<ReplyRules>()),
+        parser_(*rules_) {
     if (request.report_progress) {
       progress_ = {.total_tokens = static_cast<int>(request.prompt.size())};
     }
@@ -75,21 +91,30 @@ class Generation::Sink final : public TokenSink {
 
   bool OnToken(const SampledToken& sampled) override {
     saw_token_ = true;
-    Delta delta = {.token = sampled};
+    std::string text;
     const absl::string_view piece = tokenizer_.Piece(sampled.token);
     if (absl::c_linear_search(tokenizer_.end_tokens(), sampled.token)) {
       saw_end_token_ = true;
-    } else if (!tokenizer_.IsControl(sampled.token)) {
-      delta.text = line_filter_.Push(
-          stop_filter_.Push(utf8_filter_.Push(piece)), absl::Now());
+    } else if (!tokenizer_.IsControl(sampled.token) || rules_->IsTag(piece)) {
+      text = line_filter_.Push(stop_filter_.Push(utf8_filter_.Push(piece)),
+                               absl::Now());
       stop_ = stop_filter_.match();
     } else if (!piece.empty() && absl::c_linear_search(stops_, piece)) {
       // A control token is no part of the text, but a client may stop at one.
       stop_ = std::string(piece);
     }
+    const bool was_thinking = parser_.thinking();
+    std::vector<ReplyPart> parts = parser_.Push(text);
+    if ((was_thinking || parser_.thinking()) && !saw_end_token_) {
+      ++reasoning_tokens_;
+    }
+    if (parts.empty()) parts.emplace_back();
     const absl::MutexLock lock(&mutex_);
-    unread_.deltas.push_back(std::move(delta));
-    return !saw_end_token_ && !stop_ && !line_filter_.ended();
+    const size_t first = unread_.deltas.size();
+    Add(std::move(parts));
+    unread_.deltas[first].token = sampled;
+    return !saw_end_token_ && !stop_ && !line_filter_.ended() &&
+           !parser_.done();
   }
 
   void OnEnd(const TokenOutcome& outcome) override {
@@ -98,10 +123,12 @@ class Generation::Sink final : public TokenSink {
       unread_.end = outcome.error;
       return;
     }
+    const FinishReason reason = ReasonFor(outcome.cause);
     std::string rest = stop_filter_.Push(utf8_filter_.Flush());
     rest = line_filter_.Push(rest + stop_filter_.Flush(), absl::Now());
-    if (!rest.empty()) unread_.deltas.push_back({.text = std::move(rest)});
-    unread_.end = Finish{.reason = ReasonFor(outcome.cause),
+    Add(parser_.Push(rest));
+    Add(parser_.Finish(/*ended=*/saw_end_token_));
+    unread_.end = Finish{.reason = reason,
                          .stop = stop_.value_or(""),
                          .prompt_tokens = outcome.prompt_tokens,
                          .cached_tokens = outcome.cached_tokens,
@@ -109,7 +136,9 @@ class Generation::Sink final : public TokenSink {
                          .prompt_time = outcome.prompt_time,
                          .generation_time = outcome.generation_time,
                          .drafts = outcome.drafts,
-                         .accepted_drafts = outcome.accepted_drafts};
+                         .accepted_drafts = outcome.accepted_drafts,
+                         .reasoning_tokens = reasoning_tokens_,
+                         .calls = calls_};
   }
 
   // Returns as soon as there is something, and with nothing after `timeout`.
@@ -120,13 +149,20 @@ class Generation::Sink final : public TokenSink {
   }
 
  private:
+  void Add(std::vector<ReplyPart> parts) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    for (ReplyPart& part : parts) {
+      if (part.kind == ReplyPart::Kind::kCall) ++calls_;
+      unread_.deltas.push_back(DeltaOf(std::move(part)));
+    }
+  }
+
   bool HasUnread() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return !unread_.deltas.empty() || unread_.end.has_value();
   }
 
   FinishReason ReasonFor(EndCause cause) const {
     if (stop_) return FinishReason::kStopString;
-    if (saw_end_token_) return FinishReason::kEndToken;
+    if (saw_end_token_ || parser_.done()) return FinishReason::kEndToken;
     return cause == EndCause::kContextFull ? FinishReason::kContextFull
                                            : FinishReason::kMaxTokens;
   }
@@ -136,6 +172,10 @@ class Generation::Sink final : public TokenSink {
   Utf8Filter utf8_filter_;
   StopFilter stop_filter_;
   LineFilter line_filter_;
+  const std::shared_ptr<const ReplyRules> rules_;
+  ReplyParser parser_;
+  int reasoning_tokens_ = 0;
+  int calls_ = 0;
   std::optional<std::string> stop_;
   bool saw_token_ = false;
   bool saw_end_token_ = false;

@@ -5,23 +5,20 @@
 #include <random>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/cord.h"
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
-#include "coordinator/api/continuation.h"
+#include "coordinator/api/chat_form.h"
 #include "coordinator/api/conversation.h"
 #include "coordinator/api/json.h"
+#include "coordinator/chat/reply/reply_constraint.h"
 
 namespace motley {
-
-class ChatForm {};
-class ConstraintMaker {};
-
 namespace {
 
 constexpr char kOverflowPayload[] = "motley/ContextOverflow";
@@ -59,35 +56,41 @@ absl::Status InputOverflowError(ContextOverflow overflow,
       overflow);
 }
 
-void AddOpening(const RequestDefaults& defaults, Json& messages) {
-  const auto message = [](const std::string& role, const std::string& content) {
-    return Json{{"role", role}, {"content", content}};
-  };
-  const bool has_system = messages.front()["role"] == "system";
-  auto place = messages.begin() + (has_system ? 1 : 0);
-  if (!has_system && !defaults.system.empty()) {
-    place = messages.insert(place, message("system", defaults.system)) + 1;
-  }
-  for (const auto& [role, content] : defaults.opening) {
-    place = messages.insert(place, message(role, content)) + 1;
-  }
-}
+struct LaidOutChat {
+  PromptText text;
+  ReplyRules rules;
+};
 
-absl::StatusOr<PromptText> LayOutChat(const Service::Parts& parts,
-                                      const Json& chat, Attachments& images) {
-  ASSIGN_OR_RETURN(Json variables, ReadConversation(chat, images));
-  if (!parts.chat_template.ok()) {
+absl::StatusOr<LaidOutChat> LayOutChat(const Service::Parts& parts,
+                                       const ChatForm* form, const Json& chat,
+                                       Attachments& images) {
+  ASSIGN_OR_RETURN(Conversation conversation,
+                   ReadConversation(chat, parts.defaults, images));
+  if (form == nullptr) {
     return absl::FailedPreconditionError(absl::StrCat(
         "The model's chat template cannot be used, so send a plain prompt "
         "instead, to /completion or Generate: ",
         parts.chat_template.status().message()));
   }
-  const std::optional<bool> thinking = parts.defaults.thinking;
-  if (thinking && FindField(variables, "enable_thinking") == nullptr) {
-    variables["enable_thinking"] = *thinking;
+  ASSIGN_OR_RETURN(PromptText text, form->LayOut(conversation));
+  return LaidOutChat{std::move(text), std::move(conversation.rules)};
+}
+
+// Templates end a message with a token that ends an answer, which no text can
+// pose as. The next begins after that and any line breaks.
+std::vector<int> MessageStartsIn(absl::Span<const int32_t> prompt,
+                                 const Tokenizer& tokenizer) {
+  std::vector<int> starts;
+  bool between = false;
+  for (int i = 0; i < std::ssize(prompt); ++i) {
+    if (absl::c_linear_search(tokenizer.end_tokens(), prompt[i])) {
+      between = true;
+    } else if (between && tokenizer.Piece(prompt[i]) != "\n") {
+      starts.push_back(i);
+      between = false;
+    }
   }
-  AddOpening(parts.defaults, variables["messages"]);
-  return RenderOrContinue(**parts.chat_template, std::move(variables));
+  return starts;
 }
 
 size_t LongestPieceBytes(const Tokenizer& tokenizer) {
@@ -121,7 +124,11 @@ uint64_t RandomSeed() {
 Service::Service(Parts parts)
     : embedding_turns_(
           std::max(parts.engine->info().slots, kFewestEmbeddingTurns)),
+      constraints_(std::make_unique<ConstraintMaker>(*parts.tokenizer)),
       parts_(std::move(parts)),
+      chat_form_(parts_.chat_template.ok()
+                     ? std::make_unique<ChatForm>(**parts_.chat_template)
+                     : nullptr),
       longest_piece_bytes_(LongestPieceBytes(tokenizer())) {}
 
 Service::~Service() = default;
@@ -132,31 +139,38 @@ absl::string_view Service::template_source() const {
 }
 
 bool Service::can_call_tools() const {
-  return absl::StrContains(template_source(), "tool_call");
+  return chat_form_ != nullptr && chat_form_->knows_tools();
 }
 
 bool Service::can_think() const {
-  return absl::StrContains(template_source(), "<think>");
+  return chat_form_ != nullptr && chat_form_->thinks();
 }
 
 absl::Status Service::SetChat(const Json& chat, Wanted wanted, Request& request,
                               Attachments images) const {
-  ASSIGN_OR_RETURN(const PromptText text, LayOutChat(parts_, chat, images));
-  return SetPrompt(text, images, wanted, request);
+  RETURN_IF_ERROR(ReadResponseFormat(chat, request.json_schema));
+  ASSIGN_OR_RETURN(LaidOutChat laid_out,
+                   LayOutChat(parts_, chat_form_.get(), chat, images));
+  RETURN_IF_ERROR(SetPrompt(laid_out.text, images, wanted, request));
+  request.reply = std::make_shared<ReplyRules>(std::move(laid_out.rules));
+  request.message_starts = MessageStartsIn(request.prompt, tokenizer());
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::string> Service::RenderChat(const Json& chat) const {
   Attachments images;
-  ASSIGN_OR_RETURN(const PromptText text, LayOutChat(parts_, chat, images));
+  ASSIGN_OR_RETURN(const LaidOutChat laid_out,
+                   LayOutChat(parts_, chat_form_.get(), chat, images));
   return absl::StrJoin(
-      images.CutAtMarks(text).texts, kMediaMarker,
+      images.CutAtMarks(laid_out.text).texts, kMediaMarker,
       [](std::string* out, const PromptText& each) { *out += each.bytes; });
 }
 
 absl::StatusOr<int> Service::CountChatTokens(const Json& chat,
                                              Attachments images) const {
-  ASSIGN_OR_RETURN(const PromptText text, LayOutChat(parts_, chat, images));
-  const Attachments::Cut cut = images.CutAtMarks(text);
+  ASSIGN_OR_RETURN(const LaidOutChat laid_out,
+                   LayOutChat(parts_, chat_form_.get(), chat, images));
+  const Attachments::Cut cut = images.CutAtMarks(laid_out.text);
   std::vector<int32_t> prompt = EncodePrompt(cut.texts.front());
   if (!images.empty()) {
     ASSIGN_OR_RETURN(const ImageRules rules,
@@ -290,8 +304,12 @@ absl::StatusOr<std::unique_ptr<Generation>> Service::Start(
   if (std::ssize(request.prompt) >= context) {
     return OverflowError({std::ssize(request.prompt), context}, "");
   }
+  const ReplyRules plain;
+  ASSIGN_OR_RETURN(std::shared_ptr<TokenConstraint> constraint,
+                   constraints_->Make(request.reply ? *request.reply : plain,
+                                      request.grammar, request.json_schema));
   return Generation::Start(*parts_.engine, tokenizer(), stopping_, request,
-                           nullptr);
+                           std::move(constraint));
 }
 
 }  // namespace motley

@@ -1,5 +1,6 @@
 add_subdirectory(grammar)
 add_subdirectory(jinja)
+add_subdirectory(reply)
 
 motley_library(chat
   SOURCES chat_template.cc usual_formats.cc

@@ -50,7 +50,8 @@ constexpr absl::string_view kQwen35 = R"(
     {{- '\n<tool_response>\n' ~ said ~ '\n</tool_response>' -}}
     {{- '<|im_end|>\n' if loop.last or loop.nextitem.role != 'tool' -}}
   {%- elif message.role == 'assistant' -%}
-    {%- set parts = said.split('</think>') -%}
+    {%- set apart = message.reasoning_content is string -%}
+    {%- set parts = [said] if apart else said.split('</think>') -%}
     {%- set answer = parts | last | trim -%}
     {{- '<|im_start|>assistant\n' -}}
     {%- if loop.index > question.index -%}
