@@ -245,7 +245,9 @@ class CallReader {
         inside = false;
       } else if (!in_.Take(kFunctionCloser) && !in_.Take(kParameterCloser) &&
                  !(inside && TakePunctuation())) {
-        return end;
+        const bool cut_in_tag = !in_.ended() && !in_.rest().empty() &&
+                                absl::StartsWith(kCallCloser, in_.rest());
+        return cut_in_tag ? in_.at() + in_.rest().size() : end;
       }
       end = in_.at();
     }

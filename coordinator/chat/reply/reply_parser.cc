@@ -211,7 +211,7 @@ bool ReplyParser::StepInText(Scanner& in) {
   if (reading.call) {
     place_ = Place::kAfterCall;
     EmitCall(*std::move(reading.call));
-  } else if (reading.begun && reading.starved && !in.ended()) {
+  } else if ((reading.begun || after_call) && reading.starved && !in.ended()) {
     in.MoveTo(tag + in.rest().size());
   } else if (after_call && (only_space || in.Take(kThoughtCloser))) {
     return Certain(in);
