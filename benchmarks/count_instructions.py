@@ -70,25 +70,27 @@ class Instruction:
         return None
 
 
-def parse(listing: str) -> dict[Kernel, list[list[Instruction]]]:
-    """Returns the instances of MatVecKernel in the output of `cuobjdump -sass`.
-
-    There is one for each generation, and those of other generations are empty.
-    """
-    kernels: dict[Kernel, list[list[Instruction]]] = defaultdict(list)
+def functions(listing: str) -> list[tuple[int, str, list[Instruction]]]:
+    """Returns the target, name and code of each function in the output of `cuobjdump -sass`."""
+    found: list[tuple[int, str, list[Instruction]]] = []
     target = 0
-    code: list[Instruction] | None = None
     for line in listing.splitlines():
         if match := TARGET.match(line):
             target = int(match[1])
         elif "Function :" in line:
-            code = None
-            if match := KERNEL.search(line):
-                code = []
-                kernels[target, int(match[1])].append(code)
-        elif code is not None and (match := INSTRUCTION.match(line)):
+            found.append((target, line.split()[-1], []))
+        elif found and (match := INSTRUCTION.match(line)):
             name, *modifiers = match[2].split(".")
-            code.append(Instruction(int(match[1], 16), name, modifiers, match[3]))
+            found[-1][2].append(Instruction(int(match[1], 16), name, modifiers, match[3]))
+    return found
+
+
+def parse(listing: str) -> dict[Kernel, list[list[Instruction]]]:
+    """Returns the instances of MatVecKernel. Those for another generation of card are empty."""
+    kernels: dict[Kernel, list[list[Instruction]]] = defaultdict(list)
+    for target, name, code in functions(listing):
+        if match := KERNEL.search(name):
+            kernels[target, int(match[1])].append(code)
     return kernels
 
 

@@ -117,6 +117,22 @@ __device__ __forceinline__ void Prefetch([[maybe_unused]] const void* address) {
 
 // --- Arithmetic. ---
 
+// Each of the four low nibbles of `picks` chooses one of eight bytes. Unlike in
+// __byte_perm(), which must mask it, a nibble's top bit means something: to
+// fill the byte with the chosen one's top bit.
+__device__ __forceinline__ uint32_t Permute(uint32_t low, uint32_t high,
+                                            uint32_t picks) {
+  uint32_t out = 0;
+#ifdef __CUDA_ARCH__
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(out) : "r"(low), "r"(high), "r"(picks));
+#else
+  out = __byte_perm(low, high, picks);
+  const uint32_t fills = __byte_perm(0xff00, 0, picks >> 3 & 0x1111);
+  out = (out & ~fills) | ((out >> 7 & 0x01010101) * 255 & fills);
+#endif
+  return out;
+}
+
 // Every card converts, also those that cannot compute in fp16.
 __device__ __forceinline__ float Widen(Half value) {
   return __half2float(__ushort_as_half(static_cast<uint16_t>(value)));

@@ -155,7 +155,7 @@ __device__ __forceinline__ void Stage(const Job& job, int output, Range tiles,
     const Octet x = LoadInput(job, output * job.terms + term, col);
     std::byte* to = staged + (i >> shift) * job.staged_tile_bytes;
     if (job.group_cols == 0) {
-      Fp32Dot::Store(x, to + index * sizeof(x));
+      StoreFloats(x, to + index * sizeof(x));
     } else {
       StageOctet<Dot>(job, x, index, to);
     }

@@ -22,6 +22,12 @@ struct Octet {
   float values[8];
 };
 
+__device__ __forceinline__ void StoreFloats(const Octet& octet, std::byte* to) {
+  const float* x = octet.values;
+  reinterpret_cast<float4*>(to)[0] = {x[0], x[1], x[2], x[3]};
+  reinterpret_cast<float4*>(to)[1] = {x[4], x[5], x[6], x[7]};
+}
+
 // Each Dot has these members:
 //
 //   kValueBytes  the size of a stored activation
@@ -30,24 +36,30 @@ struct Octet {
 //   Store()      rounds an octet and stores it; returns the sum of what it kept
 //   Add()        adds the products of the `quad`th four of 16 activations
 
+// A code in the third byte of a float is the tiny number code * 2^-133, which a
+// card multiplies as fast as any other. Activations are scaled up to make up
+// for some of it.
 struct Fp32Dot {
   using Sum = float;
   static constexpr int kValueBytes = 4;
   static constexpr float kLargest = 0;
-  static constexpr float kUnit = 1;
+  static constexpr float kUnit = 0x1p69F;
 
-  __device__ static float Store(const Octet& octet, std::byte* to) {
+  __device__ static float Store(Octet octet, std::byte* to) {
     const float* x = octet.values;
-    reinterpret_cast<float4*>(to)[0] = {x[0], x[1], x[2], x[3]};
-    reinterpret_cast<float4*>(to)[1] = {x[4], x[5], x[6], x[7]};
-    return x[0] + x[1] + (x[2] + x[3]) + (x[4] + x[5] + (x[6] + x[7]));
+    const float sum =
+        x[0] + x[1] + (x[2] + x[3]) + (x[4] + x[5] + (x[6] + x[7]));
+#pragma unroll
+    for (float& value : octet.values) value *= 0x1p64F;
+    StoreFloats(octet, to);
+    return sum;
   }
 
   __device__ static Sum Add(uint32_t codes, const uint4* run, int quad,
                             Sum sum) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      sum = fmaf(CodeAsFloat(codes, i, 0),
+      sum = fmaf(__uint_as_float(__byte_perm(codes, 0, 0x4044 + (i << 8))),
                  __uint_as_float(WordOf(run[quad], i)), sum);
     }
     return sum;
@@ -197,24 +209,29 @@ __device__ __forceinline__ void AddRuns(const Source& tile,
 template <typename Format, int kTokens>
 inline constexpr bool kWholeTile =
     (kTokens == 1 && Format::kWeights > kRunWeights) ||
+    std::is_same_v<Format, Q2_K> || std::is_same_v<Format, Q3_K> ||
     std::is_same_v<Format, Q4_0> || std::is_same_v<Format, Q4_K> ||
     std::is_same_v<Format, Q5_K> || std::is_same_v<Format, Q6_K>;
+
+// Half a tile of Q8_0 is as many bytes as other tiles, and all would be too
+// many for the registers.
+template <typename Format, int kTokens>
+inline constexpr int kUnrolledRuns = std::is_same_v<Format, Q8_0>  ? 4
+                                     : kWholeTile<Format, kTokens> ? 8
+                                                                   : 1;
 
 template <typename Dot, Quantised Format, int kTokens>
 __device__ __forceinline__ void AddTile(const TileAddress<Format>& address,
                                         const std::byte* staged,
                                         int token_bytes,
                                         float (&sums)[kTokens]) {
-  if constexpr (std::is_same_v<Format, Q8_0>) {
-    // Half of it is as many bytes as other tiles, and all would be too many for
-    // the registers.
-    AddRuns<Dot, Format, 4>(address, staged, token_bytes, sums);
-  } else if constexpr (kWholeTile<Format, kTokens>) {
-    AddRuns<Dot, Format, 8>(LoadedTile<Format>(address), staged, token_bytes,
-                            sums);
+  constexpr int kUnrolled = kUnrolledRuns<Format, kTokens>;
+  if constexpr (kWholeTile<Format, kTokens>) {
+    AddRuns<Dot, Format, kUnrolled>(LoadedTile<Format>(address), staged,
+                                    token_bytes, sums);
   } else {
-    address.Announce(1);
-    AddRuns<Dot, Format, 1>(address, staged, token_bytes, sums);
+    if constexpr (kUnrolled == 1) address.Announce(1);
+    AddRuns<Dot, Format, kUnrolled>(address, staged, token_bytes, sums);
   }
 }
 

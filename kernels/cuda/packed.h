@@ -170,24 +170,41 @@ struct BlockReader {
     return tile.template Words<kCount, kAlign>(block * Format::kWords + first);
   }
 
+  // The mask changes nothing, but tells the compiler which bits are clear.
   template <typename Grid>
   __device__ __forceinline__ static Word LookUp(Word index) {
-    return __ldg(&kEntriesOnCard<Grid>.words[index]);
+    const Word entry = __ldg(&kEntriesOnCard<Grid>.words[index]);
+    return Grid::kWidth == 8 ? entry & 0x33333333 : entry;
   }
 
-  // A permutation picks four of eight bytes by neighbouring nibbles. The
-  // compiler shares all but the last one between a word's two quads.
+  // The compiler shares all but the last steps between a word's two quads.
   template <typename Levels>
   __device__ __forceinline__ static Word Translate(Word nibbles, int high) {
-    const auto four = [](uint32_t picks) {
-      constexpr uint32_t kTable[] = {Levels::CodeQuad(0), Levels::CodeQuad(1),
-                                     Levels::CodeQuad(2), Levels::CodeQuad(3)};
-      return __byte_perm(__byte_perm(kTable[0], kTable[1], picks),
-                         __byte_perm(kTable[2], kTable[3], picks),
-                         0x3210 | (picks >> 1 & 0x4444));
+    constexpr uint32_t kTable[] = {Levels::CodeQuad(0), Levels::CodeQuad(1),
+                                   Levels::CodeQuad(2), Levels::CodeQuad(3)};
+    constexpr uint32_t kUnused = Levels::kZero * kEachByte;
+    const auto order = [&](Word first, Word second) {
+      return __byte_perm(first, second, 0x6420 + 0x1111 * high);
     };
-    return __byte_perm(four(nibbles), four(nibbles >> 16),
-                       0x6420 + 0x1111 * high);
+    if constexpr (kTable[1] == kUnused && kTable[3] == kUnused) {
+      // A point has two bits for each weight, so one permutation has them all.
+      const Word picks = (nibbles & 0x33333333) | (nibbles >> 1 & 0x44444444);
+      return order(Permute(kTable[0], kTable[2], picks),
+                   Permute(kTable[0], kTable[2], picks >> 16));
+    } else {
+      // With top bits clear, each half of the table gives 0 for the other's.
+      constexpr uint32_t kLow = 127 * kEachByte;
+      const Word others = nibbles ^ 0x88888888;
+      const auto four = [&](int shift) {
+        return Permute(kTable[0] & kLow, kTable[1] & kLow, nibbles >> shift) |
+               Permute(kTable[2] & kLow, kTable[3] & kLow, others >> shift);
+      };
+      // Where codes have a top bit, it is their nibble's.
+      constexpr uint32_t kTop = Levels::kBits == 8 ? ~kLow : 0;
+      static_assert(((kTable[0] | kTable[1]) & ~kLow) == 0 &&
+                    (kTable[2] & ~kLow) == kTop && (kTable[3] & ~kLow) == kTop);
+      return order(four(0), four(16)) | (nibbles << (4 - 4 * high) & kTop);
+    }
   }
 
   const Source& tile;
