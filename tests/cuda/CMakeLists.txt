@@ -21,6 +21,9 @@ if(TARGET motley_cuda_sanitized)
     DEPS motley_kernel_tests motley_cuda_sanitized)
 endif()
 
+motley_test(traffic
+  SOURCES traffic_test.cc DEPS motley_proof motley_cuda_virtual)
+
 if(MOTLEY_HAS_CUDA)
   add_executable(motley-card-tests real_rig.cc)
   target_link_libraries(motley-card-tests

@@ -88,7 +88,9 @@ cudaError_t Launch(const cudaLaunchConfig_t& config, const void* kernel,
     OpenDevice(device);
     SelectInstructions(rig.cards[device].sm, rig.broken_instruction);
     running_kernel = kernel;
+    if (rig.meters) StartMeter(device);
     RunGrid(config, *owned, rig.backwards);
+    if (rig.meters) rig.counts.bytes_on_device += StopMeter();
     CheckGuards();
     running_kernel = nullptr;
   });

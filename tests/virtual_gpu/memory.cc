@@ -5,11 +5,13 @@
 
 #include <csignal>
 #include <map>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "base/units.h"
 #include "tests/virtual_gpu/fault.h"
+#include "tests/virtual_gpu/meter.h"
 #include "tests/virtual_gpu/rig.h"
 #include "tests/virtual_gpu/streams.h"
 
@@ -69,10 +71,11 @@ Entry* Find(std::map<const void*, Entry>& entries, const void* address) {
   return Holds(entry.range, address, 1) ? &entry : nullptr;
 }
 
+std::unique_ptr<Meter> meter;
 struct sigaction previous_action;
 
 void ExplainSegfault(int /*signal*/, siginfo_t* info, void* /*context*/) {
-  const auto* address = static_cast<const std::byte*>(info->si_addr);
+  auto* address = static_cast<std::byte*>(info->si_addr);
   const Allocation* near = Find(allocations, address);
   if (running_kernel == nullptr) {
     if (near != nullptr && near->device != kHost) {
@@ -85,6 +88,7 @@ void ExplainSegfault(int /*signal*/, siginfo_t* info, void* /*context*/) {
     Fault("a kernel touched %p, which is not allocated, or is freed", address);
   }
   if (!near->open) Fault("a kernel touched the memory of another card");
+  if (meter && Holds(near->pages(), address, 1)) return meter->Touch(address);
   Fault("out of bounds: a kernel touched byte %td of an allocation of %zu",
         address - near->data.data(), near->data.size());
 }
@@ -221,6 +225,16 @@ void Fill(void* start, int value, size_t bytes) {
   }
   memset(rest.data(), value, rest.size());
 }
+
+void StartMeter(int device) {
+  std::vector<Bytes> memory;
+  for (const auto& [start, allocation] : allocations) {
+    if (allocation.device == device) memory.push_back(allocation.pages());
+  }
+  meter = std::make_unique<Meter>(std::move(memory));
+}
+
+int64_t StopMeter() { return std::exchange(meter, nullptr)->bytes(); }
 
 void CheckGuards() {
   for (const auto& [start, allocation] : allocations) {

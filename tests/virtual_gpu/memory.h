@@ -27,6 +27,10 @@ void CloseAll();
 // Opens device memory and sets its bytes.
 void Fill(void* start, int value, size_t bytes);
 
+// Around a kernel, while the card's memory is open. Returns its traffic.
+void StartMeter(int device);
+int64_t StopMeter();
+
 // Faults if a guard of an open allocation has been written.
 void CheckGuards();
 

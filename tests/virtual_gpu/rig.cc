@@ -134,6 +134,11 @@ void BreakInstruction(std::string_view name) {
   SetBrokenInstruction(TheRig(), name);
 }
 
+void MeterTraffic(bool on) {
+  const auto lock = Lock();
+  TheRig().meters = on;
+}
+
 Counts TakeCounts() {
   const auto lock = Lock();
   return std::exchange(TheRig().counts, {});

@@ -23,6 +23,7 @@ struct Rig {
   // Bytes of shared memory, by device and kernel.
   std::map<std::pair<int, const void*>, int> shared_limits;
   bool backwards = false;
+  bool meters = false;
   std::string broken_instruction;
   // Events read a clock on which a copy between host and card takes as long as
   // the card's link would. This is how far it is ahead of the real one.

@@ -25,6 +25,9 @@ void RunThreadsBackwards(bool backwards);
 // So does MOTLEY_VIRTUAL_BROKEN.
 void BreakInstruction(std::string_view name);
 
+// Starts or stops the count of `bytes_on_device`, which slows kernels down.
+void MeterTraffic(bool on);
+
 // Kernels and products count when they run, in graphs too, and so do copies.
 struct Counts {
   int64_t kernels = 0;
@@ -34,6 +37,7 @@ struct Counts {
   int64_t allocations = 0;  // Of device memory and of pinned memory.
   int64_t bytes_to_host = 0;
   int64_t bytes_to_device = 0;
+  int64_t bytes_on_device = 0;  // That kernels touch; see meter.h.
 };
 
 // Returns what has happened since the last call.
