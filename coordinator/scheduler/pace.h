@@ -16,7 +16,7 @@ namespace motley {
 // Chunks are halved until a step takes kPause, unless that makes each row much
 // dearer, as where experts stream to a card once a step. The streams then get
 // some time to themselves after each long step instead.
-class Pace {
+class PromptPace {
  public:
   static constexpr absl::Duration kPause = absl::Milliseconds(400);
 

@@ -132,7 +132,7 @@ class Scheduler {
   std::vector<float> embeddings_;  // Of the newest step.
   DraftPolicy draft_policy_;
   DraftOdds latest_odds_;
-  Pace pace_;
+  PromptPace pace_;
 
   uint32_t epoch_ = 1;
   bool epoch_has_result_ = false;

@@ -32,7 +32,7 @@ void StepBuilder::AddStreams() {
   }
 }
 
-void StepBuilder::AddPrompts(const Pace& pace) {
+void StepBuilder::AddPrompts(const PromptPace& pace) {
   std::vector<Sequence*> prompts;
   int room = 0;
   for (Sequence& s : running_) {

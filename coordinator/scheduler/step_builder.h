@@ -25,7 +25,7 @@ class StepBuilder {
   // A row and drafts for this lane's part of the sequences that are generating.
   void AddStreams();
   // Chunks of prompts, the shortest first. The oldest is sure of half the room.
-  void AddPrompts(const Pace& pace);
+  void AddPrompts(const PromptPace& pace);
   // Up to `most` rows of one sequence, as far as there is room.
   void AddRows(Sequence& sequence, int most);
 
