@@ -6,5 +6,6 @@ foreach(folder IN ITEMS base topology kernels model tokenizer hub transport work
                         cli)
   add_subdirectory(${folder})
 endforeach()
+add_subdirectory(fuzz)
 add_subdirectory(virtual_gpu)
 add_subdirectory(cuda)
