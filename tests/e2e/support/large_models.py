@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -76,9 +77,15 @@ class _Shapes(_Tensors):
 
 
 def write_large_model(
-    path: Path, shape: str, tensor_type: str = "Q4_K", *, filled: bool = False, **changes: Any
+    path: Path,
+    shape: str,
+    tensor_type: str = "Q4_K",
+    *,
+    filled: bool = False,
+    tokens: Sequence[bytes] = (),
+    **changes: Any,
 ) -> Path:
-    """Only a filled one can be served. Its rows repeat, and most of its tokens are padding."""
+    """Only a filled one can be served. Its rows repeat, and beyond `tokens` it has padding."""
     architecture, vocabulary, sizes = _SHAPES[shape]
     spec = Spec(architecture, tensor_type, **(sizes | changes))
     tensors = _Shapes(spec, vocabulary)
@@ -91,7 +98,7 @@ def write_large_model(
         else:
             writer.add_uint32(f"{architecture}.{key}", int(value))
     if filled:
-        tiny_vocabulary.add_to(writer, spec.template, vocabulary)
+        tiny_vocabulary.add_to(writer, spec.template, vocabulary, unmerged=tokens)
     else:  # Only their number counts, and bytes are quick to write.
         writer.add_array("tokenizer.ggml.tokens", bytes(vocabulary))
 
