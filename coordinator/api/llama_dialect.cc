@@ -135,12 +135,8 @@ class CompletionFormat final : public AnswerFormat {
 
   std::string Next(const Delta& delta) override {
     Json json = Part({&delta, 1}, /*with_tokens=*/true);
-    if (const std::optional<PromptProgress>& progress = delta.progress) {
-      json["prompt_progress"] = {
-          {"total", progress->total_tokens},
-          {"cache", progress->cached_tokens},
-          {"processed", progress->done_tokens},
-          {"time_ms", absl::ToInt64Milliseconds(progress->time)}};
+    if (delta.progress) {
+      json["prompt_progress"] = PromptProgressJson(*delta.progress);
     }
     return EventOf(json);
   }

@@ -129,7 +129,7 @@ void ChatDraft::Set(const char* key, const Json& value) {
 }
 
 absl::StatusOr<int> ChatDraft::CountTokens(const Service& service) {
-  return service.CountChatTokens(chat_);
+  return service.CountChatTokens(chat_, std::move(images_));
 }
 
 absl::Status ChatDraft::MoveTo(const Call& call, Request& request) {
