@@ -96,6 +96,32 @@ def test_images_keep_their_places_on_every_protocol(server):
     assert (finish.usage.prompt_tokens, text, [token.logprob for token in tokens]) == want
 
 
+def test_the_other_dialects_place_images_alike(server):
+    tokens, answer, logprobs = ask(server, said(CAT, "1", DOG))
+    model = server.http.get("/v1/models").json()["data"][0]["id"]
+
+    cat, dog = ({"type": "image", "source": {"type": "base64", "data": b64(f)}} for f in (CAT, DOG))
+    messages = [said(cat, "1", dog)]
+    reply = server.post("/v1/messages", messages=messages, cache_prompt=False, **SHORT)
+    assert (reply["usage"]["input_tokens"], reply["content"][0]["text"]) == (tokens, answer)
+    assert server.post("/v1/messages/count_tokens", messages=messages) == {"input_tokens": tokens}
+
+    cat, dog = ({"type": "input_image", "image_url": b64(file)} for file in (CAT, DOG))
+    reply = server.post("/v1/responses", input=[said(cat, "1", dog)], **SHORT)
+    [text] = reply["output"][0]["content"]
+    assert (reply["usage"]["input_tokens"], text["text"]) == (tokens, answer)
+
+    send = {"model": model, "stream": False, "logprobs": True}
+    send["options"] = {"num_predict": SHORT["max_tokens"], "temperature": 0}
+    images = [b64(CAT), b64(DOG)]
+    message = {"role": "user", "content": "1[img-1]", "images": images}
+    chat = server.post("/api/chat", messages=[message], **send)
+    generated = server.post("/api/generate", prompt="[img]1[img]", images=images, **send)
+    for reply in (chat, generated):
+        assert [token["logprob"] for token in reply["logprobs"]] == logprobs
+    assert len(generated["context"]) == tokens - 6 - 4 + generated["eval_count"]
+
+
 def test_untidy_urls_give_the_same_answer(server):
     want = ask(server, said(CAT))
     for url in (

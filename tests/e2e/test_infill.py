@@ -67,6 +67,11 @@ def test_a_suffix_fills_in_on_the_other_protocols(server, client):
     want = server.post("/completion", prompt=gap("1" * 90, "2"), **SHORT)
     got = client.completions.create(model="any", prompt="1" * 90, suffix="2", **SHORT)
     assert (got.choices[0].text, got.usage.prompt_tokens) == (want["content"], 94)
+    options = {"num_predict": SHORT["max_tokens"], "temperature": 0}
+    got = server.post(
+        "/api/generate", model=got.model, prompt="1" * 90, suffix="2", options=options, stream=False
+    )
+    assert (got["response"], got["prompt_eval_count"]) == (want["content"], 94)
 
     extra = server.post("/infill", input_prefix="1", input_extra=[{"text": "3"}], **SHORT)
     options = {"max_tokens": 5, "sampling": {"temperature": 0}}
