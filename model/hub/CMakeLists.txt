@@ -1,5 +1,6 @@
 motley_library(hub
-  SOURCES checkpoint_config.cc convert.cc downloader.cc encoder_map.cc http.cc
+  SOURCES catalog.cc checkpoint_config.cc convert.cc
+          downloader.cc encoder_map.cc http.cc
           json.cc mapped_tensor.cc names.cc
           ollama_manifest.cc ollama_name.cc ollama_pull.cc ollama_store.cc
           partial_file.cc pull.cc repository.cc safetensors.cc store.cc

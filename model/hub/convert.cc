@@ -174,6 +174,7 @@ absl::Status WriteModel(const std::vector<MappedTensor>& tensors,
           return Encode(tensor, type, threads, [&](absl::string_view bytes) {
             progress.done_bytes += std::ssize(bytes);
             reporter.progress(progress);
+            RETURN_IF_ERROR(reporter.GoOn());
             return sink(bytes);
           });
         });
@@ -276,7 +277,10 @@ absl::StatusOr<ConvertedModel> ConvertModel(const ConvertOptions& options) {
   const absl::StatusOr<std::string> encoder =
       ConvertEncoder(options, config, checkpoint.tensors, recipe, path, named);
   // A full disk is no fault of the encoder's, and trying again would mend it.
-  if (absl::IsResourceExhausted(encoder.status())) return encoder.status();
+  if (absl::IsResourceExhausted(encoder.status()) ||
+      absl::IsCancelled(encoder.status())) {
+    return encoder.status();
+  }
   if (!encoder.ok()) {
     options.reporter.notice(absl::StrCat("Leaving out the image encoder: ",
                                          encoder.status().message()));

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "base/mapped_memory.h"
 #include "base/status.h"
@@ -12,6 +11,7 @@
 #include "model/gguf/parser.h"
 #include "model/hub/json.h"
 #include "model/hub/names.h"
+#include "model/hub/store_files.h"
 
 namespace motley::hub {
 namespace {
@@ -38,7 +38,7 @@ Downloader::Downloader(Site site, std::string if_refused, Reporter reporter)
     : site_(std::move(site)),
       if_refused_(std::move(if_refused)),
       reporter_(std::move(reporter)),
-      http_(site_) {}
+      http_(site_, reporter_.wanted) {}
 
 absl::StatusOr<std::string> Downloader::GetJson(absl::string_view route,
                                                 const std::string& accept) {
@@ -113,7 +113,7 @@ absl::Status Downloader::FetchRest(absl::string_view route,
          }
          RETURN_IF_ERROR(file.Append(bytes));
          reporter_.progress({"Downloading", BaseName(remote.path), file.bytes(),
-                             remote.bytes});
+                             remote.bytes, remote.digest});
          return inspect_when_ready();
        }});
   if (absl::IsOutOfRange(status)) {
@@ -138,9 +138,10 @@ absl::Status Downloader::Retry(
     if (failures == 1) {
       reporter_.notice(absl::StrCat(status.message(), ". Trying again."));
     }
-    absl::SleepFor(std::max(absl::Milliseconds(125 << failures),
-                            absl::Seconds(std::min(http_.retry_after_seconds(),
-                                                   kMaxPauseSeconds))));
+    const absl::Duration asked =
+        absl::Seconds(std::min(http_.retry_after_seconds(), kMaxPauseSeconds));
+    RETURN_IF_ERROR(
+        Pause(std::max(absl::Milliseconds(125 << failures), asked), reporter_));
   }
 }
 

@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
+#include "model/hub/progress.h"
 
 namespace motley::hub {
 namespace {
@@ -70,6 +71,11 @@ size_t OnBody(char* data, size_t /*one*/, size_t size, void* context) {
   return size;
 }
 
+int OnTick(void* wanted, curl_off_t /*to_get*/, curl_off_t /*got*/,
+           curl_off_t /*to_send*/, curl_off_t /*sent*/) {
+  return (*static_cast<std::function<bool()>*>(wanted))() ? 0 : 1;
+}
+
 absl::Status HttpError(absl::string_view origin, int code,
                        absl::string_view variable) {
   const std::string what = absl::StrFormat("%s answered HTTP %d", origin, code);
@@ -110,11 +116,12 @@ void TrustCertificates(CURL* curl) {
 }  // namespace
 
 // libcurl reads the proxy variables by itself.
-HttpClient::HttpClient(const Site& site)
+HttpClient::HttpClient(const Site& site, std::function<bool()> wanted)
     : curl_(curl_easy_init(), curl_easy_cleanup),
       origin_(OriginOf(site.endpoint)),
       variable_(site.variable),
-      token_(site.token) {
+      token_(site.token),
+      wanted_(std::move(wanted)) {
   CURL* curl = curl_.get();
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "motley/" MOTLEY_VERSION);
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
@@ -125,6 +132,8 @@ HttpClient::HttpClient(const Site& site)
   curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, OnHeader);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, OnBody);
+  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, OnTick);
+  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
   TrustCertificates(curl);
 }
 
@@ -173,7 +182,9 @@ absl::Status HttpClient::GetOnce(const std::string& url,
                    request.offset > 0 ? range.c_str() : nullptr);
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &response);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &response);
+  curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &wanted_);
   const CURLcode result = curl_easy_perform(curl);
+  if (result == CURLE_ABORTED_BY_CALLBACK) return BrokenOffError();
   link_ = std::move(response.link);
 
   RETURN_IF_ERROR(response.received);

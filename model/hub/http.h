@@ -34,7 +34,8 @@ struct HttpRequest {
 // Keeps connections open between requests. For use by one thread.
 class HttpClient {
  public:
-  explicit HttpClient(const Site& site);
+  // A request ends with Cancelled within a second of `wanted` saying no.
+  HttpClient(const Site& site, std::function<bool()> wanted);
 
   // Follows redirects, but never from HTTPS to HTTP. Unavailable means that
   // another try may succeed; PermissionDenied, NotFound and OutOfRange stand
@@ -55,6 +56,7 @@ class HttpClient {
   std::string origin_;
   std::string variable_;
   std::string token_;
+  std::function<bool()> wanted_;
   std::string link_;
 };
 

@@ -67,23 +67,10 @@ absl::StatusOr<Stock> TakeStock(const OllamaPlace& place,
   return stock;
 }
 
-// The tag may have moved on since an earlier try.
-absl::Status RemoveStaleBlobs(const OllamaPlace& place,
-                              const std::vector<OllamaBlob>& blobs) {
-  for (const std::string& name : PathsBelow(place.blobs, 1)) {
-    const auto is_it = [&](const OllamaBlob& blob) {
-      return blob.file_name() == absl::StripSuffix(name, ".partial");
-    };
-    if (absl::StartsWith(name, "sha256-") && absl::c_none_of(blobs, is_it)) {
-      RETURN_IF_ERROR(Unlink(absl::StrCat(place.blobs, "/", name)));
-    }
-  }
-  return absl::OkStatus();
-}
-
 absl::Status Download(Downloader& registry, const std::string& route,
                       std::vector<OllamaBlob> blobs, const OllamaPlace& place,
                       const Reporter& reporter) {
+  // The tag may have moved on since an earlier try.
   RETURN_IF_ERROR(RemoveStaleBlobs(place, blobs));
   int64_t missing_bytes = 0;
   for (const OllamaBlob& blob : blobs) {
@@ -135,7 +122,8 @@ absl::Status Pull(const OllamaPlace& place, const Reporter& reporter) {
                    LockFolder(place.blobs, name.ToString(), reporter));
   // Another pull may have done all of it meanwhile.
   ASSIGN_OR_RETURN(const Stock now,
-                   TakeStock(place, {.progress = reporter.progress}));
+                   TakeStock(place, {.progress = reporter.progress,
+                                     .wanted = reporter.wanted}));
   if (now.whole) return absl::OkStatus();
   RETURN_IF_ERROR(Unlink(place.manifest));
   // Not overwritten in place, since a server may have the file mapped.
@@ -147,6 +135,19 @@ absl::Status Pull(const OllamaPlace& place, const Reporter& reporter) {
 }
 
 }  // namespace
+
+absl::Status RemoveStaleBlobs(const OllamaPlace& place,
+                              const std::vector<OllamaBlob>& blobs) {
+  for (const std::string& name : PathsBelow(place.blobs, 1)) {
+    const auto is_it = [&](const OllamaBlob& blob) {
+      return blob.file_name() == absl::StripSuffix(name, ".partial");
+    };
+    if (absl::StartsWith(name, "sha256-") && absl::c_none_of(blobs, is_it)) {
+      RETURN_IF_ERROR(Unlink(absl::StrCat(place.blobs, "/", name)));
+    }
+  }
+  return absl::OkStatus();
+}
 
 absl::StatusOr<std::string> PullFromOllama(const OllamaName& name,
                                            const Reporter& reporter) {

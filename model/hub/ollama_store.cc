@@ -21,25 +21,6 @@
 namespace motley::hub {
 namespace {
 
-constexpr char kOwnFolder[] = "ollama";
-
-std::vector<std::string> OllamaStores() {
-  if (const std::string set = Environment("OLLAMA_MODELS"); !set.empty()) {
-    std::error_code ignored;
-    return {std::filesystem::absolute(set, ignored).string()};
-  }
-  // On Linux, Ollama's installer runs it as a user of its own.
-  std::vector<std::string> stores;
-  for (const std::string& home :
-       {Environment("HOME"), std::string("/usr/share/ollama")}) {
-    std::string store = home + "/.ollama/models";
-    if (!home.empty() && (stores.empty() || stores[0] != store)) {
-      stores.push_back(std::move(store));
-    }
-  }
-  return stores;
-}
-
 // From HOST/OWNER/MODEL/TAG.
 std::optional<OllamaName> NameOfPath(std::string path) {
   path[path.rfind('/')] = ':';
@@ -61,7 +42,7 @@ absl::StatusOr<OllamaModel> Open(const OllamaPlace& place) {
   }
   RETURN_IF_ERROR(blobs.status());
 
-  OllamaModel model;
+  OllamaModel model = {.place = place};
   for (const OllamaBlob& blob : *blobs) {
     model.bytes += blob.bytes;
     const std::string file = absl::StrCat(place.blobs, "/", blob.file_name());
@@ -85,8 +66,25 @@ absl::StatusOr<OllamaModel> Open(const OllamaPlace& place) {
 
 }  // namespace
 
+std::vector<std::string> OllamaStores() {
+  if (const std::string set = Environment("OLLAMA_MODELS"); !set.empty()) {
+    std::error_code ignored;
+    return {std::filesystem::absolute(set, ignored).string()};
+  }
+  // On Linux, Ollama's installer runs it as a user of its own.
+  std::vector<std::string> stores;
+  for (const std::string& home :
+       {Environment("HOME"), std::string("/usr/share/ollama")}) {
+    std::string store = home + "/.ollama/models";
+    if (!home.empty() && (stores.empty() || stores[0] != store)) {
+      stores.push_back(std::move(store));
+    }
+  }
+  return stores;
+}
+
 absl::StatusOr<OllamaPlace> OwnPlaceFor(const OllamaName& name) {
-  ASSIGN_OR_RETURN(std::string folder, StoreFolder(kOwnFolder));
+  ASSIGN_OR_RETURN(std::string folder, StoreFolder(kOllamaFolder));
   folder += absl::AsciiStrToLower(
       absl::StrCat("/", name.owner, "/", name.model, "/", name.tag));
   return OllamaPlace{name, folder + "/manifest.json", folder, true};
@@ -94,7 +92,7 @@ absl::StatusOr<OllamaPlace> OwnPlaceFor(const OllamaName& name) {
 
 std::vector<OllamaPlace> OllamaPlaces() {
   std::vector<OllamaPlace> places;
-  if (const auto own = StoreFolder(kOwnFolder); own.ok()) {
+  if (const auto own = StoreFolder(kOllamaFolder); own.ok()) {
     for (const std::string& path : PathsBelow(*own, 3)) {
       const auto name = NameOfPath(absl::StrCat(kOllamaRegistry, "/", path));
       if (!name) continue;

@@ -28,6 +28,7 @@ struct OllamaModel {
            messages == other.messages && projector == other.projector;
   }
 
+  OllamaPlace place;
   int64_t bytes = 0;    // Of all its blobs.
   std::string weights;  // GGUF.
   // GGUF: an image encoder, perhaps of a kind that motley cannot run. Not
@@ -37,6 +38,9 @@ struct OllamaModel {
   std::string system;    // Text.
   std::string messages;  // A JSON list, with which conversations begin.
 };
+
+// The folders where Ollama's own stores would be.
+std::vector<std::string> OllamaStores();
 
 // For a name in Ollama's registry. Creates nothing.
 absl::StatusOr<OllamaPlace> OwnPlaceFor(const OllamaName& name);

@@ -34,13 +34,15 @@ absl::StatusOr<PartialFile> PartialFile::Open(const RemoteFile& remote,
                                               const Reporter& reporter) {
   PartialFile file(remote, path);
   const std::string partial = file.partial_path();
+  struct stat info = {};
+  // A copy of the model shares the file, and must not see it change.
+  if (stat(path.c_str(), &info) == 0 && info.st_nlink > 1) unlink(path.c_str());
   // A finished file is checked again: the repository may have changed since.
   if (std::rename(path.c_str(), partial.c_str()) != 0 && errno != ENOENT) {
     return SystemError(path);
   }
   file.fd_ = FileDescriptor(
       open(partial.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0666));
-  struct stat info = {};
   if (!file.fd_.valid() || fstat(file.fd_.get(), &info) != 0) {
     return SystemError(partial);
   }
@@ -53,6 +55,7 @@ absl::StatusOr<PartialFile> PartialFile::Open(const RemoteFile& remote,
     file.Hash({buffer.data(), static_cast<size_t>(bytes)});
     file.bytes_ += bytes;
     reporter.progress({"Checking", BaseName(path), file.bytes_, info.st_size});
+    RETURN_IF_ERROR(reporter.GoOn());
   }
   return file;
 }

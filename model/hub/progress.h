@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 
+#include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 
 namespace motley {
@@ -18,14 +19,26 @@ struct Progress {
   // succeeds has done_bytes == total_bytes.
   int64_t done_bytes = 0;
   int64_t total_bytes = 0;
+  absl::string_view digest;  // Of a download, in hex, if it is known.
 };
 
-// Both callbacks run on the calling thread and do nothing by default.
+inline absl::Status BrokenOffError() {
+  return absl::CancelledError("it was broken off");
+}
+
+// The callbacks run on the calling thread and do nothing by default.
 struct Reporter {
+  // Cancelled once the work is not wanted.
+  absl::Status GoOn() const {
+    return wanted() ? absl::OkStatus() : BrokenOffError();
+  }
+
   // May be called thousands of times a second.
   std::function<void(const Progress&)> progress = [](const Progress&) {};
   // One line, without a newline, that the user should see.
   std::function<void(absl::string_view)> notice = [](absl::string_view) {};
+  // Asked at least every second. If it says no, the work ends with Cancelled.
+  std::function<bool()> wanted = [] { return true; };
 };
 
 }  // namespace motley

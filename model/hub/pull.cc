@@ -58,7 +58,10 @@ void Remove(const fs::path& path) {
 // Blames the model for a failure to convert or to read it, unless this machine
 // ran out of room. Unimplemented then means that trying again is no use.
 absl::Status BlameModel(const absl::Status& status) {
-  if (status.ok() || absl::IsResourceExhausted(status)) return status;
+  if (status.ok() || absl::IsResourceExhausted(status) ||
+      absl::IsCancelled(status)) {
+    return status;
+  }
   return absl::UnimplementedError(status.message());
 }
 

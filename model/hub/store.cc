@@ -27,7 +27,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kManifestVersion = 1;
-constexpr char kHubFolder[] = "huggingface";
 constexpr char kManifest[] = "manifest.json";
 constexpr char kCheckpoint[] = "/.checkpoint";
 
@@ -157,7 +156,7 @@ absl::StatusOr<ListedModel> Describe(const std::string& root,
   path[path.rfind('/')] = ':';
   ASSIGN_OR_RETURN(ModelName name, ParseModelName(path));
   ASSIGN_OR_RETURN(const Shelf shelf, Shelf::For(name));
-  ListedModel model = {.in_own_store = true};
+  ListedModel model = {.in_own_store = true, .manifest = folder + kManifest};
   ASSIGN_OR_RETURN(model.path, shelf.Find(name.quant));
   ASSIGN_OR_RETURN(const Manifest listed, ReadManifest(folder));
   for (const Entry& file : listed.AllFiles()) {
@@ -173,9 +172,41 @@ absl::StatusOr<ListedModel> Describe(const std::string& root,
   return model;
 }
 
-absl::StatusOr<std::string> FindOnShelf(const ModelName& name) {
+ListedModel Describe(const OllamaModel& model) {
+  const OllamaPlace& place = model.place;
+  return {place.name.ToString(), model.weights,  model.bytes,
+          place.in_own_store,    place.manifest, model};
+}
+
+absl::StatusOr<ListedModel> FindOnShelf(ModelName name) {
+  // Ollama's clients add this tag to a name that has none.
+  if (name.quant == "LATEST") name.quant.clear();
   ASSIGN_OR_RETURN(const Shelf shelf, Shelf::For(name));
-  return shelf.Find(name.quant);
+  ASSIGN_OR_RETURN(const fs::path path, shelf.Find(name.quant));
+  ASSIGN_OR_RETURN(const std::string root, StoreFolder(kHubFolder));
+  return Describe(root, path.parent_path().lexically_relative(root));
+}
+
+// Nothing if `model` is meant for no store. An error is why the store that it
+// is meant for lacks it.
+absl::StatusOr<std::optional<ListedModel>> LookInStores(
+    absl::string_view model) {
+  absl::Status absent;
+  const bool only_ollama = IsOnlyOllamaName(model);
+  if (const auto name = ParseModelName(model); name.ok() && !only_ollama) {
+    const absl::StatusOr<ListedModel> found = FindOnShelf(*name);
+    if (found.ok()) return *found;
+    absent = found.status();
+  }
+  if (const auto name = ParseOllamaName(model)) {
+    const absl::StatusOr<OllamaModel> found = FindOllamaModel(*name);
+    if (found.ok()) return Describe(*found);
+    if (only_ollama || !absl::IsNotFound(found.status())) {
+      absent = found.status();
+    }
+  }
+  RETURN_IF_ERROR(absent);
+  return std::nullopt;
 }
 
 }  // namespace
@@ -326,20 +357,11 @@ absl::StatusOr<FoundModel> FindModelAndSettings(absl::string_view model) {
   const int error = stat(path.c_str(), &info) == 0 ? 0 : errno;
   if (error == 0 && !S_ISDIR(info.st_mode)) return FoundModel{path};
 
-  absl::Status absent;  // Why the store that the name is meant for lacks it.
-  const bool only_ollama = hub::IsOnlyOllamaName(model);
-  if (const auto name = hub::ParseModelName(model); name.ok() && !only_ollama) {
-    const absl::StatusOr<std::string> found = hub::FindOnShelf(*name);
-    if (found.ok()) return FoundModel{*found};
-    absent = found.status();
+  const auto stored = hub::LookInStores(model);
+  if (stored.ok() && *stored) {
+    return FoundModel{(*stored)->path, (*stored)->ollama};
   }
-  if (const auto name = hub::ParseOllamaName(model)) {
-    const absl::StatusOr<hub::OllamaModel> found = hub::FindOllamaModel(*name);
-    if (found.ok()) return FoundModel{found->weights, *found};
-    if (only_ollama || !absl::IsNotFound(found.status())) {
-      absent = found.status();
-    }
-  }
+  const absl::Status& absent = stored.status();
   const bool meant_as_path =
       error == 0 || absl::EndsWithIgnoreCase(model, ".gguf");
   if (!absl::IsNotFound(absent) || !meant_as_path) RETURN_IF_ERROR(absent);
@@ -361,6 +383,13 @@ absl::StatusOr<std::string> FindModel(absl::string_view model) {
   return found.path;
 }
 
+absl::StatusOr<ListedModel> FindListedModel(absl::string_view name) {
+  ASSIGN_OR_RETURN(std::optional<ListedModel> model, hub::LookInStores(name));
+  if (model) return *std::move(model);
+  return absl::NotFoundError(
+      absl::StrCat(hub::Quoted(name), " is not the name of a stored model."));
+}
+
 std::vector<ListedModel> ListModels(const Reporter& reporter) {
   std::vector<ListedModel> models;
   const auto pass_over = [&](const absl::Status& status) {
@@ -379,8 +408,7 @@ std::vector<ListedModel> ListModels(const Reporter& reporter) {
   for (const hub::OllamaPlace& place : hub::OllamaPlaces()) {
     const absl::StatusOr<hub::OllamaModel> model = hub::OpenOllamaModel(place);
     if (model.ok()) {
-      models.push_back({place.name.ToString(), model->weights, model->bytes,
-                        place.in_own_store});
+      models.push_back(hub::Describe(*model));
     } else {
       pass_over(model.status());
     }

@@ -39,7 +39,12 @@ struct ListedModel {
   std::string path;
   int64_t bytes = 0;
   bool in_own_store = false;
+  std::string manifest;  // A path.
+  std::optional<hub::OllamaModel> ollama;
 };
+
+// As FindModelAndSettings(), but `name` is never taken for a path.
+absl::StatusOr<ListedModel> FindListedModel(absl::string_view name);
 
 // The whole models in motley's store, and then in Ollama's. Gives notice of
 // those that cannot be used.

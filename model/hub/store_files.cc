@@ -16,6 +16,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
 #include "base/status.h"
 #include "base/units.h"
 #include "model/hub/names.h"
@@ -69,6 +70,7 @@ absl::StatusOr<std::string> Sha256Of(const std::string& path,
     EVP_DigestUpdate(hash.get(), buffer.data(), bytes);
     progress.done_bytes += bytes;
     reporter.progress(progress);
+    RETURN_IF_ERROR(reporter.GoOn());
   }
   unsigned char digest[EVP_MAX_MD_SIZE];
   unsigned int length = 0;
@@ -99,18 +101,34 @@ std::vector<std::string> PathsBelow(const std::string& folder, int depth) {
 absl::StatusOr<FileDescriptor> LockFolder(const std::string& folder,
                                           absl::string_view name,
                                           const Reporter& reporter) {
-  RETURN_IF_ERROR(MakeFolder(folder).status());
   const std::string path = folder + "/.lock";
-  FileDescriptor fd(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-  if (!fd.valid()) return SystemError(path);
-  if (flock(fd.get(), LOCK_EX | LOCK_NB) == 0) return fd;
-  if (errno == EWOULDBLOCK) {
-    reporter.notice(absl::StrCat("Waiting for another pull of ", name, "."));
+  for (bool told = false;; told = true) {
+    // Anew each time, since whoever holds the lock may delete the folder.
+    RETURN_IF_ERROR(MakeFolder(folder).status());
+    FileDescriptor fd(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+    if (!fd.valid()) return SystemError(path);
+    if (flock(fd.get(), LOCK_EX | LOCK_NB) == 0) {
+      if (struct stat info = {};
+          fstat(fd.get(), &info) != 0 || info.st_nlink > 0) {
+        return fd;
+      }
+    } else if (errno != EWOULDBLOCK) {
+      return SystemError(path);
+    }
+    if (!told) {
+      reporter.notice(absl::StrCat("Waiting for another pull of ", name, "."));
+    }
+    RETURN_IF_ERROR(Pause(absl::Milliseconds(100), reporter));
   }
-  while (flock(fd.get(), LOCK_EX) != 0) {
-    if (errno != EINTR) return SystemError(path);
+}
+
+absl::Status Pause(absl::Duration time, const Reporter& reporter) {
+  const absl::Time end = absl::Now() + time;
+  for (; time > absl::ZeroDuration(); time = end - absl::Now()) {
+    RETURN_IF_ERROR(reporter.GoOn());
+    absl::SleepFor(std::min(time, absl::Milliseconds(100)));
   }
-  return fd;
+  return absl::OkStatus();
 }
 
 }  // namespace motley::hub

@@ -9,10 +9,14 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "absl/time/time.h"
 #include "base/file_descriptor.h"
 #include "model/hub/progress.h"
 
 namespace motley::hub {
+
+inline constexpr char kHubFolder[] = "huggingface";
+inline constexpr char kOllamaFolder[] = "ollama";
 
 // The absolute path of one of the store's top folders, which it does not
 // create. Fails if the environment does not say where the store is.
@@ -30,6 +34,9 @@ std::vector<std::string> PathsBelow(const std::string& folder, int depth);
 absl::StatusOr<FileDescriptor> LockFolder(const std::string& folder,
                                           absl::string_view name,
                                           const Reporter& reporter);
+
+// Sleeps, unless the work is no longer wanted.
+absl::Status Pause(absl::Duration time, const Reporter& reporter);
 
 // -1 if there is no such file.
 int64_t SizeOf(const std::string& path);

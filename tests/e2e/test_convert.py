@@ -2,9 +2,6 @@
 
 import io
 import json
-import resource
-import signal
-import subprocess
 from pathlib import Path
 
 import gguf
@@ -15,6 +12,7 @@ import sentencepiece
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 from support.checkpoints import edit_json, write_checkpoint
+from support.full_disk import run_out_of_room
 from support.tiny_encoder import EncoderSpec, write_encoder
 from support.tiny_models import CONVERTIBLE
 from support.tiny_vocabulary import SIZE, TEMPLATE
@@ -425,17 +423,12 @@ def test_replaces_only_a_gguf_or_an_empty_file(motley, folder, name, old, replac
     assert replaced or str(output) in result.stderr
 
 
-def test_running_out_of_room_keeps_the_old_output(motley, folder, tmp_path):
-    def allow_only_small_files():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-
+@pytest.mark.parametrize("killed", [False, True])
+def test_running_out_of_room_keeps_the_old_output(motley, folder, tmp_path, killed):
     output = tmp_path / "out.gguf"
     output.write_text("GGUF, old")
-    command = motley.command("convert", folder, "-o", output)
-    result = subprocess.run(
-        command, preexec_fn=allow_only_small_files, capture_output=True, text=True
-    )
-    assert result.returncode == 1 and f"cannot write {output}" in result.stderr
+    run_out_of_room(motley, "convert", folder, "-o", output, room_bytes=100_000, killed=killed)
     assert output.read_text() == "GGUF, old"
-    assert set(tmp_path.iterdir()) == {folder, output}
+    # Only on a file system without nameless files.
+    remains = set(tmp_path.glob("*.partial")) if killed else set()
+    assert set(tmp_path.iterdir()) == {folder, output} | remains

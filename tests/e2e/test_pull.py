@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from support.checkpoints import edit_json, write_checkpoint
+from support.full_disk import run_out_of_room
 from support.programs import wait_until
 from support.stand_in_hub import stand_in_hub
 from support.tiny_encoder import EncoderSpec, write_encoder
@@ -339,6 +340,24 @@ def test_resumes_after_being_killed(motley, hub, store, data, offsets):
     hub.repositories["a/b"][FILE] = data
     assert pull(motley, "a/b").read_bytes() == data
     assert hub.downloads() == [(FILE, offset) for offset in offsets]
+
+
+@pytest.mark.parametrize("killed", [False, True])
+@pytest.mark.parametrize("converts", [False, True])
+def test_running_out_of_room_leaves_no_model(motley, hub, store, checkpoint, converts, killed):
+    name, room = "a/b", HALF
+    if converts:
+        # Each shard fits, and the model that they make does not.
+        files = hub.repositories["a/b"] = files_of(checkpoint)
+        name, room = "a/b:f32", max(map(len, files.values()))
+    run_out_of_room(motley, "pull", name, room_bytes=room, killed=killed)
+    assert not [*store.rglob("*.gguf"), *store.rglob("manifest.json")]
+    assert json.loads(motley.run("list", "--json").stdout)["models"] == []
+
+    hub.requests.clear()
+    path = pull(motley, name)
+    assert hub.downloads() == ([] if converts else [(FILE, HALF)])
+    assert gguf.GGUFReader(path).tensors if converts else path.read_bytes() == DATA
 
 
 def test_a_second_pull_waits_for_the_first(motley, hub, store):
