@@ -1,5 +1,7 @@
 #include "coordinator/api/models.h"
 
+#include <utility>
+
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -17,6 +19,11 @@ absl::Status AwaitReady(const Service& service, Wanted wanted) {
     absl::SleepFor(absl::Milliseconds(10));
   }
   return StoppingError();
+}
+
+OneModel::OneModel(Service& service, CatalogEntry entry)
+    : service_(service), entry_(std::move(entry)) {
+  entry_.name = service.name();
 }
 
 absl::Status OneModel::CheckName(const ModelWish& wish) const {
@@ -37,7 +44,14 @@ absl::StatusOr<ModelLease> OneModel::Acquire(const ModelWish& wish,
 
 absl::Status OneModel::Unload(const ModelWish& wish) { return CheckName(wish); }
 
-std::vector<LoadedModel> OneModel::Loaded() { return {{Lease()}}; }
+std::vector<LoadedModel> OneModel::Loaded() {
+  return {{.service = Lease(), .entry = entry_}};
+}
+
+absl::StatusOr<CatalogEntry> OneModel::Find(const ModelWish& wish) {
+  RETURN_IF_ERROR(CheckName(wish));
+  return entry_;
+}
 
 absl::Status OneModel::Health() {
   if (stopping()) return StoppingError();

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "coordinator/engine/waiting.h"
+#include "model/hub/catalog.h"
 
 namespace motley {
 
@@ -37,6 +38,7 @@ struct ModelWish {
 struct LoadedModel {
   ModelLease service;  // Hold it briefly: it does not count as a use.
   absl::Time expires = absl::InfiniteFuture();  // Unless it is used again.
+  CatalogEntry entry;
 };
 
 // The models that a server offers. Any thread may call.
@@ -45,7 +47,7 @@ class Models {
   virtual ~Models() = default;
 
   // Loads the model if need be, which may first wait for others to fall idle.
-  // Its workers may still be loading, and then requests wait in their queue.
+  // A server's only model is given while it loads: requests wait in its queue.
   // NotFound for an unknown name; StoppingError() after Stop().
   virtual absl::StatusOr<ModelLease> Acquire(const ModelWish& wish,
                                              Wanted wanted) = 0;
@@ -56,6 +58,13 @@ class Models {
 
   // Also those whose workers are loading. The one used last comes first.
   virtual std::vector<LoadedModel> Loaded() = 0;
+
+  // All that can be asked for, and the one that `wish` means. Neither loads.
+  virtual std::vector<CatalogEntry> Offered() = 0;
+  virtual absl::StatusOr<CatalogEntry> Find(const ModelWish& wish) = 0;
+
+  // Whether those are the stores' models, which clients may then manage.
+  virtual bool serves_stores() const = 0;
 
   // OK if requests are being answered, and otherwise Unavailable with why not.
   virtual absl::Status Health() = 0;
@@ -72,13 +81,16 @@ absl::Status AwaitReady(const Service& service, Wanted wanted);
 // A server's only model, which stays loaded whatever requests wish.
 class OneModel final : public Models {
  public:
-  // `service` must outlive this.
-  explicit OneModel(Service& service) : service_(service) {}
+  // `service` must outlive this, and gives `entry` its name.
+  explicit OneModel(Service& service, CatalogEntry entry = {});
 
   absl::StatusOr<ModelLease> Acquire(const ModelWish& wish,
                                      Wanted wanted) override;
   absl::Status Unload(const ModelWish& wish) override;
   std::vector<LoadedModel> Loaded() override;
+  std::vector<CatalogEntry> Offered() override { return {entry_}; }
+  absl::StatusOr<CatalogEntry> Find(const ModelWish& wish) override;
+  bool serves_stores() const override { return false; }
   absl::Status Health() override;
   void Stop() override;
   bool stopping() const override;
@@ -88,6 +100,7 @@ class OneModel final : public Models {
   ModelLease Lease() const { return {ModelLease(), &service_}; }
 
   Service& service_;
+  CatalogEntry entry_;
 };
 
 // `name` as Ollama's clients expect it: "x" becomes "x:latest".
