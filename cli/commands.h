@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "coordinator/api/pool_limits.h"
 #include "coordinator/api/pooling.h"
 #include "coordinator/hosts/host_options.h"
 #include "coordinator/planner/plan_options.h"
@@ -32,16 +33,25 @@ struct RequestFlags {
   std::optional<int64_t> seed;
   std::optional<int> max_tokens;
   std::optional<bool> thinking;
+  // Only `serve` has these.
+  std::optional<int> reasoning_budget;
+  bool thoughts_in_text = false;
+  std::string template_variables;
 };
 
 struct ServeCommand {
-  std::string model;
+  std::string model;   // Empty serves the stores.
+  bool pulls = false;  // -hf: the model is pulled if it is not here.
   std::string alias;
   std::string host = "127.0.0.1";
   int port = 8080;
   int grpc_port = 0;
   PlanOptions plan;
   RequestFlags request;
+  std::optional<int> request_context;  // Tokens for each of -np, without -c.
+  std::string chat_template;           // Jinja, or the name of a format.
+  std::string chat_template_file;
+  PoolLimits pool;
   std::optional<Pooling> pooling;
   std::optional<RosterOptions> hosts;  // Set by --listen-workers.
 };

@@ -47,6 +47,10 @@ class PlanFlags {
                     "(-sm) layer, tensor to divide each layer, or none (auto)"),
             AddFlag(app, "--main-gpu", "N", plan_.main_gpu,
                     "(-mg) Which card that is (0)"),
+            app.add_flag("--spread", plan_.spread,
+                         "Use every card, even if fewer would be faster"),
+            AddFlag(app, "--card-reserve", "SIZE", card_reserve_,
+                    "Memory to leave free on each card, such as 1G (0)"),
             AddFlag(app, "--experts-on", "LIST", expert_hosts_,
                     "CPU workers for the routed experts, such as cpu,cpu"),
             AddFlag(app, "--n-cpu-moe", "N", plan_.hosted_layers,
@@ -61,6 +65,10 @@ class PlanFlags {
             AddFlag(
                 app, "--stream-from", "N", plan_.stream_rows,
                 "The fewest tokens in a step for that (by the card's link)"),
+            AddFlag(app, "--cache-ram", "SIZE", cache_ram_,
+                    "(-cram) RAM for idle conversations, such as 8G (auto)"),
+            AddFlag(app, "--trace", "FILE", plan_.trace_path,
+                    "Write a timeline of the workers' steps, for Perfetto"),
             AddFlag(app, "--transport", "NAME", plan_.transport,
                     "Between cards: auto, shm or nccl"),
             AddFlag(
@@ -91,14 +99,7 @@ class PlanFlags {
     RETURN_IF_ERROR(FinishDrafting(plan, notices));
     if (no_encoder_) plan.encoder_path = "";
     if (cpu_moe_) plan.hosted_layers = PlanOptions::kAllLayers;
-    if (expert_cache_ != "auto") {
-      plan.expert_cache_bytes = ParseBytes(expert_cache_);
-      if (!plan.expert_cache_bytes) {
-        return absl::InvalidArgumentError(absl::StrCat(
-            "--expert-cache is \"", expert_cache_,
-            "\". Pass a size such as 512M or 2G, 0 for no cache, or auto."));
-      }
-    }
+    RETURN_IF_ERROR(FinishSizes(plan));
     ASSIGN_OR_RETURN(plan.gpu_layers, ParseGpuLayers(gpu_layers_));
     if (!shares_.empty()) {
       ASSIGN_OR_RETURN(plan.layer_shares, ParseShares(shares_));
@@ -169,6 +170,26 @@ class PlanFlags {
         });
   }
 
+  // Unset for "auto". So is -1, which is llama-server's "no limit".
+  static absl::StatusOr<std::optional<int64_t>> ReadSize(
+      const char* flag, const std::string& text) {
+    const std::optional<int64_t> bytes = ParseBytes(text);
+    if (bytes || text == "auto" || text == "-1") return bytes;
+    return absl::InvalidArgumentError(absl::StrCat(
+        flag, " is \"", text,
+        "\". Pass a size such as 512M or 2G, 0 for none, or auto."));
+  }
+
+  absl::Status FinishSizes(PlanOptions& plan) const {
+    ASSIGN_OR_RETURN(plan.expert_cache_bytes,
+                     ReadSize("--expert-cache", expert_cache_));
+    ASSIGN_OR_RETURN(plan.cache_ram_bytes, ReadSize("--cache-ram", cache_ram_));
+    ASSIGN_OR_RETURN(const std::optional<int64_t> reserve,
+                     ReadSize("--card-reserve", card_reserve_));
+    plan.card_reserve_bytes = reserve.value_or(0);
+    return absl::OkStatus();
+  }
+
   absl::Status FinishDrafting(PlanOptions& plan,
                               std::vector<std::string>& notices) const {
     ASSIGN_OR_RETURN(plan.drafting, ParseDrafting(drafting_, notices));
@@ -215,6 +236,8 @@ class PlanFlags {
   std::string expert_hosts_;
   bool cpu_moe_ = false;
   std::string expert_cache_ = "auto";
+  std::string cache_ram_ = "auto";
+  std::string card_reserve_ = "auto";
   std::string gpu_layers_ = "auto";
   std::string key_type_ = "f16";
   std::string value_type_ = "f16";

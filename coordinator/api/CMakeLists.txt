@@ -7,11 +7,11 @@ motley_library(api
           dialect.cc embedding.cc generation.cc grpc_dialect.cc grpc_server.cc
           http_connection.cc http_routes.cc http_server.cc image_intake.cc
           infill.cc json.cc line_filter.cc llama_dialect.cc
-          model_routes.cc models.cc
+          model_card.cc model_pool.cc model_routes.cc models.cc
           openai_dialect.cc
           prompt_fields.cc service.cc text_filters.cc
           anthropic_dialect.cc ollama_dialect.cc responses_dialect.cc
           translation.cc
-  DEPS motley_base motley_images motley_listener motley_public_proto
+  DEPS motley_base motley_hub motley_images motley_listener motley_public_proto
        motley_reply Boost::headers OpenSSL::Crypto
        nlohmann_json::nlohmann_json "${GRPC_REFLECTION_LIBRARY}")
