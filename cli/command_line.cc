@@ -8,10 +8,12 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "cli/answer_flags.h"
+#include "cli/completion.h"
 #include "cli/flags.h"
 #include "cli/llama_flags.h"
 #include "cli/plan_flags.h"
 #include "cli/rig_flags.h"
+#include "cli/serve_flags.h"
 
 namespace motley {
 namespace {
@@ -56,6 +58,10 @@ class Parser {
   }
 
   absl::StatusOr<Command> Parse(std::vector<std::string> arguments) {
+    if (!arguments.empty() && arguments[0] == "--complete") {
+      return PrintCommand{
+          CompletionsOf(app_, arguments.size() > 1 ? arguments[1] : "")};
+    }
     std::ranges::reverse(arguments);  // CLI11 takes them from the back.
     try {
       app_.parse(arguments);
@@ -110,10 +116,9 @@ class Parser {
   }
 
   void AddServe() {
-    CLI::App& app =
-        *app_.add_subcommand("serve", "Serve a model over HTTP and gRPC");
-    app.add_option("MODEL", serve_word_, kModelHelp)->type_name("");
-    AddFlag(app, "-m,--model", "MODEL", serve_.model, "The same as MODEL");
+    CLI::App& app = *app_.add_subcommand(
+        "serve", "Serve a model, or all that are stored, over HTTP and gRPC");
+    serve_models_.AddModelTo(app, kModelHelp);
     AddFlag(app, "-a,--alias", "NAME", serve_.alias,
             "The model's name in the API");
     AddFlag(app, "--host", "HOST", serve_.host,
@@ -129,9 +134,11 @@ class Parser {
     serve_plan_.AddTo(app);
     AddHostFlags(app);
     serve_answer_.AddTo(app, "Defaults for requests");
+    serve_models_.AddRestTo(app);
     app.footer(
         "llama-server's flags that do not apply, such as --mlock, are dropped "
-        "with a notice.");
+        "with a notice.\nIts LLAMA_ARG_ variables are read, and so are "
+        "Ollama's; flags come first.");
   }
 
   void AddHostFlags(CLI::App& app) {
@@ -314,11 +321,6 @@ class Parser {
   }
 
   absl::StatusOr<Command> FinishServe() {
-    if (serve_.model.empty() == serve_word_.empty()) {
-      return absl::InvalidArgumentError(
-          "Name one model, as in `motley serve model.gguf`.");
-    }
-    if (serve_.model.empty()) serve_.model = serve_word_;
     ASSIGN_OR_RETURN(serve_.plan, serve_plan_.Finish(notices_));
     serve_.request = serve_answer_.Finish();
     if (pooling_ == "last") serve_.pooling = Pooling::kLast;
@@ -327,6 +329,7 @@ class Parser {
     if (app_.get_subcommand("serve")->count("--listen-workers") > 0) {
       serve_.hosts = roster_;
     }
+    RETURN_IF_ERROR(serve_models_.Finish());
     return serve_;
   }
 
@@ -379,7 +382,7 @@ class Parser {
   PlanFlags run_plan_;
   AnswerFlags run_answer_;
   ServeCommand serve_;
-  std::string serve_word_;
+  ServeFlags serve_models_{serve_};
   PlanFlags serve_plan_;
   AnswerFlags serve_answer_;
   std::string pooling_;
@@ -406,10 +409,7 @@ class Parser {
                 "motley"};
 };
 
-}  // namespace
-
-absl::StatusOr<CommandLine> ParseCommandLine(
-    std::vector<std::string> arguments) {
+absl::StatusOr<CommandLine> ParseArguments(std::vector<std::string> arguments) {
   CommandLine line;
   if (!arguments.empty() &&
       (arguments[0] == "serve" || arguments[0] == "plan" ||
@@ -421,6 +421,52 @@ absl::StatusOr<CommandLine> ParseCommandLine(
   ASSIGN_OR_RETURN(line.command,
                    Parser(line.notices).Parse(std::move(arguments)));
   return line;
+}
+
+absl::StatusOr<CommandLine> ParseServe(
+    const std::vector<std::string>& arguments, const Variables& variables) {
+  // A wrong variable must not keep anyone from the help.
+  absl::StatusOr<CommandLine> line = ParseArguments(arguments);
+  if (line.ok() && std::holds_alternative<PrintCommand>(line->command)) {
+    return line;
+  }
+  std::vector<std::string> notices;
+  ASSIGN_OR_RETURN(const std::vector<VariableFlags> settings,
+                   TranslateVariables(variables, arguments, notices));
+  const auto parse_without = [&](const VariableFlags* left_out) {
+    std::vector<std::string> all = {arguments[0]};
+    for (const VariableFlags& setting : settings) {
+      if (&setting == left_out) continue;
+      all.insert(all.end(), setting.arguments.begin(), setting.arguments.end());
+    }
+    all.insert(all.end(), arguments.begin() + 1, arguments.end());
+    return ParseArguments(std::move(all));
+  };
+  if (!settings.empty()) line = parse_without(nullptr);
+  if (line.ok()) {
+    line->notices.insert(line->notices.begin(), notices.begin(), notices.end());
+    return line;
+  }
+  // The error names a flag, which the user may never have typed.
+  for (const VariableFlags& setting : settings) {
+    if (parse_without(&setting).status() == line.status()) continue;
+    return WithContext(line.status(), setting.name);
+  }
+  return line;
+}
+
+}  // namespace
+
+absl::StatusOr<CommandLine> ParseCommandLine(
+    const std::vector<std::string>& arguments, const Variables& variables) {
+  const bool serves = !arguments.empty() && arguments[0] == "serve";
+  absl::StatusOr<CommandLine> line =
+      serves ? ParseServe(arguments, variables) : ParseArguments(arguments);
+  if (line.ok()) return line;
+  const absl::string_view advice = AdviceOn(arguments);
+  if (advice.empty()) return line;
+  return absl::InvalidArgumentError(
+      absl::StrCat(line.status().message(), "\n", advice));
 }
 
 }  // namespace motley

@@ -6,17 +6,20 @@
 
 #include "absl/status/statusor.h"
 #include "cli/commands.h"
+#include "cli/variables.h"
 
 namespace motley {
 
 struct CommandLine {
   Command command;
-  std::vector<std::string> notices;  // About flags that were dropped.
+  std::vector<std::string>
+      notices;  // About settings that were dropped or changed.
 };
 
-// `arguments` leaves out the program's name. Prints nothing.
+// `arguments` leaves out the program's name. `serve` also reads those of
+// `variables` that llama-server and Ollama do. Prints nothing.
 absl::StatusOr<CommandLine> ParseCommandLine(
-    std::vector<std::string> arguments);
+    const std::vector<std::string>& arguments, const Variables& variables = {});
 
 }  // namespace motley
 

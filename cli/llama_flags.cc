@@ -1,9 +1,12 @@
 #include "cli/llama_flags.h"
 
+#include <regex.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstdlib>
+#include <functional>
 #include <iterator>
 #include <limits>
 
@@ -12,7 +15,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 
 namespace motley {
 namespace {
@@ -23,6 +28,7 @@ enum class Action : uint8_t {
   kDrop,           // With `text` as the reason.
   kDropWithValue,  // Likewise.
   kDropWithMode,   // Likewise, and "on", "off" or "auto" may follow.
+  kPlace,          // -ot.
   kRefuse,
 };
 
@@ -48,31 +54,38 @@ constexpr Rule kRules[] = {
     {"--predict --n-predict", Action::kRename, "--max-tokens"},
     {"-ctk", Action::kRename, "--cache-type-k"},
     {"-ctv", Action::kRename, "--cache-type-v"},
-    {"--draft-max", Action::kRename, "--spec-draft-n-max"},
-    {"--draft-min", Action::kRename, "--spec-draft-n-min"},
+    {"--draft --draft-n --draft-max", Action::kRename, "--spec-draft-n-max"},
+    {"--draft-min --draft-n-min", Action::kRename, "--spec-draft-n-min"},
     {"-mm", Action::kRename, "--mmproj"},
     {"--no-mmproj-auto", Action::kRename, "--no-mmproj"},
     {"--mmproj-offload", Action::kRename, "--mmproj-on=auto"},
     {"--no-mmproj-offload", Action::kRename, "--mmproj-on=cpu"},
     {"-rea", Action::kRename, "--reasoning"},
-    {"--jinja -cb --cont-batching --mmap --no-webui --no-warmup "
-     "--mmproj-auto --embedding --embeddings",
+    {"-hf -hfr", Action::kRename, "--hf-repo"},
+    {"-cram", Action::kRename, "--cache-ram"},
+    {"--models-max", Action::kRename, "--max-loaded-models"},
+    {"--jinja -cb --cont-batching --mmap --warmup --no-warmup --mmproj-auto "
+     "--embedding --embeddings --metrics --slots --ui --webui --cache-prompt "
+     "--prefill-assistant --models-autoload",
      Action::kAccept},
-    {"-ot --override-tensor", Action::kDropWithValue,
-     "only experts can be placed apart, with --n-cpu-moe"},
+    {"-ot --override-tensor", Action::kPlace},
     {"-kvo --kv-offload -nkvo --no-kv-offload --no-host", Action::kDrop,
      "a layer computes where its weights are"},
-    {"-fit --fit -fitt --fit-target", Action::kDropWithValue,
+    {"-fit --fit -fitt --fit-target -fitc --fit-ctx", Action::kDropWithValue,
      "whatever is not set is always fitted to the cards"},
-    {"--numa", Action::kDropWithValue, "the workers place their own memory"},
-    {"--mlock --no-mmap --repack -nr --no-repack -dio --direct-io",
+    {"--numa -lm --load-mode", Action::kDropWithValue,
+     "the workers place their own memory"},
+    {"--mlock --no-mmap --repack -nr --no-repack -dio --direct-io -ndio "
+     "--no-direct-io",
      Action::kDrop, "the workers place their own memory"},
     {"-fa --flash-attn", Action::kDropWithMode, "attention is always tiled"},
     {"-tb --threads-batch", Action::kDropWithValue,
      "-t sets the threads for prompts too"},
     {"--threads-http", Action::kDropWithValue,
      "each connection has its own thread"},
-    {"-C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll",
+    {"-C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll -Cb "
+     "--cpu-mask-batch -Crb --cpu-range-batch --cpu-strict-batch --prio-batch "
+     "--poll-batch",
      Action::kDropWithValue, "use taskset or nice to place the threads"},
     {"--spec-draft-p-min --draft-p-min --spec-draft-p-split --draft-p-split",
      Action::kDropWithValue, "the depth follows how many drafts are accepted"},
@@ -86,12 +99,17 @@ constexpr Rule kRules[] = {
     {"--log-colors", Action::kDropWithMode,
      "the log has one form, and goes to standard error"},
     {"--no-context-shift", Action::kDrop, "the context is never shifted"},
-    {"--cache-reuse -cram --cache-ram", Action::kDropWithValue,
-     "prompts are reused within the cache that -c sets"},
+    {"--keep", Action::kDropWithValue, "the context is never shifted"},
+    {"--cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints -cms "
+     "--checkpoint-min-step -sps --slot-prompt-similarity -dt --defrag-thold",
+     Action::kDropWithValue, "prompts are reused within -c and --cache-ram"},
     {"-kvu --kv-unified -no-kvu --no-kv-unified --swa-full", Action::kDrop,
      "-c and -np lay out the cache"},
-    {"--slots --no-slots --metrics", Action::kDrop,
-     "`motley status` shows the load"},
+    {"--no-slots", Action::kDrop,
+     "/slots is always served, and has no prompts"},
+    {"--no-ui --no-webui", Action::kDrop, "the page is always served"},
+    {"--sse-ping-interval", Action::kDropWithValue,
+     "a silent stream gets a keep-alive every 2 s"},
     {"--perf --no-perf", Action::kDrop, "answers always come with timings"},
     {"-to --timeout", Action::kDropWithValue,
      "an answer may take any time, and a stalled client gets a minute"},
@@ -101,7 +119,8 @@ constexpr Rule kRules[] = {
 
 // Whatever follows one of these is its value, even if it looks like a flag.
 constexpr absl::string_view kTakesText =
-    "-p --prompt -sys --system-prompt --system -m --model -a --alias --token";
+    "-p --prompt -sys --system-prompt --system -m --model -a --alias --token "
+    "--chat-template";
 
 bool IsAmong(absl::string_view word, absl::string_view words) {
   const std::vector<absl::string_view> list = absl::StrSplit(words, ' ');
@@ -127,8 +146,65 @@ bool IsValue(Action action, absl::string_view next) {
     return IsAmong(next, "on off auto true false enabled disabled 1 0 -1");
   }
   double number = 0;
-  return action == Action::kDropWithValue &&
+  return action != Action::kDrop &&
          (!absl::StartsWith(next, "-") || absl::SimpleAtod(next, &number));
+}
+
+// Which of `tensors` the `rules` of -ot, PATTERN=DEVICE with commas between
+// them, put in RAM. As in llama.cpp, the first that matches counts.
+std::vector<bool> PlacedInRam(absl::string_view rules,
+                              absl::Span<const std::string> tensors) {
+  std::vector<bool> in_ram(tensors.size());
+  std::vector<bool> placed(tensors.size());
+  for (const absl::string_view rule :
+       absl::StrSplit(rules, ',', absl::SkipEmpty())) {
+    const std::string pattern = absl::StrReplaceAll(
+        rule.substr(0, rule.rfind('=')), {{"\\d", "[0-9]"}, {"(?:", "("}});
+    regex_t regex;
+    if (regcomp(&regex, pattern.c_str(), REG_EXTENDED | REG_NOSUB) != 0) {
+      return std::vector<bool>(tensors.size());
+    }
+    for (size_t t = 0; t < tensors.size(); ++t) {
+      if (placed[t]) continue;
+      placed[t] = regexec(&regex, tensors[t].c_str(), 0, nullptr, 0) == 0;
+      in_ram[t] = placed[t] && absl::EndsWithIgnoreCase(rule, "=CPU");
+    }
+    regfree(&regex);
+  }
+  return in_ram;
+}
+
+// The flag that says the same as those rules, if they send the routed experts
+// of the first layers to RAM, and no other layer's.
+std::optional<std::string> ExpertsFlagFor(absl::string_view rules) {
+  constexpr int kLayers = 100;  // Patterns seldom allow for three digits.
+  constexpr const char* kMatrices[] = {"gate", "up", "down"};
+  std::vector<std::string> tensors;
+  for (int layer = 0; layer < kLayers; ++layer) {
+    for (const char* matrix : kMatrices) {
+      tensors.push_back(
+          absl::StrCat("blk.", layer, ".ffn_", matrix, "_exps.weight"));
+    }
+  }
+  const std::vector<bool> in_ram = PlacedInRam(rules, tensors);
+  const size_t count = absl::c_count(in_ram, true);
+  if (count == 0 || count % std::size(kMatrices) != 0 ||
+      !absl::c_is_sorted(in_ram, std::greater())) {
+    return std::nullopt;
+  }
+  if (count == tensors.size()) return "--cpu-moe";
+  return absl::StrCat("--n-cpu-moe=", count / std::size(kMatrices));
+}
+
+// Takes all uses of -ot, of which the first stood at `position`.
+void PlaceExperts(absl::string_view rules, size_t position,
+                  TranslatedFlags& result) {
+  const std::optional<std::string> flag = ExpertsFlagFor(rules);
+  if (flag) result.arguments.insert(result.arguments.begin() + position, *flag);
+  result.notices.push_back(
+      flag ? absl::StrCat("Reading -ot as ", *flag, ".")
+           : "Ignoring -ot: only the first layers' experts can be placed "
+             "apart, and the planner does that where it pays.");
 }
 
 absl::Status Unprotected(absl::string_view setting) {
@@ -145,6 +221,8 @@ absl::StatusOr<TranslatedFlags> TranslateLlamaFlags(
     absl::Span<const std::string> arguments) {
   TranslatedFlags result;
   std::vector<std::string>& out = result.arguments;
+  std::string placements;
+  std::optional<size_t> first_placement;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const std::string& argument = arguments[i];
     if (argument == "--") {
@@ -167,6 +245,13 @@ absl::StatusOr<TranslatedFlags> TranslateLlamaFlags(
       out.push_back(absl::StrCat(rule->text, joined_value));
     } else if (rule->action == Action::kRefuse) {
       return Unprotected(flag);
+    } else if (rule->action == Action::kPlace) {
+      if (!first_placement) first_placement = out.size();
+      const bool follows =
+          value_may_follow && IsValue(rule->action, arguments[i + 1]);
+      absl::StrAppend(&placements, ",",
+                      follows ? absl::string_view(arguments[++i])
+                              : absl::StripPrefix(joined_value, "="));
     } else if (rule->action != Action::kAccept) {
       if (value_may_follow && IsValue(rule->action, arguments[i + 1])) ++i;
       result.notices.push_back(
@@ -176,7 +261,26 @@ absl::StatusOr<TranslatedFlags> TranslateLlamaFlags(
       out.push_back(arguments[++i]);
     }
   }
+  if (first_placement) PlaceExperts(placements, *first_placement, result);
   return result;
+}
+
+absl::string_view AdviceOn(absl::Span<const std::string> arguments) {
+  if (arguments.empty()) return "";
+  const absl::string_view path = arguments[0];
+  const absl::string_view first = path.substr(path.rfind('/') + 1);
+  const bool says_server = absl::c_linear_search(arguments, "--server");
+  if (first == "serve" && says_server) {
+    return "Leave out --server: `motley serve` is the server.";
+  }
+  const bool no_command = absl::StartsWith(first, "-");
+  const bool is_cli = IsAmong(first, "main llama-cli");
+  if (is_cli && !says_server) return "To chat, run `motley run MODEL`.";
+  if (is_cli || no_command || IsAmong(first, "server llama-server")) {
+    return "`motley serve` takes llama-server's flags, and `motley run` chats "
+           "as llama-cli (once ./main) does.";
+  }
+  return first == "ps" ? "`motley status` shows the loaded models." : "";
 }
 
 absl::Status CheckLlamaEnvironment() {

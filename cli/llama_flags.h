@@ -16,15 +16,20 @@ namespace motley {
 
 struct TranslatedFlags {
   std::vector<std::string> arguments;
-  std::vector<std::string> notices;  // One line for each flag that was dropped.
+  std::vector<std::string>
+      notices;  // For each flag that was dropped or reread.
 };
 
 // Gives flags such as -np, which a usual parser reads as -n -p, their long
 // names, and reads --ctx_size as --ctx-size. Drops those that cannot change an
-// answer and do not apply here. Refuses those that promise a protection that
-// motley does not give.
+// answer and do not apply here. Reads -ot as --n-cpu-moe where it can. Refuses
+// those that promise a protection that motley does not give.
 absl::StatusOr<TranslatedFlags> TranslateLlamaFlags(
     absl::Span<const std::string> arguments);
+
+// What to type in place of a command line that was meant for another program,
+// such as `./main -m FILE`. Empty if it does not look like one.
+absl::string_view AdviceOn(absl::Span<const std::string> arguments);
 
 // Refuses the environment variables that stand for such protections.
 absl::Status CheckLlamaEnvironment();

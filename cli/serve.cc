@@ -6,13 +6,19 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/llama_flags.h"
+#include "cli/progress_display.h"
 #include "cli/server.h"
 #include "glog/logging.h"
+#include "model/hub/pull.h"
 
 namespace motley {
 
 absl::Status Execute(const ServeCommand& command) {
   RETURN_IF_ERROR(CheckLlamaEnvironment());
+  if (command.pulls && !FindModel(command.model).ok()) {
+    RETURN_IF_ERROR(
+        PullModel({command.model, ProgressDisplay().reporter()}).status());
+  }
   CatchSignals({SIGINT, SIGTERM});
   // A server should outlive whatever reads its log.
   std::signal(SIGPIPE, SIG_IGN);
@@ -20,12 +26,15 @@ absl::Status Execute(const ServeCommand& command) {
                    Server::Start(command, /*shared=*/true));
   EngineState last_state = EngineState::kLoading;
   while (!TakeSignal()) {
-    const EngineStatus status = server->service().engine().status();
-    if (status.state == EngineState::kFailed) return status.failure;
-    LOG_IF(INFO,
-           status.state == EngineState::kReady && last_state != status.state)
-        << server->service().name() << " is ready.";
-    last_state = status.state;
+    // A server of the stores outlives any of its models.
+    if (const Service* model = server->only_model()) {
+      const EngineStatus status = model->engine().status();
+      if (status.state == EngineState::kFailed) return status.failure;
+      LOG_IF(INFO,
+             status.state == EngineState::kReady && last_state != status.state)
+          << model->name() << " is ready.";
+      last_state = status.state;
+    }
     absl::SleepFor(absl::Milliseconds(100));
   }
   return absl::OkStatus();

@@ -3,22 +3,19 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <filesystem>
-#include <limits>
+#include <functional>
+#include <map>
 #include <string>
-#include <system_error>
 #include <utility>
+#include <vector>
 
 #include "absl/memory/memory.h"
 #include "base/status.h"
 #include "cli/keep_grpc.h"
-#include "cli/ollama_settings.h"
+#include "cli/model_loader.h"
 #include "coordinator/api/listener.h"
-#include "coordinator/engine/engine.h"
-#include "coordinator/engine/spread_engine.h"
+#include "coordinator/api/model_pool.h"
 #include "glog/logging.h"
-#include "model/gguf/gguf_file.h"
-#include "model/hub/store.h"
 
 namespace motley {
 namespace {
@@ -32,116 +29,18 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// Takes the value that the file recommends, if it has one from 0 to `highest`.
-template <typename T>
-void ReadRecommended(const Metadata& metadata, absl::string_view name,
-                     int highest, T& setting) {
-  const std::string key = absl::StrCat("general.sampling.", name);
-  if (!metadata.Has(key)) return;
-  const double value = metadata.Float(key).value_or(-1);
-  if (value >= 0 && value <= highest) {
-    setting = static_cast<T>(value);
-  } else {
-    LOG(WARNING) << "Ignoring the model's " << key
-                 << ": it is not a number from 0 to " << highest << ".";
+std::vector<ThrottleWatcher::Card> LocalCardsOf(Models& models) {
+  std::map<std::string, std::string> names;  // By UUID: models share cards.
+  for (const LoadedModel& model : models.Loaded()) {
+    for (const WorkerStatus& worker :
+         model.service->engine().status().workers) {
+      if (worker.card_uuid.empty() || !worker.host.empty()) continue;
+      names[worker.card_uuid] = worker.device;
+    }
   }
-}
-
-SamplerSettings RecommendedBy(const Metadata& metadata) {
-  SamplerSettings sampler;
-  ReadRecommended(metadata, "temp", 100, sampler.temperature);
-  ReadRecommended(metadata, "top_k", std::numeric_limits<int>::max(),
-                  sampler.top_k);
-  ReadRecommended(metadata, "top_p", 1, sampler.top_p);
-  ReadRecommended(metadata, "min_p", 1, sampler.min_p);
-  return sampler;
-}
-
-// None for a reranker.
-std::optional<Pooling> PoolingOf(const Metadata& metadata) {
-  const absl::string_view architecture =
-      metadata.String("general.architecture").value_or("");
-  const int64_t type =
-      metadata.Int(absl::StrCat(architecture, ".pooling_type")).value_or(0);
-  if (type == 4) return std::nullopt;
-  if (type == 1) return Pooling::kMean;
-  return type == 2 ? Pooling::kCls : Pooling::kLast;
-}
-
-void ApplyFlags(const RequestFlags& flags, RequestDefaults& defaults) {
-  SamplerSettings& sampler = defaults.sampler;
-  const auto take = [](const auto& flag, auto& setting) {
-    setting = flag.value_or(setting);
-  };
-  take(flags.temperature, sampler.temperature);
-  take(flags.top_k, sampler.top_k);
-  take(flags.top_p, sampler.top_p);
-  take(flags.min_p, sampler.min_p);
-  take(flags.penalty_window, sampler.penalty_window);
-  take(flags.repeat_penalty, sampler.repeat_penalty);
-  take(flags.frequency_penalty, sampler.frequency_penalty);
-  take(flags.presence_penalty, sampler.presence_penalty);
-  if (flags.seed) defaults.seed = flags.seed;
-  if (flags.max_tokens) defaults.max_tokens = flags.max_tokens;
-  defaults.thinking = flags.thinking;
-}
-
-// The alias, or else the file's name or the name that was typed.
-std::string NameOf(const ServeCommand& options, const std::string& path) {
-  if (!options.alias.empty()) return options.alias;
-  return path == options.model ? std::filesystem::path(path).filename().string()
-                               : options.model;
-}
-
-absl::StatusOr<std::unique_ptr<Service>> LoadService(
-    const ServeCommand& options) {
-  ASSIGN_OR_RETURN(const FoundModel found, FindModelAndSettings(options.model));
-  const std::string& path = found.path;
-  ASSIGN_OR_RETURN(const GgufFile file, GgufFile::Open(path));
-  std::error_code ignored;
-  Service::Parts parts = {
-      .name = NameOf(options, path),
-      .path = std::filesystem::absolute(path, ignored).string(),
-      .defaults = {.sampler = RecommendedBy(file.metadata())}};
-  PlanOptions plan = options.plan;
-  if (found.ollama) {
-    RETURN_IF_ERROR(ApplyOllamaSettings(*found.ollama, parts.defaults, plan));
-  }
-  plan.stored_encoder = found.encoder();
-  ApplyFlags(options.request, parts.defaults);
-  parts.defaults.pooling =
-      options.pooling ? options.pooling : PoolingOf(file.metadata());
-  parts.defaults.infill_tokens = plan.batch_tokens;
-  // First, so that the workers load while the vocabulary does.
-  ASSIGN_OR_RETURN(parts.engine,
-                   options.hosts ? StartSpreadEngine(file, plan, *options.hosts)
-                                 : StartEngine(file, plan));
-
-  absl::StatusOr<std::unique_ptr<Tokenizer>> tokenizer =
-      Tokenizer::Load(file.metadata());
-  RETURN_IF_ERROR(WithContext(tokenizer.status(), path));
-  parts.tokenizer = *std::move(tokenizer);
-  // Otherwise the model could emit a token that has no text.
-  if (parts.tokenizer->size() < parts.engine->info().vocabulary) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        path, ": The weights are for ", parts.engine->info().vocabulary,
-        " tokens, but the vocabulary has ", parts.tokenizer->size(),
-        ". The file is damaged; download or convert it again."));
-  }
-
-  parts.chat_template = ChatTemplate::Load(file.metadata(), *parts.tokenizer);
-  LOG_IF(WARNING, !parts.chat_template.ok())
-      << path << ": Chat requests will fail, and only plain prompts work: "
-      << parts.chat_template.status().message();
-  return std::make_unique<Service>(std::move(parts));
-}
-
-std::vector<ThrottleWatcher::Card> LocalCardsOf(const Service& service) {
   std::vector<ThrottleWatcher::Card> cards;
-  for (const WorkerStatus& worker : service.engine().status().workers) {
-    if (worker.card_uuid.empty() || !worker.host.empty()) continue;
-    cards.push_back({worker.device, worker.card_uuid});
-  }
+  cards.reserve(names.size());
+  for (const auto& [uuid, name] : names) cards.push_back({name, uuid});
   return cards;
 }
 
@@ -159,11 +58,11 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
                    GrpcServer::Start({http.host, options.grpc_port}));
   const Endpoint& grpc = server->grpc_->endpoint();
 
-  ASSIGN_OR_RETURN(server->service_, LoadService(options));
-  server->models_ = std::make_unique<OneModel>(*server->service_);
-  server->grpc_->Attach(*server->service_);
+  RETURN_IF_ERROR(server->OpenModels(options));
+  if (server->only_model_ != nullptr)
+    server->grpc_->Attach(*server->only_model_);
   server->watcher_.emplace(
-      [&service = *server->service_] { return LocalCardsOf(service); });
+      [&models = *server->models_] { return LocalCardsOf(models); });
 
   // Before HTTP answers, so that a server that is healthy can also be found.
   server->record_ = {.grpc_address = grpc.Local().ToString(),
@@ -187,6 +86,22 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
       << "Anyone who can reach " << http.host
       << " can use the model: there is no key and no TLS.";
   return server;
+}
+
+absl::Status Server::OpenModels(const ServeCommand& options) {
+  ASSIGN_OR_RETURN(const ModelLoader loader, ModelLoader::For(options));
+  if (options.model.empty()) {
+    LOG(INFO) << "Models in the stores: " << ListCatalog().size()
+              << ". Each is loaded when a request names it.";
+    models_ = NewModelPool(
+        options.pool, {.load = std::bind_front(&ModelLoader::Load, loader)});
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(CatalogEntry model, EntryForCommandLine(options.model));
+  if (!options.alias.empty()) model.name = options.alias;
+  ASSIGN_OR_RETURN(only_model_, loader.Load(model));
+  models_ = std::make_unique<OneModel>(*only_model_, std::move(model));
+  return absl::OkStatus();
 }
 
 Server::~Server() {

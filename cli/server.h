@@ -16,8 +16,8 @@
 
 namespace motley {
 
-// A whole coordinator in this process: a model, its workers, both ports and the
-// record by which other commands find it. Destroying it stops them all.
+// A whole coordinator in this process: its models, their workers, both ports
+// and the record by which other commands find it. Destroying it stops them all.
 class Server {
  public:
   // Returns while the workers load. `shared` is as in ServerRecord.
@@ -28,13 +28,17 @@ class Server {
   ~Server();
 
   const ServerRecord& record() const { return record_; }
-  const Service& service() const { return *service_; }
+
+  // Null if it serves the stores.
+  const Service* only_model() const { return only_model_.get(); }
 
  private:
   Server() = default;
 
+  absl::Status OpenModels(const ServeCommand& options);
+
   // Each uses those before it.
-  std::unique_ptr<Service> service_;
+  std::unique_ptr<Service> only_model_;
   std::unique_ptr<Models> models_;
   std::optional<ThrottleWatcher> watcher_;
   std::unique_ptr<HttpRoutes> routes_;

@@ -14,6 +14,7 @@
 #include "base/status.h"
 #include "coordinator/api/anthropic_dialect.h"
 #include "coordinator/api/dialect.h"
+#include "coordinator/api/held_stream.h"
 #include "coordinator/api/keep_alive.h"
 #include "coordinator/api/llama_dialect.h"
 #include "coordinator/api/model_routes.h"
@@ -41,6 +42,21 @@ constexpr HttpRoute kRoutes[] = {
     {"GET", "/v1/health", model_routes::Health},
     {"GET", "/models", model_routes::List},
     {"GET", "/v1/models", model_routes::List},
+    {"GET", "/v1/models/*", model_routes::Retrieve},
+    {"GET", "/api/version", model_routes::Version},
+    {"GET", "/api/tags", model_routes::Tags},
+    {"GET", "/api/ps", model_routes::Running},
+    {"POST", "/api/show", model_routes::Show},
+    {"POST", "/api/pull", model_routes::Pull},
+    {"POST", "/api/copy", model_routes::Copy},
+    {"DELETE", "/api/delete", model_routes::Delete},
+    {"*", "/api/create", model_routes::Create},
+    {"*", "/api/blobs/*", model_routes::Create},
+    {"*", "/api/push", model_routes::Push},
+    {"*", "/rerank", model_routes::Rerank},
+    {"*", "/reranking", model_routes::Rerank},
+    {"*", "/v1/rerank", model_routes::Rerank},
+    {"*", "/v1/reranking", model_routes::Rerank},
 
     // llama-server's.
     {"POST", "/completion", llama_dialect::Completion},
@@ -166,10 +182,11 @@ absl::StatusOr<ModelWish> ServerCall::Wish() const {
 absl::Status ServerCall::WithModel(
     absl::FunctionRef<absl::Status(const Call&)> route) const {
   ASSIGN_OR_RETURN(const ModelWish wish, Wish());
-  ASSIGN_OR_RETURN(const ModelLease service, models.Acquire(wish, [this] {
-    return !responder.Abandoned();
-  }));
-  return route({*service, body, responder});
+  HeldStream held(responder, request.path, body);
+  const absl::StatusOr<ModelLease> service =
+      models.Acquire(wish, [&] { return held.Hold(); });
+  return held.End(service.ok() ? route({**service, body, held})
+                               : service.status());
 }
 
 void HttpRoutes::Handle(const HttpRequest& request,

@@ -9,7 +9,24 @@
 namespace motley::model_routes {
 
 absl::Status Health(const ServerCall& call);
+
+// OpenAI's /v1/models and /v1/models/{id}.
 absl::Status List(const ServerCall& call);
+absl::Status Retrieve(const ServerCall& call);
+
+// Ollama's. docs/ollama.md lists their fields.
+absl::Status Version(const ServerCall& call);
+absl::Status Tags(const ServerCall& call);
+absl::Status Running(const ServerCall& call);
+absl::Status Show(const ServerCall& call);
+absl::Status Pull(const ServerCall& call);
+absl::Status Copy(const ServerCall& call);
+absl::Status Delete(const ServerCall& call);
+
+// Each fails with Unimplemented, and says what to do instead.
+absl::Status Create(const ServerCall& call);
+absl::Status Push(const ServerCall& call);
+absl::Status Rerank(const ServerCall& call);
 
 }  // namespace motley::model_routes
 

@@ -17,17 +17,20 @@
 namespace motley {
 namespace {
 
+using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::Not;
+using ::testing::StartsWith;
 
 std::vector<std::string> Words(absl::string_view line) {
   return absl::StrSplit(line, ' ', absl::SkipEmpty());
 }
 
 template <typename T>
-T Parse(absl::string_view line) {
-  const absl::StatusOr<CommandLine> parsed = ParseCommandLine(Words(line));
+T Parse(absl::string_view line, const Variables& variables = {}) {
+  const absl::StatusOr<CommandLine> parsed =
+      ParseCommandLine(Words(line), variables);
   EXPECT_OK(parsed);
   return parsed.ok() ? std::get<T>(parsed->command) : T();
 }
@@ -44,7 +47,13 @@ TEST(LlamaFlagsTest, RenamesOrDropsEachFlag) {
       {"-ngl 9 --n-gpu-layers=all -sm none -mg 1",
        "--gpu-layers 9 --gpu-layers=all --split-mode none --main-gpu 1", 0},
       {"-ncmoe 9 a --fit=off b -tb -1 c", "--n-cpu-moe 9 a b c", 2},
-      {"-ot exps=CPU --cpu-moe --mlock --no-mmap a", "--cpu-moe a", 3},
+      {"-cmoe --mlock --no-mmap a", "--cpu-moe a", 2},
+      {"a -ot .ffn_.*_exps.=CPU b", "a --cpu-moe b", 1},
+      {R"(-ot=blk\.(\d|1[0-4])\.ffn_.*_exps=CPU)", "--n-cpu-moe=15", 1},
+      {R"(-ot blk\.(?:0|1)\.=CPU,output=CPU a -ot exps=CUDA0)",
+       "--n-cpu-moe=2 a", 1},
+      {R"(-ot blk\.0\.=CUDA0 -ot exps=CPU a)", "a", 1},
+      {"-ot ffn_(up|down)_exps=CPU -ot (=CPU a -ot", "a", 1},
       {"--no-op-offload a --op-offload", "--stream-on=none a --stream-on=auto",
        0},
       {"-fa on a -fa b -fa", "a b", 3},
@@ -57,8 +66,9 @@ TEST(LlamaFlagsTest, RenamesOrDropsEachFlag) {
       {"-v a --log-disable --log-file f --log-colors b -lv 3", "a b", 5},
       {"--no-context-shift --cache-reuse 256 -kvu a --slots --no-slots "
        "--metrics b",
-       "a b", 6},
-      {"--timeout 600 -cram -1 --swa-full a --no-perf -to 5", "a", 5},
+       "a b", 4},
+      {"--timeout 600 -cram -1 --swa-full a --no-perf -to 5",
+       "--cache-ram -1 a", 4},
       {"-- -np", "-- -np", 0},
   };
   for (const auto& c : kCases) {
@@ -72,7 +82,7 @@ TEST(LlamaFlagsTest, RenamesOrDropsEachFlag) {
 
 TEST(LlamaFlagsTest, DroppedFlagsChangeNothingWhereverTheyStand) {
   const char* kept[] = {"model.gguf", "-c 64", "--temp -1", "-a -fa"};
-  const char* dropped[] = {"-ot a=CPU", "-fa",     "-fa off",
+  const char* dropped[] = {"--keep -1", "-fa",     "-fa off",
                            "-fit=on",   "--mlock", "--numa isolate",
                            "--prio 2",  "-tb -1"};
   std::mt19937 random(3);
@@ -168,6 +178,122 @@ TEST(CommandLineTest, TakesEachOfLlamaServersCachesAndDrafters) {
   }
 }
 
+TEST(CommandLineTest, ReadsTheFlagsForChatsAndMemory) {
+  const auto serve = Parse<ServeCommand>(
+      "serve -hf a/b:Q8_0 --reasoning-budget 0 --reasoning-format none "
+      "--chat-template-file t --chat-template-kwargs {} -cram 512 "
+      "--card-reserve 1G --spread --trace t.json");
+  EXPECT_EQ(serve.model, "a/b:Q8_0");
+  EXPECT_TRUE(serve.pulls);
+  EXPECT_EQ(serve.request.reasoning_budget, 0);
+  EXPECT_TRUE(serve.request.thoughts_in_text);
+  EXPECT_EQ(serve.chat_template_file, "t");
+  EXPECT_EQ(serve.request.template_variables, "{}");
+  EXPECT_EQ(serve.plan.cache_ram_bytes, 512 << 20);
+  EXPECT_EQ(serve.plan.card_reserve_bytes, 1 << 30);
+  EXPECT_TRUE(serve.plan.spread);
+  EXPECT_EQ(serve.plan.trace_path, "t.json");
+}
+
+TEST(VariablesTest, ReadsAnOllamaService) {
+  const auto serve =
+      Parse<ServeCommand>("serve", {{"OLLAMA_KEEP_ALIVE", "-1"},
+                                    {"OLLAMA_LOAD_TIMEOUT", "1m30s"},
+                                    {"OLLAMA_MAX_LOADED_MODELS", "1"},
+                                    {"OLLAMA_NUM_PARALLEL", "2"},
+                                    {"OLLAMA_MAX_QUEUE", "9"},
+                                    {"OLLAMA_FLASH_ATTENTION", "true"},
+                                    {"OLLAMA_KV_CACHE_TYPE", "\"q4_0\""},
+                                    {"OLLAMA_CONTEXT_LENGTH", " 16384\r"},
+                                    {"OLLAMA_SCHED_SPREAD", "1"},
+                                    {"OLLAMA_GPU_OVERHEAD", "536870913"}});
+  EXPECT_EQ(serve.model, "");
+  EXPECT_EQ(serve.port, 8080);
+  EXPECT_EQ(serve.pool.keep_alive, absl::InfiniteDuration());
+  EXPECT_EQ(serve.pool.load_timeout, absl::Seconds(90));
+  EXPECT_EQ(serve.pool.loaded_models, 1);
+  EXPECT_EQ(serve.plan.parallel, 2);
+  EXPECT_EQ(serve.plan.max_queue, 9);
+  EXPECT_EQ(serve.plan.cache,
+            (CacheTypes{TensorType::kQ4_0, TensorType::kQ4_0}));
+  EXPECT_EQ(serve.request_context, 16384);
+  EXPECT_TRUE(serve.plan.spread);
+  EXPECT_EQ(serve.plan.card_reserve_bytes, 536870913);
+}
+
+TEST(VariablesTest, ReadsEachFormOfOllamaHost) {
+  const struct {
+    const char *given, *host;
+    int port;
+  } kCases[] = {
+      {"0.0.0.0", "0.0.0.0", 11434},
+      {"box:81", "box", 81},
+      {":81", "0.0.0.0", 81},
+      {"http://localhost:81/", "localhost", 81},
+      {"'http://localhost'", "localhost", 11434},
+      {"[::1]:81", "::1", 81},
+      {"[::]", "::", 11434},
+      {"::1", "::1", 11434},
+      {"", "127.0.0.1", 8080},
+  };
+  for (const auto& c : kCases) {
+    SCOPED_TRACE(c.given);
+    const auto serve = Parse<ServeCommand>("serve", {{"OLLAMA_HOST", c.given}});
+    EXPECT_EQ(serve.host, c.host);
+    EXPECT_EQ(serve.port, c.port);
+  }
+}
+
+TEST(VariablesTest, FlagsComeBeforeLlamaServersAndThoseBeforeOllamas) {
+  const Variables variables = {
+      {"OLLAMA_HOST", "box:81"},       {"LLAMA_ARG_PORT", "82"},
+      {"OLLAMA_NUM_PARALLEL", "2"},    {"LLAMA_ARG_N_PARALLEL", "3"},
+      {"LLAMA_ARG_MODEL", "a.gguf"},   {"LLAMA_ARG_ALIAS", "-a_b=c"},
+      {"LLAMA_ARG_CPU_MOE", "on"},     {"LLAMA_ARG_CTX_SIZE", "1024"},
+      {"LLAMA_ARG_MMPROJ_AUTO", "off"}};
+  const auto plain = Parse<ServeCommand>("serve", variables);
+  EXPECT_EQ(plain.host, "box");
+  EXPECT_EQ(plain.port, 82);
+  EXPECT_EQ(plain.plan.parallel, 3);
+  EXPECT_EQ(plain.model, "a.gguf");
+  EXPECT_EQ(plain.alias, "-a_b=c");
+  EXPECT_EQ(plain.plan.hosted_layers, PlanOptions::kAllLayers);
+  EXPECT_EQ(plain.plan.encoder_path, "");
+
+  const auto told = Parse<ServeCommand>(
+      "serve b.gguf --port 83 -np 4 -ncmoe 5 -c 64 -mm p.gguf", variables);
+  EXPECT_EQ(told.port, 83);
+  EXPECT_EQ(told.plan.parallel, 4);
+  EXPECT_EQ(told.model, "b.gguf");
+  EXPECT_EQ(told.plan.hosted_layers, 5);
+  EXPECT_EQ(told.plan.context_tokens, 64);
+  EXPECT_EQ(told.plan.encoder_path, "p.gguf");
+}
+
+TEST(VariablesTest, NamesThoseThatAreWrongOrDoNothing) {
+  for (const char* name : {"OLLAMA_KEEP_ALIVE", "OLLAMA_SCHED_SPREAD",
+                           "OLLAMA_KV_CACHE_TYPE", "LLAMA_ARG_CTX_SIZE"}) {
+    const Variables variables = {{name, "lots"}, {"LLAMA_ARG_MODEL", "a"}};
+    const std::string message =
+        MessageOf(ParseCommandLine(Words("serve -a b"), variables));
+    EXPECT_THAT(message, AllOf(StartsWith(name), HasSubstr("lots")));
+    EXPECT_OK(ParseCommandLine(Words("serve --help"), variables));
+  }
+  ASSERT_OK_AND_ASSIGN(
+      const CommandLine line,
+      ParseCommandLine(Words("serve"), {{"GGML_CUDA_MAX_DEVICES", "1"},
+                                        {"LLAMA_ARG_JINJA", "1"},
+                                        {"LLAMA_ARG_MLOCK", "1"},
+                                        {"LLAMA_ARG_THREADS", "1"},
+                                        {"OLLAMA_NUM_PARALLEL", "0"},
+                                        {"OLLAMA_TIMEOUT", "600"}}));
+  EXPECT_THAT(line.notices,
+              ElementsAre(HasSubstr("CUDA_VISIBLE_DEVICES"),
+                          HasSubstr("Ignoring LLAMA_ARG_MLOCK"),
+                          HasSubstr("OLLAMA_LOAD_TIMEOUT"),
+                          "From the environment: LLAMA_ARG_THREADS."));
+}
+
 TEST(CommandLineTest, ReadsIntegersInBaseTen) {
   const auto serve =
       Parse<ServeCommand>("serve a -c 0100 -b 08192 --port 08080 -s 010");
@@ -219,7 +345,14 @@ TEST(CommandLineTest, SaysWhatIsWrong) {
     const char *line, *want;
   } kCases[] = {
       {"sreve a", "sreve"},
-      {"serve", "one model"},
+      {"serve -a name", "--alias is for one model"},
+      {"serve --mmproj p.gguf", "--mmproj is for one model"},
+      {"serve --keep-alive soon", "1h30m"},
+      {"serve a --cache-ram much", "512M"},
+      {"serve a --server", "Leave out --server"},
+      {"./main -m a", "motley run"},
+      {"./main --server -m a", "motley serve"},
+      {"-m a -c 8", "motley serve"},
       {"serve a -m b", "one model"},
       {"serve a --nonsense", "--nonsense"},
       {"serve a -ctx 5", "-ctx"},
