@@ -20,8 +20,8 @@ absl::Status Execute(const PrintCommand& command) {
 int main(int argc, char** argv) {
   constexpr int kWrongUsage = 2;
   motley::InitLogging("motley");
-  const absl::StatusOr<motley::CommandLine> line =
-      motley::ParseCommandLine({argv + 1, argv + argc});
+  const absl::StatusOr<motley::CommandLine> line = motley::ParseCommandLine(
+      {argv + 1, argv + argc}, motley::ThisEnvironment());
   if (!line.ok()) {
     motley::Tell(absl::StrCat("motley: ", line.status().message(),
                               "\nAdd --help to see the usage."));
