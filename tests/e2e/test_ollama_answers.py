@@ -67,7 +67,7 @@ def test_options_end_the_answer(chat):
 
 
 def test_options_reach_the_sampler(server, client):
-    options = {"seed": 7, "temperature": 1000, "top_k": 30, "top_p": 0.9, "min_p": 0}
+    options = {"seed": 7, "temperature": 100, "top_k": 30, "top_p": 1, "min_p": 0}
     want = server.post("/completion", prompt="1", n_predict=8, n_probs=2, **options)
     got = client.generate(
         NAME, "1", raw=True, options=options | {"num_predict": 8}, logprobs=True, top_logprobs=2
