@@ -15,6 +15,11 @@ from support.tiny_models import Spec, TinyModel, tiny_spec, write_model
 TRAINED_MODEL = f"{TRAINED_REPOSITORY}:F16"
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--faults", type=int, default=6, help="how many a test of recovery causes")
+    parser.addoption("--seed", type=int, default=1, help="of the chaos test")
+
+
 @pytest.fixture(scope="session")
 def build_dir() -> Path:
     return BUILD_DIR
