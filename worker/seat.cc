@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/progress.h"
 #include "base/status.h"
 #include "model/architectures/planned.h"
 #include "transport/shared_group.h"
@@ -23,7 +24,9 @@ absl::StatusOr<StepLoop::Links> OpenLinks(const internal::LoadRequest& request,
                                           const internal::Seat& seat) {
   const internal::CpuDevice& cpu =
       request.plan().workers(request.worker()).cpu();
-  StepLoop::Links links = {.epoch = request.epoch()};
+  StepLoop::Links links = {.epoch = request.epoch(),
+                           .stage = seat.stage(),
+                           .traces = request.traces()};
   ASSIGN_OR_RETURN(links.input, OpenSharedRing(seat.input_fd(), cpu.spins()));
   for (const int fd : seat.output_fds()) {
     ASSIGN_OR_RETURN(links.outputs.emplace_back(), OpenSharedRing(fd));
@@ -54,7 +57,8 @@ Stage::PeerLinks TakePeerLinks(Peers& peers, const internal::Seat& seat,
 }
 
 // Once a tensor is on the device, the process need not hold it twice.
-void DropFromFile(const WeightSource& source) {
+void OnLoaded(const WeightSource& source) {
+  NoteProgress();
   const int64_t bytes = source.stored_row_bytes() * source.stored_rows;
   for (const std::byte* matrix : source.scattered) {
     DropFilePages(absl::MakeSpan(matrix, bytes));
@@ -83,6 +87,8 @@ absl::StatusOr<std::unique_ptr<Seat>> Seat::Load(
         own->group_,
         OpenSharedGroup(seat.group_fd(), seat.member(),
                         plan.workers(request.worker()).cpu().spins()));
+    links.board = &own->group_->board();
+    links.sums_per_step = 2 * role.shared_layers;
   }
 
   for (const internal::Store& store : seat.stores()) {
@@ -97,7 +103,8 @@ absl::StatusOr<std::unique_ptr<Seat>> Seat::Load(
   const Stage::Setup setup = {
       .layers = RangeOf(stage.layers()),
       .capacity = {c.slots(), c.pages(), c.checkpoints(), c.sequence_tokens(),
-                   c.step_rows(), c.draft_rows(), c.logit_rows()},
+                   c.step_rows(), c.draft_rows(), c.logit_rows(),
+                   c.host_pages()},
       .checkpoints =
           absl::MakeSpan(own->checkpoints_.data(), own->checkpoints_.size()),
       .role = role,
@@ -110,7 +117,7 @@ absl::StatusOr<std::unique_ptr<Seat>> Seat::Load(
       std::unique_ptr<Stage> loaded,
       Stage::Load(*own->backend_,
                   TakeShare(model, setup.layers, shares[seat.member()]), setup,
-                  DropFromFile));
+                  OnLoaded));
   own->loop_ = std::make_unique<StepLoop>(std::move(loaded), std::move(links));
   return own;
 }

@@ -1,12 +1,61 @@
 #include "worker/step_loop.h"
 
+#include <algorithm>
+#include <atomic>
+#include <cmath>
 #include <mutex>
 #include <utility>
 
 #include "absl/time/clock.h"
+#include "base/progress.h"
 #include "base/status.h"
 
 namespace motley {
+namespace {
+
+constexpr size_t kMostSlices = 1 << 15;
+
+// Every stage but the last runs this on its whole output, so it is written for
+// the compiler to vectorise. Only a finite number times 0 is 0.
+bool IsFinite(absl::Span<const float> values) {
+  constexpr size_t kLanes = 16;
+  float sums[kLanes] = {};
+  for (; values.size() >= kLanes; values.remove_prefix(kLanes)) {
+    const float* block = values.data();
+    for (size_t i = 0; i < kLanes; ++i) sums[i] += block[i] * 0;
+  }
+  const auto is_finite = [](float value) { return std::isfinite(value); };
+  return std::ranges::all_of(sums, is_finite) &&
+         std::ranges::all_of(values, is_finite);
+}
+
+void SignSpoiledRows(int stage, absl::Span<const float> stream, Step& step) {
+  const size_t width = stream.size() / step.rows.size();
+  for (StepSequence& s : step.sequences) {
+    if (s.spoiled_stage < 0 && !IsFinite(stream.first(s.rows * width))) {
+      s.spoiled_stage = stage;
+    }
+    stream.remove_prefix(s.rows * width);
+  }
+}
+
+// Where a token is drawn the sampler decides, since a NaN in a draft that is
+// not accepted does no harm.
+void SignSpoiledResults(int stage, const Step& step,
+                        std::vector<SequenceResult>& results) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    const StepSequence& s = step.sequences[i];
+    SequenceResult& result = results[i];
+    const bool spoiled =
+        s.output_rows > 0 ? result.error_code == absl::StatusCode::kInternal
+                          : s.spoiled_stage >= 0 || !IsFinite(result.readout);
+    if (!spoiled) continue;
+    result.error_code = absl::StatusCode::kInternal;
+    result.spoiled_stage = s.spoiled_stage >= 0 ? s.spoiled_stage : stage;
+  }
+}
+
+}  // namespace
 
 StepLoop::StepLoop(std::unique_ptr<Stage> stage, Links links)
     : stage_(std::move(stage)), links_(std::move(links)) {}
@@ -24,7 +73,27 @@ StepLoop::Totals StepLoop::totals() const {
   const absl::MutexLock lock(&mutex_);
   Totals totals = totals_;
   if (busy_since_) totals.busy += absl::Now() - *busy_since_;
+  totals.computing = busy_since_.has_value();
+  if (const Board* board = links_.board) {
+    totals.round = std::atomic_ref(board->seats[board->own].round);
+  }
   return totals;
+}
+
+std::vector<StepLoop::Slice> StepLoop::TakeSlices() {
+  const absl::MutexLock lock(&mutex_);
+  return std::exchange(slices_, {});
+}
+
+void StepLoop::Count(const Slice& slice) {
+  NoteProgress();
+  const absl::MutexLock lock(&mutex_);
+  busy_since_.reset();
+  totals_.busy += slice.length;
+  totals_.rows += slice.rows;
+  ++totals_.steps;
+  totals_.loans = stage_->loan_totals();
+  if (links_.traces && slices_.size() < kMostSlices) slices_.push_back(slice);
 }
 
 absl::Status StepLoop::RunStep(Step step) {
@@ -42,17 +111,15 @@ absl::Status StepLoop::RunStep(Step step) {
   }
   ASSIGN_OR_RETURN(Stage::Output output, stage_->Run(step));
   const absl::Duration busy = absl::Now() - start;
-  {
-    const absl::MutexLock lock(&mutex_);
-    busy_since_.reset();
-    totals_.busy += busy;
-    totals_.rows += std::ssize(step.rows);
-    ++totals_.steps;
-    totals_.loans = stage_->loan_totals();
-  }
+  Count({step.id, start, busy, static_cast<int>(step.rows.size()),
+         static_cast<int>(step.sequences.size())});
   // Sending may wait for the next stage, which may be waiting for its turn.
   turn = {};
 
+  if (!output.stream.empty()) {
+    SignSpoiledRows(links_.stage, output.stream, step);
+  }
+  SignSpoiledResults(links_.stage, step, output.results);
   step.activations = output.stream;
   step.busy_nanoseconds += absl::ToInt64Nanoseconds(busy);
   const StepResult result = {step.epoch, step.id, std::move(output.results),

@@ -17,11 +17,14 @@
 namespace motley {
 
 // A worker's life after loading: take a step, run it, pass it on. The last
-// stage samples, so logits never cross a link.
+// stage samples, so logits never cross a link. The first stage that passes on a
+// NaN for a sequence signs the step, so that the fault can be traced.
 class StepLoop {
  public:
   struct Links {
     uint32_t epoch = 0;
+    int stage = 0;
+    bool traces = false;  // Whether to keep slices.
     std::unique_ptr<Channel> input;
     // To each member of the next stage, or to the coordinator. None unless it
     // leads its stage.
@@ -30,6 +33,9 @@ class StepLoop {
     // of a step before it runs here, as it cannot end until they receive.
     std::vector<std::unique_ptr<Channel>> ahead;
     std::optional<Turn> turn;  // If other workers use the same cores.
+    // If its stage has several members.
+    const Board* board = nullptr;
+    int sums_per_step = 0;
   };
 
   struct Totals {
@@ -37,6 +43,16 @@ class StepLoop {
     int64_t rows = 0;
     absl::Duration busy;  // With the step that is running.
     Loans::Totals loans;
+    bool computing = false;
+    uint32_t round = 0;  // The latest that it has arrived at on the board.
+  };
+
+  struct Slice {
+    int64_t step = 0;
+    absl::Time start;
+    absl::Duration length;
+    int rows = 0;
+    int sequences = 0;
   };
 
   StepLoop(std::unique_ptr<Stage> stage, Links links);
@@ -44,17 +60,22 @@ class StepLoop {
   // Runs until something fails, and returns that.
   absl::Status Run();
 
-  // Any thread may call.
+  // Any thread may call these.
+  const Links& links() const { return links_; }
   Totals totals() const;
+  // The steps that have ended since the last call, or the first so many.
+  std::vector<Slice> TakeSlices();
 
  private:
   absl::Status RunStep(Step step);
+  void Count(const Slice& slice);
 
   const std::unique_ptr<Stage> stage_;
   Links links_;
 
   mutable absl::Mutex mutex_;
   Totals totals_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Slice> slices_ ABSL_GUARDED_BY(mutex_);
   std::optional<absl::Time> busy_since_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -16,7 +17,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
 #include "base/logging.h"
+#include "base/progress.h"
 #include "base/status.h"
 #include "glog/logging.h"
 #include "grpcpp/server.h"
@@ -49,6 +52,51 @@ grpc::Status ToGrpc(const absl::Status& status) {
           std::string(status.message())};
 }
 
+// Whether the process has been reading a file or the swap device, or filling
+// memory, since the last call. A pulse alone touches far fewer pages.
+bool HasBeenPaging() {
+  constexpr int64_t kManyPages = 256;
+  static std::atomic<int64_t> last_major = 0;
+  static std::atomic<int64_t> last_minor = 0;
+  rusage usage = {};
+  getrusage(RUSAGE_SELF, &usage);
+  const int64_t major = usage.ru_majflt - last_major.exchange(usage.ru_majflt);
+  const int64_t minor = usage.ru_minflt - last_minor.exchange(usage.ru_minflt);
+  return major > 0 || minor >= kManyPages;
+}
+
+void AddReport(StepLoop& loop, internal::Statistics& statistics) {
+  const StepLoop::Totals totals = loop.totals();
+  // Every seat sees the same steps.
+  statistics.set_steps(totals.steps);
+  statistics.set_rows(totals.rows);
+  statistics.set_busy_nanoseconds(statistics.busy_nanoseconds() +
+                                  absl::ToInt64Nanoseconds(totals.busy));
+  internal::LoanTotals& loans = *statistics.mutable_loans();
+  const auto& [cache, streamed_bytes] = totals.loans;
+  loans.set_lookups(loans.lookups() + cache.lookups);
+  loans.set_hits(loans.hits() + cache.hits);
+  loans.set_uploads(loans.uploads() + cache.uploads);
+  loans.set_streamed_bytes(loans.streamed_bytes() + streamed_bytes);
+
+  internal::SeatReport& seat = *statistics.add_seats();
+  seat.set_stage(loop.links().stage);
+  seat.set_steps(totals.steps);
+  seat.set_rows(totals.rows);
+  seat.set_computing(totals.computing);
+  seat.set_round(totals.round);
+  seat.set_sums_per_step(loop.links().sums_per_step);
+  for (const StepLoop::Slice& slice : loop.TakeSlices()) {
+    internal::Slice& out = *statistics.add_slices();
+    out.set_stage(seat.stage());
+    out.set_step(slice.step);
+    out.set_start_nanoseconds(absl::ToUnixNanos(slice.start));
+    out.set_nanoseconds(absl::ToInt64Nanoseconds(slice.length));
+    out.set_rows(slice.rows);
+    out.set_sequences(slice.sequences);
+  }
+}
+
 class WorkerService final : public internal::Worker::Service {
  public:
   WorkerService(BackendFactory make_backend, Peers* peers)
@@ -71,6 +119,12 @@ class WorkerService final : public internal::Worker::Service {
     }
   }
 
+  grpc::Status LoadEncoder(grpc::ServerContext* /*context*/,
+                           const internal::LoadRequest* request,
+                           internal::LoadResponse* /*response*/) override {
+    return ToGrpc(LoadImageDesk(*request));
+  }
+
   grpc::Status Load(grpc::ServerContext* /*context*/,
                     const internal::LoadRequest* request,
                     internal::LoadResponse* response) override {
@@ -85,27 +139,14 @@ class WorkerService final : public internal::Worker::Service {
   grpc::Status GetStatistics(grpc::ServerContext* /*context*/,
                              const internal::GetStatisticsRequest* /*request*/,
                              internal::Statistics* response) override {
+    const bool paged = HasBeenPaging();
+    response->set_progressed(TakeProgress() || paged);
+    response->set_now_nanoseconds(absl::GetCurrentTimeNanos());
     if (!loaded_.HasBeenNotified()) return grpc::Status::OK;
     if (images_ != nullptr) {
       response->set_encoding_nanoseconds(images_->busy_nanoseconds());
     }
-    if (seats_.empty()) return grpc::Status::OK;
-    // Every seat sees the same steps.
-    const StepLoop::Totals last = seats_.back()->loop().totals();
-    response->set_steps(last.steps);
-    response->set_rows(last.rows);
-    absl::Duration busy;
-    internal::LoanTotals& loans = *response->mutable_loans();
-    for (const auto& seat : seats_) {
-      const StepLoop::Totals totals = seat->loop().totals();
-      busy += totals.busy;
-      const auto& [cache, streamed_bytes] = totals.loans;
-      loans.set_lookups(loans.lookups() + cache.lookups);
-      loans.set_hits(loans.hits() + cache.hits);
-      loans.set_uploads(loans.uploads() + cache.uploads);
-      loans.set_streamed_bytes(loans.streamed_bytes() + streamed_bytes);
-    }
-    response->set_busy_nanoseconds(absl::ToInt64Nanoseconds(busy));
+    for (const auto& seat : seats_) AddReport(seat->loop(), *response);
     return grpc::Status::OK;
   }
 
@@ -138,25 +179,35 @@ class WorkerService final : public internal::Worker::Service {
         "only a card's worker joins links, and only before it loads");
   }
 
-  absl::Status LoadParts(const internal::LoadRequest& request) {
-    if (load_called_.exchange(true)) {
-      return absl::FailedPreconditionError("a worker loads only once");
-    }
+  absl::Status Prepare(const internal::LoadRequest& request) {
     if (request.version() != MOTLEY_VERSION) {
       return absl::FailedPreconditionError(absl::StrFormat(
           "The worker program is of version %s, and the server of version %s. "
           "Install both from one build, and start the server again.",
           MOTLEY_VERSION, request.version()));
     }
-    const internal::Plan& plan = request.plan();
-    const internal::WorkerPlan& worker = plan.workers(request.worker());
-    cpus_ = worker.cpu().cpus();
-    RETURN_IF_ERROR(HoldThreadTo(cpus_));
-    if (plan.has_encoder() && plan.encoder().worker() == request.worker()) {
-      ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
-                       MakeBackend(worker, plan.encoder().budget()));
-      ASSIGN_OR_RETURN(images_, ImageDesk::Load(plan, std::move(backend)));
+    cpus_ = request.plan().workers(request.worker()).cpu().cpus();
+    return HoldThreadTo(cpus_);
+  }
+
+  absl::Status LoadImageDesk(const internal::LoadRequest& request) {
+    if (load_called_) {
+      return absl::FailedPreconditionError("the encoder is loaded first");
     }
+    RETURN_IF_ERROR(Prepare(request));
+    const internal::Plan& plan = request.plan();
+    ASSIGN_OR_RETURN(
+        std::unique_ptr<Backend> backend,
+        MakeBackend(plan.workers(request.worker()), plan.encoder().budget()));
+    ASSIGN_OR_RETURN(images_, ImageDesk::Load(plan, std::move(backend)));
+    return absl::OkStatus();
+  }
+
+  absl::Status LoadParts(const internal::LoadRequest& request) {
+    if (load_called_.exchange(true)) {
+      return absl::FailedPreconditionError("a worker loads only once");
+    }
+    RETURN_IF_ERROR(Prepare(request));
     return request.seats().empty() ? absl::OkStatus() : LoadSeats(request);
   }
 

@@ -15,8 +15,17 @@ namespace motley {
 namespace {
 
 constexpr int kRememberedIds = 1 << 16;
+constexpr int kMostFaults = 3;  // That one image may cause.
 // How far the encoder gets ahead of the steps before it is their turn.
 constexpr absl::Duration kTurn = absl::Milliseconds(200);
+
+absl::Status CheckFinite(const EncodedImage& image) {
+  const auto is_finite = [](float value) { return std::isfinite(value); };
+  if (std::ranges::all_of(image.embeddings, is_finite)) return absl::OkStatus();
+  return absl::InternalError(
+      "The image encoder gave NaN or infinity. Its file may be damaged; "
+      "download it again.");
+}
 
 }  // namespace
 
@@ -46,7 +55,7 @@ absl::StatusOr<std::shared_ptr<const EncodedImage>> ImageQueue::Encode(
   if (auto known = cache_.Find(key)) return known;
 
   mutex_.Unlock();
-  absl::StatusOr<EncodedImage> encoded = Compute(image, wanted);
+  absl::StatusOr<EncodedImage> encoded = ComputeThroughFaults(image, wanted);
   mutex_.Lock();
   RETURN_IF_ERROR(encoded.status());
   return cache_.Add(key, *std::move(encoded));
@@ -69,6 +78,24 @@ absl::Status ImageQueue::Check(const Image& image) const {
   return absl::InvalidArgumentError(absl::StrFormat(
       "An image of %dx%d pixels has not been fitted to the encoder.",
       image.width, image.height));
+}
+
+absl::StatusOr<EncodedImage> ImageQueue::ComputeThroughFaults(
+    const Image& image, Wanted wanted) {
+  absl::StatusOr<EncodedImage> encoded;
+  for (int faults = 0; faults < kMostFaults;) {
+    encoded = Compute(image, wanted);
+    if (encoded.ok()) {
+      RETURN_IF_ERROR(CheckFinite(*encoded));
+      return encoded;
+    }
+    if (absl::IsAborted(encoded.status())) continue;
+    if (!absl::IsInternal(encoded.status())) return encoded;
+    ++faults;
+  }
+  return WithContext(encoded.status(),
+                     "The encoder failed at this image several times, so it "
+                     "was given up");
 }
 
 absl::StatusOr<EncodedImage> ImageQueue::Compute(
@@ -103,12 +130,7 @@ absl::StatusOr<EncodedImage> ImageQueue::Compute(
     }
     lead = absl::Now() - even;
   }
-
-  const auto is_finite = [](float value) { return std::isfinite(value); };
-  if (std::ranges::all_of(encoded.embeddings, is_finite)) return encoded;
-  return absl::InternalError(
-      "The image encoder gave NaN or infinity. Its file may be damaged; "
-      "download it again.");
+  return encoded;
 }
 
 }  // namespace motley

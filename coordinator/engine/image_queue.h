@@ -37,8 +37,9 @@ class ImageQueue {
                                    absl::FunctionRef<bool()> wanted) = 0;
     virtual void ReleaseSteps() = 0;
 
-    // The worker's EncodeImage call. Unavailable if the workers that
-    // AwaitEncoder() found are gone.
+    // The worker's EncodeImage call. If the workers that AwaitEncoder() found
+    // are gone, it fails with Internal if this call may be the cause, and else
+    // with Aborted. The image is then begun again.
     virtual absl::StatusOr<internal::EncodeImageResponse> Work(
         const internal::EncodeImageRequest& request) = 0;
   };
@@ -54,6 +55,8 @@ class ImageQueue {
 
  private:
   absl::Status Check(const Image& image) const;
+  absl::StatusOr<EncodedImage> ComputeThroughFaults(const Image& image,
+                                                    Wanted wanted);
   absl::StatusOr<EncodedImage> Compute(const Image& image,
                                        absl::FunctionRef<bool()> wanted);
 

@@ -12,8 +12,7 @@
 namespace motley {
 
 // StartEngine(), also on the machines of `roster` unless that is null. It must
-// have settled, and must outlive the engine. While one of its hosts is away,
-// Submit() fails with Unavailable.
+// have settled, and must outlive the engine.
 absl::StatusOr<std::unique_ptr<Engine>> StartPipelineEngine(
     const GgufFile& file, const PlanOptions& options, Roster* roster);
 

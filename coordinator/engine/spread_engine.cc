@@ -40,6 +40,10 @@ class SpreadEngine final : public Engine {
     return {.state = EngineState::kFailed, .failure = failure_};
   }
 
+  void RefreshStatus() override {
+    if (Engine* engine = started_) engine->RefreshStatus();
+  }
+
   absl::StatusOr<RequestId> Submit(TokenRequest request,
                                    std::shared_ptr<TokenSink> sink) override {
     if (Engine* engine = started_) {

@@ -169,9 +169,11 @@ absl::StatusOr<internal::Process> Crew::Launch(internal::LoadRequest request) {
     report.mutable_exited()->set_how(how);
     Tell(report);
   };
+  ASSIGN_OR_RETURN(const FileDescriptor checkpoints,
+                   CreateCheckpointMemory(plan.workers(index)));
   // The variable overrides whatever path the coordinator names.
   ASSIGN_OR_RETURN(LaunchedWorker worker,
-                   LaunchWorker(links_, request, on_exit,
+                   LaunchWorker(links_, checkpoints, request, on_exit,
                                 {"MOTLEY_WORKER_MODEL=" + model_path_}));
   workers_.push_back(std::move(worker.process));
   ASSIGN_OR_RETURN(std::unique_ptr<Line> line,

@@ -88,6 +88,11 @@ class RosterService final : public Roster,
     return WaitingLocked();
   }
 
+  bool IsPresent(int machine) const override {
+    const absl::MutexLock lock(&mutex_);
+    return places_.at(machine - 1).session != nullptr;
+  }
+
   int64_t CountDepartures() override {
     mutex_.Lock();
     const std::vector<Place> places = places_;

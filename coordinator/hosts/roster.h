@@ -35,6 +35,9 @@ class Roster : public OtherMachines {
   // A sentence on who is missing, or nothing.
   virtual std::string Waiting() const = 0;
 
+  // Once settled: whether that machine's agent is joined.
+  virtual bool IsPresent(int machine) const = 0;
+
   // How often an agent has left so far. It asks each first, so one that has
   // just fallen silent counts too, after a wait.
   virtual int64_t CountDepartures() = 0;

@@ -49,6 +49,7 @@ absl::StatusOr<internal::CardList> AskWorker(const CardProbe& probe) {
   }
   const absl::Status end = RunToEnd({.path = probe.program,
                                      .arguments = {"cards"},
+                                     .variables = probe.variables,
                                      .output_fd = output.get(),
                                      .error_fd = errors.get()},
                                     probe.timeout);
@@ -93,6 +94,23 @@ internal::CardList ProbeCards() {
       {.program = CudaWorkerPath(),
        .program_is_named = std::getenv("MOTLEY_CUDA_WORKER") != nullptr,
        .has_driver = HasNvidiaDriver()});
+}
+
+internal::Card ProbeAgain(internal::Card card) {
+  const Invocation invocation = CardInvocation(card);
+  const internal::CardList list =
+      ProbeCards({.program = invocation.path,
+                  .program_is_named = true,
+                  .variables = invocation.variables});
+  if (list.cards().empty()) {
+    card.set_problem(list.problem().empty()
+                         ? "CUDA no longer sees it. Check nvidia-smi and dmesg."
+                         : list.problem());
+  } else {
+    card.set_problem(list.cards(0).problem());
+    card.set_free_bytes(list.cards(0).free_bytes());
+  }
+  return card;
 }
 
 internal::CardList ProbeCards(const CardProbe& probe) {

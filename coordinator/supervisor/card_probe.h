@@ -4,6 +4,7 @@
 #define MOTLEY_COORDINATOR_SUPERVISOR_CARD_PROBE_H_
 
 #include <string>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "motley/internal/plan.pb.h"
@@ -14,13 +15,18 @@ namespace motley {
 // A machine with no driver has no cards and no problem.
 internal::CardList ProbeCards();
 
-// The same, for tests.
+// The card as it is now, with its index as before. If it cannot be found, it
+// has a problem. No other card is touched.
+internal::Card ProbeAgain(internal::Card card);
+
+// ProbeCards(), for tests.
 struct CardProbe {
   std::string program;
   bool program_is_named = false;  // By the user, who expects it to be there.
   bool has_driver = false;
   // A card that the driver has to wake up takes seconds.
   absl::Duration timeout = absl::Minutes(1);
+  std::vector<std::string> variables;  // As in Invocation.
 };
 internal::CardList ProbeCards(const CardProbe& probe);
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <cstring>
 #include <utility>
@@ -13,12 +14,18 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
 #include "base/file_descriptor.h"
 #include "base/status.h"
+#include "glog/logging.h"
 
 namespace motley {
 namespace {
+
+// Freeing a large model takes a while.
+constexpr absl::Duration kTimeToEnd = absl::Seconds(20);
 
 std::string ExitedWith(int status) {
   return absl::StrCat("exited with status ", status);
@@ -105,18 +112,55 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(
       new ChildProcess(pid, std::move(on_exit)));
 }
 
+struct ChildProcess::Watch {
+  void Await(pid_t pid) {
+    const std::string how = AwaitExit(pid);
+    const absl::MutexLock lock(&mutex);
+    ended = true;
+    if (left_behind) {
+      waitpid(pid, nullptr, 0);
+    } else {
+      on_exit(pid, how);
+    }
+  }
+
+  OnExit on_exit;
+  std::atomic<int64_t> killed_nanoseconds = 0;
+  absl::Mutex mutex;
+  bool ended = false;
+  bool left_behind = false;
+};
+
 ChildProcess::ChildProcess(pid_t pid, OnExit on_exit)
-    : pid_(pid), watcher_([pid, report = std::move(on_exit)] {
-        report(pid, AwaitExit(pid));
-      }) {}
+    : pid_(pid), watch_(std::make_shared<Watch>()) {
+  watch_->on_exit = std::move(on_exit);
+  watcher_ = std::thread(&Watch::Await, watch_, pid);
+}
 
 ChildProcess::~ChildProcess() {
   Kill();
-  watcher_.join();
-  waitpid(pid_, nullptr, 0);
+  const bool ended = watch_->mutex.LockWhenWithDeadline(
+      absl::Condition(&watch_->ended),
+      absl::FromUnixNanos(watch_->killed_nanoseconds) + kTimeToEnd);
+  watch_->left_behind = !ended;
+  watch_->mutex.Unlock();
+  if (ended) {
+    watcher_.join();
+    waitpid(pid_, nullptr, 0);
+  } else {
+    LOG(WARNING) << "Process " << pid_
+                 << " was killed but does not end, and is left behind. It "
+                    "may hang in a driver; see dmesg.";
+    watcher_.detach();
+  }
 }
 
-void ChildProcess::Kill() const { kill(pid_, SIGKILL); }
+void ChildProcess::Kill() const {
+  int64_t never = 0;
+  watch_->killed_nanoseconds.compare_exchange_strong(
+      never, absl::GetCurrentTimeNanos());
+  kill(pid_, SIGKILL);
+}
 
 absl::Status RunToEnd(Invocation invocation, absl::Duration timeout) {
   struct End {

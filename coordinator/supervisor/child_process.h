@@ -35,14 +35,15 @@ class ChildProcess {
   static constexpr int kFirstDescriptor = 3;
 
   // Hears how the process ended, as in "was killed by SIGKILL". It is called
-  // once, on a thread of its own, at the latest during the destructor.
+  // at most once, on a thread of its own, and never after the destructor.
   using OnExit = std::function<void(pid_t pid, const std::string& how)>;
 
   // A worker dies with the *thread* that started it, so that thread must stay.
   static absl::StatusOr<std::unique_ptr<ChildProcess>> Start(
       Invocation invocation, absl::Span<const int> descriptors, OnExit on_exit);
 
-  // Kills the process and waits for it.
+  // Kills the process and waits for it. One that hangs in a driver may never
+  // end, and is left behind 20 s after it was first killed.
   ~ChildProcess();
 
   pid_t pid() const { return pid_; }
@@ -51,9 +52,12 @@ class ChildProcess {
   void Kill() const;
 
  private:
+  struct Watch;
+
   ChildProcess(pid_t pid, OnExit on_exit);
 
   const pid_t pid_;
+  const std::shared_ptr<Watch> watch_;  // The watcher may outlive this object.
   std::thread watcher_;
 };
 

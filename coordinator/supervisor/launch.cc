@@ -10,14 +10,19 @@
 
 namespace motley {
 
+absl::StatusOr<FileDescriptor> CreateCheckpointMemory(
+    const internal::WorkerPlan& worker) {
+  const internal::Budget& budget = worker.budget();
+  return CreateSharedMemory("motley-checkpoints",
+                            budget.checkpoint_bytes() + budget.spill_bytes());
+}
+
 absl::StatusOr<LaunchedWorker> LaunchWorker(
-    const Links& links, internal::LoadRequest& request,
-    ChildProcess::OnExit on_exit, std::vector<std::string> variables) {
+    const Links& links, const FileDescriptor& checkpoints,
+    internal::LoadRequest& request, ChildProcess::OnExit on_exit,
+    std::vector<std::string> variables) {
   const internal::WorkerPlan& own = request.plan().workers(request.worker());
   ASSIGN_OR_RETURN(auto sockets, MakeSocketPair());
-  ASSIGN_OR_RETURN(const FileDescriptor checkpoints,
-                   CreateSharedMemory("motley-checkpoints",
-                                      own.budget().checkpoint_bytes()));
   std::vector<int> descriptors = {sockets.second.get()};
   links.HandTo(request, checkpoints.get(), descriptors);
 

@@ -23,11 +23,17 @@ struct LaunchedWorker {
   std::unique_ptr<ChildProcess> process;  // Null if it runs elsewhere.
 };
 
+// The host memory for a worker's checkpoints and copies of pages, which can
+// outlive the worker.
+absl::StatusOr<FileDescriptor> CreateCheckpointMemory(
+    const internal::WorkerPlan& worker);
+
 // Starts the worker that `request` names, on this machine, and fills in the
 // request's seats and descriptors. `variables` are as in Invocation.
 absl::StatusOr<LaunchedWorker> LaunchWorker(
-    const Links& links, internal::LoadRequest& request,
-    ChildProcess::OnExit on_exit, std::vector<std::string> variables = {});
+    const Links& links, const FileDescriptor& checkpoints,
+    internal::LoadRequest& request, ChildProcess::OnExit on_exit,
+    std::vector<std::string> variables = {});
 
 // Two connected sockets that do not block, and that no other process can reach.
 absl::StatusOr<std::pair<FileDescriptor, FileDescriptor>> MakeSocketPair();

@@ -1,18 +1,17 @@
 #include "coordinator/supervisor/peer_links.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "base/units.h"
 #include "coordinator/planner/budget.h"
+#include "coordinator/supervisor/patience.h"
 #include "glog/logging.h"
 #include "kernels/card_memory.h"
 
@@ -20,18 +19,6 @@ namespace motley {
 namespace {
 
 using internal::PeerLink;
-
-absl::StatusOr<absl::Duration> SecondsIn(const char* variable, int otherwise) {
-  const char* text = std::getenv(variable);
-  if (text == nullptr || *text == '\0') return absl::Seconds(otherwise);
-  double seconds = 0;
-  if (absl::SimpleAtod(text, &seconds) && seconds > 0 && seconds <= 3600) {
-    return absl::Seconds(seconds);
-  }
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "%s is \"%s\". Set it to a number above 0 and up to 3600, or unset it.",
-      variable, text));
-}
 
 int64_t SeatsOf(const internal::Plan& plan, int worker) {
   int64_t seats = 0;
@@ -108,7 +95,6 @@ absl::StatusOr<PeerLinks> PeerLinks::For(const internal::Plan& plan,
   peers.plan_ = plan;
   peers.demanded_ = transport == "nccl";
   ASSIGN_OR_RETURN(peers.patience_, SecondsIn("MOTLEY_LINK_SECONDS", 30));
-  ASSIGN_OR_RETURN(peers.step_limit_, SecondsIn("MOTLEY_STEP_SECONDS", 120));
   for (PeerLink& link : LinksBetweenCards(plan)) {
     const auto is_elsewhere = [&](int worker) {
       return plan.workers(worker).machine() !=
@@ -186,28 +172,17 @@ absl::Status PeerLinks::Join(LinkCalls& calls) {
   return absl::OkStatus();
 }
 
-bool PeerLinks::IsAnEnd(int worker) const {
+bool PeerLinks::Suspects(std::optional<int> worker) const {
   const auto is_its_own = [&](const Link& link) {
-    return link.uses_nccl && absl::c_linear_search(link.link.workers(), worker);
+    return link.uses_nccl &&
+           (!worker || absl::c_linear_search(link.link.workers(), *worker));
   };
-  return std::ranges::any_of(links_, is_its_own);
+  return !demanded_ && std::ranges::any_of(links_, is_its_own);
 }
 
-absl::Duration PeerLinks::StepLimit(int worker) const {
-  return IsAnEnd(worker) ? step_limit_ : absl::InfiniteDuration();
-}
-
-void PeerLinks::NoteStall() {
-  if (demanded_) return;
+void PeerLinks::NoteStall(const absl::Status& failure) {
   // One link's stall holds up the others, so the culprit is not known.
-  AvoidAll(absl::StrFormat("A step did not finish within %s. If steps are that "
-                           "slow, raise MOTLEY_STEP_SECONDS.",
-                           absl::FormatDuration(step_limit_)),
-           /*hung=*/true);
-}
-
-bool PeerLinks::Suspects(int worker) const {
-  return !demanded_ && IsAnEnd(worker);
+  AvoidAll(failure.message(), /*hung=*/true);
 }
 
 void PeerLinks::NoteFailureToLoad(const absl::Status& failure) {

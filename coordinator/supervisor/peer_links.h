@@ -1,6 +1,7 @@
 #ifndef MOTLEY_COORDINATOR_SUPERVISOR_PEER_LINKS_H_
 #define MOTLEY_COORDINATOR_SUPERVISOR_PEER_LINKS_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -44,18 +45,13 @@ class PeerLinks {
   // stuck: kill them, and call again with new ones. Other errors are final.
   absl::Status Join(LinkCalls& calls);
 
-  // NCCL waits for ever, so a worker that uses it has only so long for a step.
-  // Once one has taken longer, NoteStall() makes the next workers avoid NCCL,
-  // unless it was demanded.
-  absl::Duration StepLimit(int worker) const;
-  void NoteStall();
-  // The same time holds for a piece of an image, on any worker.
-  absl::Duration ImagePieceLimit() const { return step_limit_; }
-
-  // Whether NCCL may be what ails `worker`, and could be done without.
-  bool Suspects(int worker) const;
-  // For such a worker. A failure to load makes the next workers avoid NCCL, and
-  // so does the second death: one may be anybody's doing.
+  // Whether NCCL may be what ails `worker`, or any worker, and could be done
+  // without.
+  bool Suspects(std::optional<int> worker) const;
+  // For such a worker. A step that is stuck or a failure to load makes the next
+  // workers avoid NCCL, and so does the second death: one may be anybody's
+  // doing.
+  void NoteStall(const absl::Status& failure);
   void NoteFailureToLoad(const absl::Status& failure);
   void NoteDeath(const absl::Status& failure);
 
@@ -77,7 +73,6 @@ class PeerLinks {
   PeerLinks() = default;
 
   void RuleOutForLoans(Link& link) const;
-  bool IsAnEnd(int worker) const;
   internal::PeerLinkRequest RequestFor(const Link& link, int rank) const;
   absl::Status JoinEnds(LinkCalls& calls, const internal::PeerLinkName& name,
                         absl::Time deadline, Link& link) const;
@@ -89,7 +84,6 @@ class PeerLinks {
   internal::Plan plan_;
   bool demanded_ = false;
   absl::Duration patience_;  // For one link's check.
-  absl::Duration step_limit_;
   std::vector<Link> links_;
   int deaths_ = 0;
   bool told_of_ports_ = false;

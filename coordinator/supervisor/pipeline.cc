@@ -1,13 +1,10 @@
 #include "coordinator/supervisor/pipeline.h"
 
 #include <algorithm>
-#include <atomic>
 #include <functional>
 #include <string>
-#include <thread>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "base/status.h"
@@ -21,9 +18,8 @@
 namespace motley {
 namespace {
 
-constexpr absl::Duration kPulseInterval = absl::Seconds(1);
-// Counting missed pulses, not seconds, forgives a machine that was suspended.
-constexpr int kMaxMissedPulses = 10;
+using Duty = Watchdog::Duty;
+using Symptom = Fault::Symptom;
 
 absl::Status WorkerLost(const std::string& name, pid_t pid,
                         absl::string_view how) {
@@ -31,55 +27,44 @@ absl::Status WorkerLost(const std::string& name, pid_t pid,
       absl::StrFormat("%s, process %d, %s.", name, pid, how));
 }
 
-absl::Status FromGrpc(const grpc::Status& status) {
-  return {static_cast<absl::StatusCode>(status.error_code()),
-          status.error_message()};
-}
-
-std::string NameOf(int index, const internal::WorkerPlan& worker) {
-  const internal::Range& layers = worker.layers();
-  return absl::StrFormat(
-      "Worker %d (%s, %s)", index, worker.name(),
-      worker.part() == internal::WorkerPlan::IMAGES
-          ? "images"
-          : absl::StrFormat("layers %d-%d", layers.begin(), layers.end() - 1));
-}
-
 }  // namespace
 
 struct Pipeline::Worker {
+  int index() const { return request.worker(); }
+
   internal::LoadRequest request;
   std::string name;
-  WorkerStatus status;
-  absl::Duration step_limit = absl::InfiniteDuration();
-  absl::Duration image_piece_limit = absl::InfiniteDuration();
-  // Meanwhile its pulses queue behind the share, for long on a slow network.
-  std::atomic<bool> awaits_share = false;
   std::unique_ptr<internal::Worker::Stub> stub;
   LaunchedWorker launched;
   std::jthread pulse;
   std::jthread loader;
 };
 
-Pipeline::Pipeline(internal::Plan plan, uint32_t epoch)
-    : plan_(std::move(plan)), epoch_(epoch) {}
+Pipeline::Pipeline(Setup& setup, uint32_t epoch)
+    : setup_(setup),
+      plan_(setup.plan),
+      epoch_(epoch),
+      reports_(plan_, setup.machine_bytes),
+      answered_(plan_.workers_size()),
+      watchdog_(plan_, setup.patience, setup.pace) {}
 
 Pipeline::~Pipeline() {
-  Fail(absl::CancelledError("The workers were stopped."));
+  Stop();
   for (const auto& worker : workers_) {
     if (worker->launched.process != nullptr) worker->launched.process->Kill();
   }
   if (remote_ != nullptr) remote_->Close();
 }
 
-absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Start(
-    const internal::Plan& plan, uint32_t epoch, OtherMachines* machines) {
-  std::unique_ptr<Pipeline> pipeline(new Pipeline(plan, epoch));
-  RETURN_IF_ERROR(pipeline->StartWorkers(machines));
+absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Start(Setup& setup,
+                                                          uint32_t epoch) {
+  std::unique_ptr<Pipeline> pipeline(new Pipeline(setup, epoch));
+  RETURN_IF_ERROR(pipeline->StartWorkers());
+  pipeline->watcher_ = std::jthread(&Pipeline::Watch, pipeline.get());
   return pipeline;
 }
 
-absl::Status Pipeline::StartWorkers(OtherMachines* machines) {
+absl::Status Pipeline::StartWorkers() {
   ASSIGN_OR_RETURN(links_, Links::Create(plan_));
   for (const FileDescriptor& ring : links_.steps()) {
     ASSIGN_OR_RETURN(steps_.emplace_back(), OpenSharedRing(ring.get()));
@@ -87,9 +72,9 @@ absl::Status Pipeline::StartWorkers(OtherMachines* machines) {
   ASSIGN_OR_RETURN(results_, OpenSharedRing(links_.results()));
   if (std::ranges::any_of(plan_.workers(), &internal::WorkerPlan::machine)) {
     const auto on_failure = [this](const absl::Status& reason) {
-      FailThrough({.network = true}, reason);
+      Fail({reason, Symptom::kNetwork});
     };
-    ASSIGN_OR_RETURN(remote_, machines->Open(plan_, links_, on_failure));
+    ASSIGN_OR_RETURN(remote_, setup_.machines->Open(plan_, links_, on_failure));
   }
   for (int index = 0; index < plan_.workers_size(); ++index) {
     RETURN_IF_ERROR(StartWorker(index));
@@ -99,48 +84,31 @@ absl::Status Pipeline::StartWorkers(OtherMachines* machines) {
 
 absl::Status Pipeline::StartWorker(int index) {
   auto worker = std::make_unique<Worker>();
-  const internal::WorkerPlan& own = plan_.workers(index);
-  const internal::Budget& budget = own.budget();
-  const internal::Range& layers = own.layers();
-  worker->name = NameOf(index, own);
-  worker->awaits_share = own.machine() != 0;
-
+  worker->name = NameOfWorker(plan_, index);
   internal::LoadRequest& request = worker->request;
   request.set_version(MOTLEY_VERSION);
   *request.mutable_plan() = plan_;
   request.set_worker(index);
   request.set_epoch(epoch_);
+  request.set_traces(setup_.trace.has_value());
   const auto on_exit = [this, index, name = worker->name](
                            pid_t pid, const std::string& how) {
-    FailThrough({.worker = index}, WorkerLost(name, pid, how));
+    Fail({WorkerLost(name, pid, how), Symptom::kDied, index});
   };
-  ASSIGN_OR_RETURN(worker->launched,
-                   own.machine() == 0 ? LaunchWorker(links_, request, on_exit)
-                                      : remote_->Launch(request, on_exit));
+  ASSIGN_OR_RETURN(
+      worker->launched,
+      plan_.workers(index).machine() == 0
+          ? LaunchWorker(links_, setup_.checkpoints[index], request, on_exit)
+          : remote_->Launch(request, on_exit));
 
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);  // For an image's vectors.
   worker->stub =
       internal::Worker::NewStub(grpc::CreateCustomInsecureChannelFromFd(
           "worker", worker->launched.control.Release(), arguments));
-  worker->status = {
-      .device = own.name(),
-      .host = own.host(),
-      .card = own.cuda().card().name(),
-      .card_uuid = own.cuda().card().uuid(),
-      .pid = worker->launched.pid,
-      .threads = own.cpu().threads(),
-      .part =
-          absl::AsciiStrToLower(internal::WorkerPlan::Part_Name(own.part())),
-      .first_layer = layers.begin(),
-      .layer_count = layers.end() - layers.begin(),
-      .weight_bytes = budget.weight_bytes(),
-      // Checkpoints are never on a card.
-      .cache_bytes = budget.cache_bytes() +
-                     (own.has_cpu() ? budget.checkpoint_bytes() : 0),
-      .scratch_bytes = budget.scratch_bytes(),
-      .cached_experts = own.cached_experts()};
-  worker->pulse = std::jthread(&Pipeline::TakePulse, this, std::ref(*worker));
+  worker->pulse = std::jthread(&Pipeline::TakePulses, this, std::ref(*worker));
+  const absl::MutexLock lock(&mutex_);
+  reports_.NoteStarted(index, worker->launched.pid);
   workers_.push_back(std::move(worker));
   return absl::OkStatus();
 }
@@ -149,144 +117,157 @@ absl::Status Pipeline::JoinPeers(PeerLinks& links) {
   std::vector<internal::Worker::Stub*> stubs;
   stubs.reserve(workers_.size());
   for (const auto& worker : workers_) stubs.push_back(worker->stub.get());
-  const auto failure = [this] {
-    const absl::MutexLock lock(&mutex_);
-    return failure_;
-  };
-  const absl::Status joined =
-      links.Join(*MakeLinkCalls(std::move(stubs), failure));
+  RETURN_IF_ERROR(links.Join(
+      *MakeLinkCalls(std::move(stubs), [this] { return fault().reason; })));
   const absl::MutexLock lock(&mutex_);
-  if (!joined.ok()) return culprit_.network ? failure_ : joined;
-  for (const auto& worker : workers_) {
-    worker->step_limit = links.StepLimit(worker->request.worker());
-    worker->image_piece_limit = links.ImagePieceLimit();
-  }
+  reports_.NoteLinks(links.statuses());
   return absl::OkStatus();
 }
 
 absl::Status Pipeline::Load() {
+  RETURN_IF_ERROR(fault().reason);
   const auto done = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    return !failure_.ok() || loaded_workers_ == std::ssize(workers_);
+    return !fault_.reason.ok() || loaded_workers_ == std::ssize(workers_);
   };
   for (const auto& worker : workers_) {
     worker->loader =
         std::jthread(&Pipeline::LoadWorker, this, std::ref(*worker));
   }
   const absl::MutexLock lock(&mutex_, absl::Condition(&done));
-  return failure_;
+  return fault_.reason;
 }
 
 void Pipeline::LoadWorker(Worker& worker) {
-  if (const int machine = plan_.workers(worker.request.worker()).machine()) {
-    const absl::Status supplied = remote_->Supply(machine);
-    if (!supplied.ok()) {
-      return FailThrough({.network = absl::IsUnavailable(supplied)}, supplied);
+  if (const int machine = plan_.workers(worker.index()).machine()) {
+    SetDuty(worker, Duty::kAwaitingShare);
+    if (const absl::Status sent = remote_->Supply(machine); !sent.ok()) {
+      return Fail({sent, absl::IsUnavailable(sent) ? Symptom::kNetwork
+                                                   : Symptom::kOther});
     }
-    worker.awaits_share = false;
   }
-  grpc::ClientContext context;
   internal::LoadResponse response;
-  const grpc::Status status =
-      worker.stub->Load(&context, worker.request, &response);
-  if (status.ok()) {
-    const absl::MutexLock lock(&mutex_);
-    worker.status.kernels = response.kernels();
-    ++loaded_workers_;
-    return;
+  if (plan_.has_encoder() && plan_.encoder().worker() == worker.index()) {
+    SetDuty(worker, Duty::kLoadingEncoder);
+    const absl::Status status = Call([&](grpc::ClientContext* context) {
+      return worker.stub->LoadEncoder(context, worker.request, &response);
+    });
+    if (!status.ok()) return FailCall(worker, "load the encoder", status);
   }
-  FailCall(worker, "load", FromGrpc(status));
+  SetDuty(worker, Duty::kLoading);
+  const absl::Status status = Call([&](grpc::ClientContext* context) {
+    return worker.stub->Load(context, worker.request, &response);
+  });
+  if (!status.ok()) return FailCall(worker, "load", status);
+  SetDuty(worker, Duty::kNone);
+  const absl::MutexLock lock(&mutex_);
+  reports_.NoteLoaded(worker.index(), response);
+  ++loaded_workers_;
 }
 
 absl::StatusOr<internal::EncodeImageResponse> Pipeline::EncodeImage(
     const internal::EncodeImageRequest& request) {
   const Worker& worker = *workers_[plan_.encoder().worker()];
+  internal::EncodeImageResponse response;
+  SetDuty(worker, Duty::kEncoding);
+  const absl::Status status = Call([&](grpc::ClientContext* context) {
+    return worker.stub->EncodeImage(context, request, &response);
+  });
+  if (!status.ok()) FailCall(worker, "encode an image", status);
+  SetDuty(worker, Duty::kNone);
+  RETURN_IF_ERROR(fault().reason);
+  return response;
+}
+
+absl::Status Pipeline::Call(
+    absl::FunctionRef<grpc::Status(grpc::ClientContext*)> call) {
   grpc::ClientContext context;
-  context.set_deadline(
-      absl::ToChronoTime(absl::Now() + worker.image_piece_limit));
   {
     const absl::MutexLock lock(&mutex_);
-    RETURN_IF_ERROR(failure_);
-    encoding_ = &context;
+    RETURN_IF_ERROR(fault_.reason);
+    calls_.push_back(&context);
   }
-  internal::EncodeImageResponse response;
-  const grpc::Status status =
-      worker.stub->EncodeImage(&context, request, &response);
-  if (status.error_code() == grpc::DEADLINE_EXCEEDED) {
-    Fail(WorkerLost(
-        worker.name, worker.launched.pid,
-        absl::StrFormat("did not finish a piece of an image within %s "
-                        "(MOTLEY_STEP_SECONDS)",
-                        absl::FormatDuration(worker.image_piece_limit))));
-  } else if (!status.ok()) {
-    FailCall(worker, "encode an image", FromGrpc(status));
-  }
+  const grpc::Status status = call(&context);
   const absl::MutexLock lock(&mutex_);
-  encoding_ = nullptr;
-  RETURN_IF_ERROR(failure_);
-  return response;
+  std::erase(calls_, &context);
+  return {static_cast<absl::StatusCode>(status.error_code()),
+          status.error_message()};
+}
+
+void Pipeline::SetDuty(const Worker& worker, Duty duty) {
+  const absl::MutexLock lock(&watchdog_mutex_);
+  watchdog_.SetDuty(worker.index(), duty);
 }
 
 void Pipeline::FailCall(const Worker& worker, absl::string_view action,
                         const absl::Status& status) {
   // If the worker has died, its watcher is about to say how.
-  if (absl::IsUnavailable(status)) {
-    failed_.WaitForNotificationWithTimeout(kPulseInterval);
-  }
-  FailThrough(
-      {.worker = worker.request.worker()},
-      WithContext(status, absl::StrCat(worker.name, " could not ", action)));
+  const bool lost = absl::IsUnavailable(status);
+  if (lost) AwaitFailure(absl::Seconds(1));
+  Fail({WithContext(status, absl::StrCat(worker.name, " could not ", action)),
+        lost ? Symptom::kDied : Symptom::kRefused, worker.index()});
 }
 
-void Pipeline::TakePulse(Worker& worker) {
-  absl::Time reported = absl::Now();
-  absl::Duration busy;
-  absl::Duration encoding;
-  int missed = 0;
-  absl::Duration stalled;
-  for (absl::Time due = reported + kPulseInterval;
-       !failed_.WaitForNotificationWithDeadline(due);) {
-    due = absl::Now() + kPulseInterval;
-    grpc::ClientContext context;
-    context.set_deadline(absl::ToChronoTime(due));
-    internal::Statistics totals;
-    if (!worker.stub->GetStatistics(&context, {}, &totals).ok()) {
-      if (worker.awaits_share || ++missed < kMaxMissedPulses) continue;
-      FailThrough(
-          {.worker = worker.request.worker()},
-          WorkerLost(worker.name, worker.launched.pid, "stopped answering"));
-      return;
+void Pipeline::TakePulses(Worker& worker) {
+  const bool is_remote = plan_.workers(worker.index()).machine() != 0;
+  // The quickest round trip tells best how another machine's clock differs.
+  absl::Duration quickest = absl::InfiniteDuration();
+  absl::Duration clock_lag;
+  for (int64_t pulse = 0;;) {
+    const auto is_due = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      return !fault_.reason.ok() || pulse < pulse_;
+    };
+    {
+      const absl::MutexLock lock(&mutex_, absl::Condition(&is_due));
+      if (!fault_.reason.ok()) return;
+      pulse = pulse_;
     }
-    missed = 0;
+    internal::Statistics report;
+    const absl::Time asked = absl::Now();
+    const absl::Status status = Call([&](grpc::ClientContext* context) {
+      return worker.stub->GetStatistics(context, {}, &report);
+    });
+    if (!status.ok()) continue;
     const absl::Time now = absl::Now();
-    const absl::Duration total = absl::Nanoseconds(totals.busy_nanoseconds());
-    absl::ReleasableMutexLock lock(&mutex_);
-    const bool in_same_step =
-        total > busy && totals.steps() == worker.status.steps;
-    stalled = in_same_step ? stalled + kPulseInterval : absl::ZeroDuration();
-    if (stalled > worker.step_limit) {
-      lock.Release();
-      return Fail(absl::DeadlineExceededError(
-          absl::StrCat(worker.name, " is stuck in a step that uses NCCL.")));
+    if (is_remote && now - asked < quickest) {
+      quickest = now - asked;
+      clock_lag =
+          now - quickest / 2 - absl::FromUnixNanos(report.now_nanoseconds());
     }
-    worker.status.steps = totals.steps();
-    worker.status.rows = totals.rows();
-    worker.status.expert_lookups = totals.loans().lookups();
-    worker.status.expert_hits = totals.loans().hits();
-    worker.status.expert_uploads = totals.loans().uploads();
-    worker.status.streamed_bytes = totals.loans().streamed_bytes();
-    const absl::Duration before = busy + encoding;
-    busy = total;
-    encoding = absl::Nanoseconds(totals.encoding_nanoseconds());
-    worker.status.busy_fraction = std::clamp(
-        absl::FDivDuration(busy + encoding - before, now - reported), 0.0, 1.0);
-    reported = now;
+    {
+      const absl::MutexLock lock(&watchdog_mutex_);
+      watchdog_.NotePulse(worker.index(), report);
+    }
+    if (setup_.trace) setup_.trace->AddSlices(worker.name, report, clock_lag);
+    const absl::MutexLock lock(&mutex_);
+    reports_.NotePulse(worker.index(), report, now);
+    answered_[worker.index()] = pulse;
   }
+}
+
+void Pipeline::Watch() {
+  std::optional<Watchdog::Hang> hang;
+  while (!hang) {
+    if (AwaitFailure(setup_.patience.tick())) return;
+    const absl::MutexLock lock(&mutex_);
+    const absl::MutexLock watchdog_lock(&watchdog_mutex_);
+    ++pulse_;
+    hang = watchdog_.Tick();
+  }
+  const Worker* worker = hang->worker ? workers_[*hang->worker].get() : nullptr;
+  Fail({worker != nullptr
+            ? WorkerLost(worker->name, worker->launched.pid, hang->how)
+            : absl::UnavailableError("The workers " + hang->how + "."),
+        hang->symptom, hang->worker});
 }
 
 void Pipeline::Send(const Step& step) {
+  {
+    const absl::MutexLock lock(&watchdog_mutex_);
+    watchdog_.NoteSent(step, absl::Now());
+  }
   for (const std::unique_ptr<Channel>& ring : steps_) {
     const absl::Status status = motley::Send(*ring, step, absl::InfinitePast());
-    if (!status.ok()) Fail(WithContext(status, "A step could not be sent"));
+    if (!status.ok()) Fail({WithContext(status, "A step could not be sent")});
   }
 }
 
@@ -295,36 +276,53 @@ absl::StatusOr<StepResult> Pipeline::Receive() {
       results_->Receive(absl::InfiniteFuture());
   absl::StatusOr<StepResult> result =
       message.ok() ? ParseStepResult(*message) : message.status();
-  if (result.ok()) return result;
-  Fail(result.status());
-  const absl::MutexLock lock(&mutex_);
-  return failure_;
+  if (!result.ok()) {
+    Fail({result.status()});
+    return fault().reason;
+  }
+  const absl::MutexLock lock(&watchdog_mutex_);
+  watchdog_.NoteResult(absl::Now());
+  return result;
 }
 
-void Pipeline::Fail(const absl::Status& reason) { FailThrough({}, reason); }
+void Pipeline::Stop() {
+  Fail({absl::CancelledError("The workers were stopped."), Symptom::kNone});
+}
 
-void Pipeline::FailThrough(Culprit culprit, const absl::Status& reason) {
+void Pipeline::Fail(Fault fault) {
   const absl::MutexLock lock(&mutex_);
-  if (!failure_.ok()) return;
-  failure_ = reason;
-  culprit_ = culprit;
+  if (!fault_.reason.ok()) return;
+  fault_ = std::move(fault);
+  if (fault_.worker) {
+    const absl::MutexLock watchdog_lock(&watchdog_mutex_);
+    const Duty duty = watchdog_.duty(*fault_.worker);
+    fault_.in_encoder =
+        duty == Duty::kLoadingEncoder || duty == Duty::kEncoding ||
+        plan_.workers(*fault_.worker).part() == internal::WorkerPlan::IMAGES;
+  }
   failed_.Notify();
   links_.Abort();
-  if (encoding_ != nullptr) encoding_->TryCancel();
+  for (grpc::ClientContext* call : calls_) call->TryCancel();
   if (results_ != nullptr) results_->Cancel();
 }
 
-Pipeline::Culprit Pipeline::culprit() const {
+Fault Pipeline::fault() const {
   const absl::MutexLock lock(&mutex_);
-  return culprit_;
+  return fault_;
 }
 
-std::vector<WorkerStatus> Pipeline::workers() const {
+void Pipeline::Refresh() {
   const absl::MutexLock lock(&mutex_);
-  std::vector<WorkerStatus> statuses;
-  statuses.reserve(workers_.size());
-  for (const auto& worker : workers_) statuses.push_back(worker->status);
-  return statuses;
+  const int64_t pulse = ++pulse_;
+  const auto done = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return !fault_.reason.ok() || std::ranges::min(answered_) >= pulse;
+  };
+  mutex_.AwaitWithTimeout(absl::Condition(&done), absl::Seconds(1));
+}
+
+Reports Pipeline::reports() const {
+  const absl::MutexLock lock(&mutex_);
+  return reports_;
 }
 
 }  // namespace motley

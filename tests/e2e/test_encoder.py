@@ -282,17 +282,7 @@ def test_an_image_beyond_grpcs_usual_limit(motley, model, tmp_path):
     assert 1600 < reply["tokens_evaluated"] < 1640
 
 
-def test_a_piece_that_takes_too_long_restarts_the_workers(motley, tiny_model, encoder):
-    motley.env["MOTLEY_STEP_SECONDS"] = "0.0001"
-    # gRPC's timers are coarse, so the pieces must be large.
-    flags = ("--image-min-tokens", 4000, "--image-max-tokens", 4096, "-c", 5000, "-np", 1)
-    model = tiny_model("qwen35", context=20000)
-    server = motley.serve(model.path, "--mmproj", encoder.path, *flags)
-    assert "did not finish a piece of an image" in refusal(server, status=503)
-    complete(server, [1, 2, 3], 1)
-
-
-def test_text_goes_on_beside_an_image_whose_worker_is_killed(motley, tiny_model, encoder):
+def test_text_goes_on_beside_an_image_that_keeps_killing_its_worker(motley, tiny_model, encoder):
     model = tiny_model("qwen35", context=20000)
     flags = ("--devices", "cpu,cpu", "--image-max-tokens", 16384, "-c", 20000, "-np", 1)
     server = motley.serve(model.path, "--mmproj", encoder.path, *flags)
@@ -300,13 +290,14 @@ def test_text_goes_on_beside_an_image_whose_worker_is_killed(motley, tiny_model,
     # It would take minutes.
     endless = [np.zeros((128 * 32, 128 * 32, 3), np.uint8), "?"]
     with ThreadPoolExecutor(1) as pool:
-        refused = pool.submit(refusal, server, endless, 503)
-        wait_until(lambda: motley.workers()[0]["busy_fraction"] > 0.5, "the encoder to work")
-        complete(server, [1, 2, 3], 4)
-        assert not refused.done()
-        pid = motley.workers()[0]["pid"]
-        os.kill(pid, signal.SIGKILL)
-        assert f"process {pid}" in refused.result()
+        refused = pool.submit(refusal, server, endless, 500)
+        for _ in range(3):
+            wait_until(lambda: motley.workers()[0]["busy_fraction"] > 0.5, "the encoder to work")
+            pid = motley.workers()[0]["pid"]
+            assert not refused.done()
+            os.kill(pid, signal.SIGKILL)
+            complete(server, [1, 2, 3], 4)
+        assert "given up" in refused.result() and f"process {pid}" in refused.result()
     assert_identical(ask(server, ["Before: ", SQUARE, "?"]), want)
     assert_sees(server, model, encoder, SHORT)
 

@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import hashlib
-import json
 import os
 import random
 import re
@@ -16,6 +15,7 @@ import pytest
 
 from support import programs
 from support.completions import assert_agrees, assert_identical, complete, random_prompt
+from support.faults import streamed
 from support.hosts import TOKEN, Cluster, refusals
 from support.programs import Motley, free_ports, is_running, wait_until
 from support.tiny_models import ARCHITECTURES
@@ -44,6 +44,10 @@ def on_one_machine(model, *flags):
 
 def placement(cluster):
     return [(each["host"], each["device"], each["part"]) for each in cluster.motley.workers()]
+
+
+def hosts_in_use(cluster):
+    return {host for host, _, _ in placement(cluster)}
 
 
 def transfers(server):
@@ -248,32 +252,26 @@ def test_a_share_is_sent_once_and_repaired(cluster, tiny_model):
     assert 0 < repairs["b"][0] / repairs["b"][1] < 0.2
 
 
-def test_a_lost_host_is_named_and_may_join_again(cluster, tiny_model):
+def test_a_lost_host_is_left_out_and_may_join_again(cluster, tiny_model):
     model = tiny_model()
     first, second = cluster.join("a"), cluster.join("b")
+    cluster.motley.env["MOTLEY_HANG_SECONDS"] = "1"
     server = cluster.serve(model.path)
     want = complete(server, PROMPT, 4)
-
-    def running():
-        [found] = json.loads(cluster.motley.run("status", "--json").stdout)["servers"]
-        return found["models"][0]["load"]["running_requests"]
 
     [worker] = second.workers()
     os.kill(worker, signal.SIGSTOP)
     with ThreadPoolExecutor() as pool:
-        pending = pool.submit(server.http.post, "/completion", json={"prompt": PROMPT})
-        wait_until(running, "the request")
+        pending = pool.submit(complete, server, PROMPT, 4)
         second.process.kill()
-        assert pending.result().status_code == 503
-    assert re.search("[Hh]ost b", pending.result().text)
-    wait_until(lambda: health(server) == "Waiting for host b to join again.", "the notice")
-    wait_until(lambda: not is_running(worker) and not first.workers(), "the workers to end")
-    assert "host b" in server.http.post("/completion", json={"prompt": PROMPT}).text
+        assert_identical(pending.result(), want)
+    assert "Left out is host b. It has left" in server.log()
+    assert "b" not in hosts_in_use(cluster) and not is_running(worker)
 
     stranger = cluster.join("b", "--name", "c")
     wait_until(lambda: "Waiting for host b" in stranger.log(), "a refusal")
     cluster.join("b")
-    server.wait_until_ready()
+    wait_until(lambda: "b" in hosts_in_use(cluster), "the host to be taken back")
     assert_identical(complete(server, PROMPT, 4), want)
 
     os.kill(first.workers()[0], signal.SIGKILL)
@@ -283,6 +281,23 @@ def test_a_lost_host_is_named_and_may_join_again(cluster, tiny_model):
     server.process.kill()
     wait_until(lambda: "Lost the server" in first.log(), "the agent to notice")
     assert not first.workers() and first.process.poll() is None
+
+
+def test_an_answer_outlasts_a_partition(cluster, tiny_model):
+    if not cluster.network.is_real:
+        pytest.skip("network namespaces are not permitted")
+    cluster.join("a"), cluster.join("b")
+    cluster.motley.env["MOTLEY_HANG_SECONDS"] = "2"
+    server = cluster.serve(tiny_model().path)
+    want = streamed(server, PROMPT, 200)
+
+    def partition():
+        with cluster.network.without("b"):
+            wait_until(lambda: not server.is_ready(), "the silence to be noticed")
+
+    assert streamed(server, PROMPT, 200, partition) == want
+    assert streamed(server, PROMPT, 2) == want[:2]
+    assert re.search(r"b/cpu.* stopped answering", server.log())
 
 
 def test_a_host_that_leaves_during_the_load_does_not_end_the_server(cluster, tiny_model):

@@ -1,5 +1,6 @@
 """The workers' lives, and what a user sees when a process or a model goes bad."""
 
+import functools
 import json
 import os
 import signal
@@ -11,6 +12,7 @@ import httpx
 import pytest
 
 from support.completions import assert_identical, complete, random_prompt
+from support.faults import restarts, streamed
 from support.programs import free_ports, is_running, wait_until
 
 THREE_STAGES = ["--devices", "cpu,cpu,cpu"]
@@ -27,11 +29,6 @@ def endless_request(server):
     events = map(json.loads, server.stream("/completion", prompt=[1, 2, 3], ignore_eos=True))
     assert next(events)["tokens"]
     return events
-
-
-def final_error(events):
-    *_, last = events
-    return last["error"]["message"]
 
 
 def files_of(pid):
@@ -93,45 +90,35 @@ def test_a_stopped_worker_also_dies_with_the_coordinator(pipeline):
     wait_until(lambda: not any(map(is_running, workers)), "the workers to end", 10)
 
 
-def assert_recovers(server, old_workers, prompt, answer):
-    # The request waits for the new workers. They have none of the old ones' cache.
-    again = complete(server, prompt, len(answer.tokens), cache_prompt=True)
-    assert_identical(again, answer)
-    assert again.cached == 0
-    assert server.is_ready()
-    assert len(server.workers()) == len(old_workers)
-    assert not any(map(is_running, old_workers))
-
-
-def test_a_killed_worker_fails_running_requests_and_is_replaced(pipeline):
+def test_answers_go_on_whichever_worker_is_killed(pipeline):
     prompt = random_prompt(70)
-    answer = complete(pipeline, prompt, 8, cache_prompt=True)
+    want = streamed(pipeline, prompt, 150)
     for stage in range(3):
         workers = pipeline.workers()
-        requests = [endless_request(pipeline) for _ in range(2)]
-        os.kill(workers[stage], signal.SIGKILL)
-        for events in requests:
-            assert f"{workers[stage]}, was killed by SIGKILL" in final_error(events)
-        assert_recovers(pipeline, workers, prompt, answer)
+        kill = functools.partial(os.kill, workers[stage], signal.SIGKILL)
+        assert streamed(pipeline, prompt, 150, kill) == want
+        assert streamed(pipeline, prompt, 2) == want[:2]
+        assert f"{workers[stage]}, was killed by SIGKILL" in pipeline.log()
+        assert not any(map(is_running, workers))
+    assert (restarts(pipeline), len(pipeline.workers())) == (3, 3)
 
 
 def test_a_worker_killed_while_idle_is_replaced(pipeline):
-    prompt = random_prompt(70)
-    answer = complete(pipeline, prompt, 8, cache_prompt=True)
+    answer = complete(pipeline, random_prompt(70), 8, cache_prompt=True)
     workers = pipeline.workers()
     os.kill(workers[1], signal.SIGKILL)
     wait_until(lambda: set(pipeline.workers()) - set(workers), "new workers")
-    assert_recovers(pipeline, workers, prompt, answer)
+    assert_identical(complete(pipeline, random_prompt(70), 8, cache_prompt=True), answer)
 
 
-def test_a_frozen_worker_is_noticed_and_replaced(pipeline):
-    prompt = random_prompt(70)
-    answer = complete(pipeline, prompt, 8, cache_prompt=True)
-    workers = pipeline.workers()
-    events = endless_request(pipeline)
-    os.kill(workers[1], signal.SIGSTOP)
-    assert f"{workers[1]}, stopped answering" in final_error(events)
-    assert_recovers(pipeline, workers, prompt, answer)
+def test_a_frozen_worker_is_noticed_and_replaced(motley, tiny_model):
+    server = motley.serve(tiny_model().path, *THREE_STAGES, env={"MOTLEY_HANG_SECONDS": "1"})
+    answer = complete(server, [1, 2, 3], 8)
+    worker = server.workers()[1]
+    os.kill(worker, signal.SIGSTOP)
+    assert_identical(complete(server, [1, 2, 3], 8), answer)
+    assert f"{worker}, stopped answering" in server.log()
+    assert not is_running(worker)
 
 
 def test_a_short_pause_is_no_death(pipeline):

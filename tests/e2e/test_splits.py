@@ -110,16 +110,15 @@ def test_qwen3next_with_yarn_on_cards_and_a_host(rig, tiny_model):
 
 
 @pytest.mark.parametrize("victim", [0, 1])
-def test_a_lost_member_fails_no_later_request(rig, tiny_model, victim):
+def test_a_lost_member_fails_no_request(rig, tiny_model, victim):
     motley, model = rig("p104"), tiny_model("qwen35moe")
     server = motley.serve(model.path, "--experts-on", "cpu", "-c", 256)
     before = server.workers()
     # The others get as far as waiting for it.
     os.kill(before[victim], signal.SIGSTOP)
     with ThreadPoolExecutor() as pool:
-        pending = pool.submit(server.http.post, "/completion", json={"prompt": [1, 2, 3]})
+        pending = pool.submit(assert_agrees, server, model, 3, 2)
         wait_until(lambda: motley.workers()[1 - victim]["busy_fraction"] > 0, "the step")
         os.kill(before[victim], signal.SIGKILL)
-        assert pending.result().status_code == 503
-    assert_agrees(server, model, 3, 2)
+        pending.result()
     assert not set(before) & set(server.workers())

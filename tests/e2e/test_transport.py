@@ -165,17 +165,13 @@ def test_borrowed_experts_are_given_as_the_reason(rig, tiny_model, flags, remedy
 
 def test_a_link_that_hangs_after_its_check_is_given_up(rig, tiny_model):
     motley, model = rig("p100,p100"), tiny_model("qwen35moe")
-    env = {"MOTLEY_VIRTUAL_LINK": "hang-later:1", "MOTLEY_STEP_SECONDS": "1"}
-    server = motley.serve(model.path, *TENSOR, env=env)
+    limits = {"MOTLEY_HANG_SECONDS": "2", "MOTLEY_STEP_SECONDS": "2"}
+    server = motley.serve(model.path, *TENSOR, env={"MOTLEY_VIRTUAL_LINK": "hang-later:1"} | limits)
     assert transports(motley) == [("sums", [0, 1], "nccl")]
-    reply = server.http.post("/completion", json={"prompt": [1, 2], "n_predict": 9})
-    assert reply.status_code == 503
-    assert "is stuck in a step that uses NCCL" in reply.text
-
-    assert_agrees(server, model, 9, 2)
+    assert_agrees(server, model, 2, 9)
     [link] = motley.links()
     assert link["transport"] == "shm"
-    assert "A step did not finish within 1s" in link["problem"]
+    assert "made no progress in a step" in link["problem"]
     assert "NCCL_P2P_DISABLE=1" in link["problem"]
 
 

@@ -1,1 +1,2 @@
-motley_test(engine SOURCES image_queue_test.cc DEPS motley_engine)
+motley_test(engine SOURCES image_queue_test.cc recovery_test.cc
+  DEPS motley_engine)

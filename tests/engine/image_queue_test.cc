@@ -116,6 +116,21 @@ TEST_F(ImageQueueTest, GivingUpReleasesTheStepsAndIsNotRemembered) {
   EXPECT_FALSE(held_);
 }
 
+TEST_F(ImageQueueTest, BeginsAgainUnlessTheImageKeepsKillingWorkers) {
+  on_work_ = [&] {
+    return calls_ <= 10 && calls_ % 2 == 0 ? absl::AbortedError("replaced")
+                                           : absl::OkStatus();
+  };
+  ASSERT_OK_AND_ASSIGN(const auto image, queue_.Encode(Row(2, 7), Always));
+  EXPECT_THAT(image->embeddings, ElementsAre(7, 7));
+  EXPECT_EQ(calls_.exchange(0), 12);
+
+  on_work_ = [] { return absl::InternalError("died"); };
+  EXPECT_THAT(MessageOf(queue_.Encode(Row(2, 8), Always)),
+              testing::HasSubstr("given up"));
+  EXPECT_EQ(calls_, 3);
+}
+
 TEST_F(ImageQueueTest, ImagesWaitInLine) {
   ASSERT_OK(queue_.Encode(Row(1, 1), Always));
   absl::Notification go_on;

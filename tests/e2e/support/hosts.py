@@ -84,6 +84,15 @@ class Network:
                 stack.callback(self._enter, self._spaces["server"])
             yield
 
+    @contextlib.contextmanager
+    def without(self, host: str) -> Iterator[None]:
+        """Meanwhile the bridge drops that host's packets, and nobody is told."""
+        _ip(f"link set to-{host} nomaster")
+        try:
+            yield
+        finally:
+            _ip(f"link set to-{host} master lan")
+
     def received_bytes(self, host: str) -> int:
         with self.on(host):
             lines = Path("/proc/thread-self/net/dev").read_text().splitlines()
