@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/progress.h"
 #include "base/units.h"
 
 namespace motley::cpu {
@@ -42,7 +43,10 @@ ThreadPool::~ThreadPool() {
 
 void ThreadPool::ParallelFor(int count, Task task) {
   if (count <= 1 || threads() == 1) {
-    for (int index = 0; index < count; ++index) task(index, 0);
+    for (int index = 0; index < count; ++index) {
+      task(index, 0);
+      NoteProgress();
+    }
     return;
   }
   task_ = &task;
@@ -109,6 +113,7 @@ void ThreadPool::Work(int thread) {
     while (lane.next.load(std::memory_order_relaxed) < lane.end) {
       const int index = lane.next.fetch_add(1, std::memory_order_relaxed);
       if (index < lane.end) (*task_)(index, thread);
+      NoteProgress();
     }
   }
 }
