@@ -349,9 +349,7 @@ class PlainGrammar {
 
 TEST(MaskTest, AgreesWithAPlainMatcherOnRandomGrammars) {
   const PieceTokenizer tokenizer({"a", "b", "é", "aa", "ab", "ba", "aab", "bé",
-                                  "\xC3", "\xA9",
-                                  "\xA9"
-                                  "a"});
+                                  "\xC3", "\xA9", "\xA9\xC3"});
   const GrammarCompiler compiler(tokenizer);
   int steps = 0;
   for (int seed = 0; seed < 400; ++seed) {

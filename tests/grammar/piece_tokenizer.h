@@ -1,13 +1,13 @@
 #ifndef MOTLEY_TESTS_GRAMMAR_PIECE_TOKENIZER_H_
 #define MOTLEY_TESTS_GRAMMAR_PIECE_TOKENIZER_H_
 
-#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "model/tokenizer/tokenizer.h"
 
 namespace motley {
@@ -25,7 +25,7 @@ class PieceTokenizer final : public Tokenizer {
 
   // size() if there is none.
   int32_t Find(absl::string_view piece) const {
-    return std::find(pieces_.begin(), pieces_.end(), piece) - pieces_.begin();
+    return absl::c_find(pieces_, piece) - pieces_.begin();
   }
 
   // Knows only whole pieces.

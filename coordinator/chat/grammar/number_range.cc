@@ -23,15 +23,15 @@ Units PowerOfTen(int exponent) {
 }
 
 // The least number that is not under the bound, as a reader of doubles sees it.
-Units LeastFrom(long double bound, bool exclusive, int decimals) {
-  constexpr long double kBeyond = 1e20L;
+Units LeastFrom(Exact bound, bool exclusive, int decimals) {
+  constexpr Exact kBeyond = 1e20;
   bound = std::clamp(bound, -kBeyond, kBeyond);
   // A double tells 15 digits apart.
   int used = decimals;
   while (used > 0 && std::abs(bound) * PowerOfTen(used) >= 1e15) --used;
-  const long double scale = PowerOfTen(used);
-  const long double nearest = std::round(bound * scale);
-  const long double read =
+  const Exact scale = PowerOfTen(used);
+  const Exact nearest = std::round(bound * scale);
+  const Exact read =
       used == 0 ? nearest
                 : static_cast<double>(nearest) / static_cast<double>(scale);
   const bool under = exclusive ? read <= bound : read < bound;

@@ -6,8 +6,11 @@
 
 namespace motley::grammar {
 
+// It holds any double and any 64-bit integer.
+using Exact = long double;  // NOLINT(google-runtime-float)
+
 struct Bound {
-  long double value = 0;  // It holds any 64-bit integer.
+  Exact value = 0;
   bool is_upper = false;
   bool is_exclusive = false;
 };

@@ -307,7 +307,8 @@ std::optional<std::vector<std::string>> SchemaReader::ListedValues(
       const std::string text = Dump(*value);
       Spend(64 + 8 * text.size());
       size_t& count = listings[text];
-      if (count == i && ++count == lists.size()) values.push_back(text);
+      if (count != i) continue;
+      if (++count == lists.size()) values.push_back(text);
     }
   }
   return values;
@@ -323,8 +324,8 @@ std::vector<Bound> SchemaReader::BoundsOf(const Demand& demand) {
           Field(part, upper ? "exclusiveMaximum" : "exclusiveMinimum");
       for (const Json* bound : {plain, strict}) {
         if (bound == nullptr || !bound->is_number()) continue;
-        bounds.push_back({bound->get<long double>(), upper,
-                          bound == strict || IsTrue(strict)});
+        bounds.push_back(
+            {bound->get<Exact>(), upper, bound == strict || IsTrue(strict)});
       }
     }
   }
