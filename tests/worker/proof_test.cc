@@ -34,6 +34,7 @@ enum class Fault {
   kFusedDoesNothing,
   kReplaysNothing,
   kIgnoresTopK,
+  kIgnoresMasks,
   kFailsInAttention,
   kNoMemory,
 };
@@ -131,6 +132,9 @@ class FaultyBackend : public ReferenceBackend {
       settings[i].top_k = 40;
       draws[i].settings = &settings[i];
     }
+    for (Draw& draw : draws) {
+      if (fault_ == Fault::kIgnoresMasks) draw.mask = {};
+    }
     ReferenceBackend::Sample(logits, draws);
   }
 
@@ -179,6 +183,7 @@ TEST(SelfCheckTest, NamesAWrongKernelAndFallsBack) {
       {Fault::kFusedDoesNothing, "a layer of experts on 1 row is off by 100%"},
       {Fault::kReplaysNothing, "a recorded layer"},
       {Fault::kIgnoresTopK, "sampling"},
+      {Fault::kIgnoresMasks, "sampling"},
       {Fault::kFailsInAttention, "decode attention .* failed. Too many"},
   };
   for (const auto& c : kCases) {

@@ -342,11 +342,9 @@ class Trials {
       asked.top_logprobs = kLikely;
       draws.push_back({&asked, recent});
     }
-    // The second draw may take none of the four that its top-k would keep.
+    // This moves the second draw's cut on by one token.
     std::vector<uint32_t> mask(kVocabulary / 32 + 1, ~0U);
-    for (int rank = 0; rank < 4; ++rank) {
-      mask[likely(rank) / 32] ^= 1U << likely(rank) % 32;
-    }
+    mask[likely(0) / 32] ^= 1U << likely(0) % 32;
     draws[1].mask = mask;
     const Matrix logits = bench_.NewMatrix(values, kVocabulary);
 
