@@ -1,12 +1,17 @@
 #include "topology/throttling.h"
 
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
 #include <map>
+#include <system_error>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "glog/logging.h"
+#include "topology/pci.h"
 #include "topology/wording.h"
 
 namespace motley {
@@ -64,6 +69,25 @@ std::optional<Throttling> ThrottlingOf(const CardCondition& condition) {
 
 std::optional<Throttling> ThrottlingNow(const std::string& uuid) {
   return ThrottlingOf(AskCondition(uuid).value_or(CardCondition()));
+}
+
+int CpuCelsius() {
+  namespace fs = std::filesystem;
+  int hottest = 0;
+  std::error_code error;
+  for (fs::directory_iterator sensor(SysfsPath() + "/class/hwmon", error), end;
+       !error && sensor != end; sensor.increment(error)) {
+    std::string driver;
+    std::ifstream(sensor->path() / "name") >> driver;
+    if (driver != "coretemp" && driver != "k10temp" && driver != "zenpower" &&
+        driver != "cpu_thermal") {
+      continue;
+    }
+    int millidegrees = 0;  // The first is the whole package's.
+    std::ifstream(sensor->path() / "temp1_input") >> millidegrees;
+    hottest = std::max(hottest, millidegrees / 1000);
+  }
+  return hottest;
 }
 
 std::string ThrottleLog::Note(const std::optional<Throttling>& now,

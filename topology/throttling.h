@@ -35,6 +35,9 @@ std::optional<Throttling> ThrottlingOf(const CardCondition& condition);
 // Of a card on this machine, at this moment.
 std::optional<Throttling> ThrottlingNow(const std::string& uuid);
 
+// Of this machine's hottest CPU, or 0 if the kernel knows of no sensor.
+int CpuCelsius();
+
 // Turns a card's readings into few lines for the log: one when throttling
 // begins or changes its cause, and one when it has stayed away for a minute.
 class ThrottleLog {
