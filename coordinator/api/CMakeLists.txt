@@ -1,3 +1,5 @@
+add_subdirectory(page)
+
 motley_library(listener SOURCES listener.cc resolver.cc DEPS motley_base)
 
 # Only the interfaces of the engine, the tokenizer and the chat template are
@@ -11,7 +13,9 @@ motley_library(api
           openai_dialect.cc
           prompt_fields.cc service.cc text_filters.cc
           anthropic_dialect.cc ollama_dialect.cc responses_dialect.cc
-          translation.cc
+          translation.cc metrics.cc page_routes.cc
   DEPS motley_base motley_hub motley_images motley_listener motley_public_proto
        motley_reply Boost::headers OpenSSL::Crypto
        nlohmann_json::nlohmann_json "${GRPC_REFLECTION_LIBRARY}")
+target_link_libraries(motley_api
+  PUBLIC motley_topology PRIVATE motley_page PkgConfig::prometheus)

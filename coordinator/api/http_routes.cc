@@ -17,9 +17,11 @@
 #include "coordinator/api/held_stream.h"
 #include "coordinator/api/keep_alive.h"
 #include "coordinator/api/llama_dialect.h"
+#include "coordinator/api/metrics.h"
 #include "coordinator/api/model_routes.h"
 #include "coordinator/api/ollama_dialect.h"
 #include "coordinator/api/openai_dialect.h"
+#include "coordinator/api/page_routes.h"
 #include "coordinator/api/responses_dialect.h"
 #include "coordinator/api/server_call.h"
 
@@ -57,6 +59,12 @@ constexpr HttpRoute kRoutes[] = {
     {"*", "/reranking", model_routes::Rerank},
     {"*", "/v1/rerank", model_routes::Rerank},
     {"*", "/v1/reranking", model_routes::Rerank},
+
+    // For browsers and for Prometheus.
+    {"GET", "/", page_routes::Root},
+    {"GET", "/page/*", page_routes::File},
+    {"GET", "/rig", page_routes::Rig},
+    {"GET", "/metrics", Metrics},
 
     // llama-server's.
     {"POST", "/completion", llama_dialect::Completion},
