@@ -43,14 +43,14 @@ struct Fp32Dot {
   using Sum = float;
   static constexpr int kValueBytes = 4;
   static constexpr float kLargest = 0;
-  static constexpr float kUnit = 0x1p69F;
+  static constexpr float kUnit = 0x1p85F;
 
   __device__ static float Store(Octet octet, std::byte* to) {
     const float* x = octet.values;
     const float sum =
         x[0] + x[1] + (x[2] + x[3]) + (x[4] + x[5] + (x[6] + x[7]));
 #pragma unroll
-    for (float& value : octet.values) value *= 0x1p64F;
+    for (float& value : octet.values) value *= 0x1p48F;
     StoreFloats(octet, to);
     return sum;
   }
