@@ -21,6 +21,8 @@ add_subdirectory(worker)
 add_subdirectory(coordinator)
 add_subdirectory(cli)
 
+include(cmake/package.cmake)
+
 if(MOTLEY_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -29,11 +29,16 @@ build_packages() {
     prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
 }
 
+packing_packages() { printf '%s\n' dpkg-dev file; }
+
 test_packages() {
   # Boost.Context must have the version of the headers, which apt would replace.
   local context=libboost-context-dev
   if [[ -z $(missing_packages libboost1.81-dev) ]]; then context=libboost-context1.81-dev; fi
   printf '%s\n' iproute2 libbenchmark-dev "$context" libgmock-dev libgtest-dev openssl
+  packing_packages
+  # Ubuntu has Chromium only as a snap, and the page's tests skip without it.
+  if grep -qsx ID=debian /etc/os-release; then echo chromium-headless-shell; fi
 }
 
 python_packages() {
