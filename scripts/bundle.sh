@@ -18,20 +18,6 @@ prepare_programs() {
   build "${PROGRAMS[@]}"
 }
 
-# add_program FILE: copies it and its libraries, but for CUDA's, to $bundle.
-# glibc and its loader go too, as the other machine's may be older.
-add_program() {
-  local libraries name path
-  [[ -x $1 ]] || fail "$1 is missing. Build with tests and CUDA, or leave out -B."
-  strip -o "$bundle/bin/${1##*/}" "$1"
-  libraries=$(ldd "$1")
-  [[ $libraries != *'not found'* ]] || fail "$1 lacks a library:" "$libraries"
-  while read -r name path; do
-    [[ $name == libcublas* ]] || cp -L -- "$path" "$bundle/lib/$name"
-  done < <(sed -En 's/^\s*(\S+) => (.*) \(0x.*/\1 \2/p
-                    s/^\s*(\/.*) \(0x.*/ld.so \1/p' <<<"$libraries")
-}
-
 describe() {
   echo "motley $(git -C "$ROOT" describe --always --dirty 2>/dev/null || echo unknown)," \
     "built for targets $(cached MOTLEY_CUDA_TARGETS) by" \
@@ -50,8 +36,13 @@ set_up "$prepare"
 scratch=$(mktemp -d)
 trap 'rm -rf -- "$scratch"' EXIT
 bundle=$scratch/motley-check
-mkdir -p "$bundle/bin" "$bundle/lib"
-for program in "${PROGRAMS[@]}"; do add_program "$BUILD_DIR/bin/$program"; done
+mkdir -p "$bundle/libexec/motley"
+for program in "${PROGRAMS[@]}"; do
+  [[ -x $BUILD_DIR/bin/$program ]] ||
+    fail "$BUILD_DIR/bin/$program is missing. Build with tests and CUDA, or leave out -B."
+  strip -o "$bundle/libexec/motley/$program" "$BUILD_DIR/bin/$program"
+done
+bash "$ROOT/scripts/carry_libraries.sh" "$bundle"
 install "$ROOT/scripts/bundle_check.sh" "$bundle/check"
 cp "$ROOT/LICENSE" "$bundle"
 describe >"$bundle/VERSION"

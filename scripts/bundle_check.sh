@@ -13,15 +13,7 @@ set -uo pipefail
 HERE=$(dirname -- "$(readlink -f -- "${BASH_SOURCE[0]}")")
 readonly HERE REPORT=motley-report.txt SKIPPED=77
 
-# The bundle's own libraries, and then the usual homes of cuBLAS.
-libraries=$HERE/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-for folder in "${CUDA_HOME-}"/targets/*/lib "${CONDA_PREFIX-}"/targets/*/lib \
-  "${XDG_CACHE_HOME:-${HOME-}/.cache}"/motley/cuda-*/targets/*/lib \
-  /usr/local/cuda*/targets/*/lib /opt/cuda/targets/*/lib; do
-  if [[ -d $folder ]]; then libraries+=:$folder; fi
-done
-
-start() { "$HERE/lib/ld.so" --library-path "$libraries" "$HERE/bin/$1" "${@:2}"; }
+start() { "$HERE/libexec/motley/$1" "${@:2}"; }
 
 # GoogleTest also succeeds if it skips every case.
 # shellcheck disable=SC2317,SC2329 # step() calls it.

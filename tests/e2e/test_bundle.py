@@ -41,19 +41,18 @@ def summary(result):
 def check(tmp_path):
     """Runs the command with stand-ins, which say how they were called and then run a body."""
     bundle = tmp_path / "my bundle"
-    (bundle / "bin").mkdir(parents=True)
-    (bundle / "lib").mkdir()
+    programs = bundle / "libexec/motley"
+    programs.mkdir(parents=True)
     shutil.copy(ROOT / "scripts/bundle_check.sh", bundle / "check")
     (bundle / "VERSION").write_text("motley 1\n")
 
-    def start(cards, *args, tests=TESTS_PASS, worker="true", loader='shift 2; exec "$@"'):
+    def start(cards, *args, tests=TESTS_PASS, worker="true", lister="cat cards"):
         (tmp_path / "cards").write_text(cards)
-        write_script(bundle / "lib/ld.so", loader)
         say = 'cat; echo "ran ${0##*-} [$*] on $CUDA_VISIBLE_DEVICES"'
-        write_script(bundle / "bin/motley-card-tests", f"{say}; {tests}")
+        write_script(programs / "motley-card-tests", f"{say}; {tests}")
         write_script(
-            bundle / "bin/motley-worker-cuda",
-            f'[ "$1" = cards ] && exec cat cards; {say}; {worker}',
+            programs / "motley-worker-cuda",
+            f'[ "$1" = cards ] && {{ {lister}; exit; }}; {say}; {worker}',
         )
         return run(bundle / "check", *args, cwd=tmp_path)
 
@@ -111,7 +110,7 @@ def test_what_cannot_run_is_skipped_and_that_is_no_success(check, cards, skipped
 
 def test_says_that_cublas_is_missing(check):
     error = "x: error while loading shared libraries: libcublas.so.12: cannot open shared object"
-    result = check(P100, loader=f"echo '{error}' >&2; exit 127")
+    result = check(P100, lister=f"echo '{error}' >&2; exit 127")
     assert result.returncode == 1
     assert "cuBLAS is missing" in result.stdout and "Install that of CUDA 12" in result.stdout
 
@@ -131,8 +130,9 @@ def test_the_packed_bundle_needs_only_cublas(tmp_path):
     assert result.returncode == SKIPPED, result.stdout
 
     for program in ["motley-card-tests", "motley-worker-cuda"]:
-        loader = [bundle / "lib/ld.so", "--library-path", bundle / "lib", "--list"]
-        listed = run(*loader, bundle / "bin" / program, cwd=tmp_path).stdout
+        libraries = bundle / "lib/motley"
+        loader = [bundle / "libexec/motley/ld.so", "--library-path", libraries, "--list"]
+        listed = run(*loader, libraries / program, cwd=tmp_path).stdout
         paths = [Path(each) for each in re.findall(r"=> (.*) \(0x", listed)]
         outside = {each.name.split(".")[0] for each in paths if bundle not in each.parents}
         assert outside == {"libcublas", "libcublasLt"}
