@@ -2,7 +2,7 @@ find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS context)
 
 # The stand-in for CUDA. It finds out at run time whether there is a sanitizer.
 motley_library(virtual_gpu
-  SOURCES blas.cc cards.cc copies.cc fault.cc instructions.cc launch.cc
+  SOURCES ailments.cc blas.cc cards.cc copies.cc fault.cc instructions.cc launch.cc
           memory.cc rig.cc streams.cc threads.cc
   DEPS Boost::context Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(motley_virtual_gpu SYSTEM PUBLIC include)

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <vector>
 
+#include "tests/virtual_gpu/ailments.h"
 #include "tests/virtual_gpu/fault.h"
 #include "tests/virtual_gpu/memory.h"
 #include "tests/virtual_gpu/rig.h"
@@ -71,6 +72,9 @@ cudaError_t EnqueueCopy(Copy copy, cudaMemcpyKind kind, cudaStream_t stream) {
   }
   if (copy.pageable() && IsCapturing(stream)) {
     Fault("a capture cannot hold a copy of pageable memory; pin it");
+  }
+  if (copy.kind() == cudaMemcpyHostToDevice) {
+    if (const cudaError_t error = SufferUpload(from, copy.bytes)) return error;
   }
   if (copy.from_place == Place::kPageable) {
     copy.staged.assign(from, from + copy.bytes);

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <utility>
 
+#include "tests/virtual_gpu/ailments.h"
 #include "tests/virtual_gpu/sanitizer.h"
 
 namespace motley::virtual_gpu {
@@ -86,6 +87,9 @@ cudaError_t cudaGetLastError() {
 }
 
 const char* cudaGetErrorString(cudaError_t error) {
+  if (error == motley::virtual_gpu::kLaunchFailure) {
+    return "unspecified launch failure";
+  }
   switch (error) {
     case cudaSuccess:
       return "no error";

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/units.h"
+#include "tests/virtual_gpu/ailments.h"
 #include "tests/virtual_gpu/fault.h"
 #include "tests/virtual_gpu/instructions.h"
 #include "tests/virtual_gpu/memory.h"
@@ -82,6 +83,7 @@ cudaError_t Launch(const cudaLaunchConfig_t& config, const void* kernel,
   const auto lock = Lock();
   if (const cudaError_t error = CheckHasCode()) return error;
   if (const cudaError_t error = CheckLimits(config, kernel)) return error;
+  if (const cudaError_t error = SufferLaunch()) return error;
   return Enqueue(config.stream, [=, device = CurrentDevice()] {
     Rig& rig = TheRig();
     ++rig.counts.kernels;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/units.h"
+#include "tests/virtual_gpu/ailments.h"
 #include "tests/virtual_gpu/fault.h"
 #include "tests/virtual_gpu/meter.h"
 #include "tests/virtual_gpu/rig.h"
@@ -164,6 +165,7 @@ cudaError_t Free(const void* pointer, bool pinned) {
 
 cudaError_t CheckMayAllocate() {
   if (const cudaError_t error = CheckDevice()) return error;
+  if (const cudaError_t error = SufferAllocation()) return error;
   return CheckNotCapturing("memory cannot be allocated during a capture");
 }
 

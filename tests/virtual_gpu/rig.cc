@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/units.h"
+#include "tests/virtual_gpu/ailments.h"
 #include "tests/virtual_gpu/fault.h"
 #include "tests/virtual_gpu/memory.h"
 #include "tests/virtual_gpu/streams.h"
@@ -23,6 +24,7 @@ void SetCards(Rig& rig, std::string_view list) {
   if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) {
     rig.cards = VisibleCards(rig.cards, visible);
   }
+  std::erase_if(rig.cards, HasFallenOff);
 }
 
 void SetBrokenInstruction(Rig& rig, std::string_view name) {

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "tests/virtual_gpu/ailments.h"
 #include "tests/virtual_gpu/fault.h"
 #include "tests/virtual_gpu/memory.h"
 #include "tests/virtual_gpu/rig.h"
@@ -365,6 +366,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   if (executable->graph->device != gpu::Find(stream)->device) {
     gpu::Fault("a graph was launched on another card's stream");
   }
+  if (const cudaError_t error = gpu::SufferLaunch()) return error;
   ++gpu::TheRig().counts.graph_launches;
   return gpu::Enqueue(stream, [graph = executable->graph] {
     for (const gpu::Work& node : graph->nodes) node();
