@@ -430,10 +430,6 @@ absl::Status Scheduler::CheckFit(const Sequence& sequence) const {
 
 void Scheduler::FailAll(const absl::Status& error) {
   while (!running_.empty()) End(running_.front().id, EndCause::kError, error);
-  FailWaiting(error);
-}
-
-void Scheduler::FailWaiting(const absl::Status& error) {
   while (!waiting_.empty()) End(waiting_.front().id, EndCause::kError, error);
 }
 

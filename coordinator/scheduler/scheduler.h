@@ -11,8 +11,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "coordinator/scheduler/draft_policy.h"
-#include "coordinator/scheduler/pace.h"
 #include "coordinator/scheduler/prefix_cache.h"
+#include "coordinator/scheduler/prompt_pace.h"
 #include "coordinator/scheduler/scheduler_limits.h"
 #include "coordinator/scheduler/scheduler_load.h"
 #include "coordinator/scheduler/sequence.h"
@@ -76,9 +76,6 @@ class Scheduler {
 
   // Ends all requests with `error`.
   void FailAll(const absl::Status& error);
-
-  // Ends the waiting requests with `error`.
-  void FailWaiting(const absl::Status& error);
 
  private:
   using Queue = std::list<Sequence>;

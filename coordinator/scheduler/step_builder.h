@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "coordinator/scheduler/draft_policy.h"
-#include "coordinator/scheduler/pace.h"
 #include "coordinator/scheduler/prefix_cache.h"
+#include "coordinator/scheduler/prompt_pace.h"
 #include "coordinator/scheduler/scheduler_limits.h"
 #include "coordinator/scheduler/sequence.h"
 #include "transport/step.h"
