@@ -88,7 +88,7 @@ def main() -> int:
         model = write_model(SPEC, Path(folder) / "long.gguf")
         server = motley.serve(
             model.path,
-            *("-c", args.tokens + 2 * DECODED_TOKENS, "--spec-type", "none"),
+            *("-c", args.tokens + 2 * DECODED_TOKENS, "--spec-type", "none", "--cache-ram", 0),
             *("-ctk", args.cache_type, "-ctv", args.cache_type, *args.flags),
         )
         server.http.timeout = 3600

@@ -72,6 +72,14 @@ int64_t GroupBytes(const ModelSpec& model, const internal::Capacity& capacity,
          Block<float>(HeadRowsOf(capacity) * tokens) + Block<uint32_t>(1);
 }
 
+void SetHostCopies(const Footprint& footprint,
+                   const internal::Capacity& capacity,
+                   internal::Budget& budget) {
+  budget.set_page_bytes(footprint.page_bytes);
+  budget.set_state_bytes(footprint.state_bytes);
+  budget.set_checkpoint_bytes(footprint.state_bytes * capacity.checkpoints());
+}
+
 }  // namespace
 
 int HeadRowsOf(const internal::Capacity& capacity) {
@@ -101,7 +109,7 @@ internal::Budget CpuBudget(const ModelSpec& model, Range layers,
       DrafterBytes(model, layers, capacity) +
       int64_t{sizeof(float)} * (footprint.scratch_floats_per_row * rows +
                                 2 * logits * HeadRowsOf(capacity)));
-  budget.set_checkpoint_bytes(footprint.state_bytes * capacity.checkpoints());
+  SetHostCopies(footprint, capacity, budget);
   return budget;
 }
 
@@ -126,7 +134,7 @@ internal::Budget CardBudget(const ModelSpec& model, Range layers,
   budget.set_weight_bytes(footprint.card_weight_bytes);
   budget.set_cache_bytes(CardCacheBytes(model, layers, capacity));
   budget.set_scratch_bytes(scratch_bytes);
-  budget.set_checkpoint_bytes(footprint.state_bytes * capacity.checkpoints());
+  SetHostCopies(footprint, capacity, budget);
   budget.set_staging_bytes(StagingBytes(model, rows));
   return budget;
 }

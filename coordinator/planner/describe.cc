@@ -63,10 +63,19 @@ std::string DescribeWork(const internal::WorkerPlan& worker) {
 
 std::string DescribeContext(const internal::Plan& plan) {
   const internal::Capacity& capacity = plan.capacity();
-  return absl::StrFormat(
+  std::string text = absl::StrFormat(
       "Context: %d tokens a request, %d in all; %d at once; steps of up to %d",
       capacity.sequence_tokens(), capacity.pages() * kPageTokens,
       capacity.slots(), capacity.step_rows());
+  int64_t spill_bytes = 0;
+  for (const internal::WorkerPlan& worker : plan.workers()) {
+    spill_bytes += worker.budget().spill_bytes();
+  }
+  if (spill_bytes > 0) {
+    absl::StrAppendFormat(&text, "; up to %s of RAM for idle conversations",
+                          FormatBytes(spill_bytes));
+  }
+  return text;
 }
 
 std::vector<std::string> DescribeExtras(const internal::Plan& plan) {

@@ -23,6 +23,12 @@ constexpr int kLeastUsualStepRows = 256;
 // How much slower a model may get so that others stay loaded.
 constexpr double kNeighbourPrice = 1.1;
 
+// Without --cache-ram, the most that it is.
+constexpr int64_t kUsualCacheRamBytes = 8 * kGiB;
+// These bound the coordinator's books.
+constexpr int64_t kMostHostPages = 1 << 17;
+constexpr int64_t kMostAddedCheckpoints = 1024;
+
 constexpr absl::string_view kKernels[] = {
     "auto", "plain", "avx512", "avxvnni", "avx2", "portable", "reference"};
 constexpr absl::string_view kTransports[] = {"auto", "shm", "nccl"};
@@ -133,6 +139,53 @@ void AddSwapping(const ModelSpec& model, int64_t bytes, Planned& planned) {
   planned.forecast.prefill.Add(pass * steps, "the swap device");
 }
 
+// Shares --cache-ram between pages and checkpoints, on each machine. It comes
+// out of the RAM that the plan leaves, and so never changes a plan.
+void AddSpill(Offers offers, const PlanOptions& options, Planned& planned) {
+  internal::Plan& plan = planned.plan;
+  int64_t pages = kMostHostPages;
+  int64_t checkpoints =
+      plan.capacity().checkpoints() > 0 ? kMostAddedCheckpoints : 0;
+  for (int machine = 0; machine < std::ssize(offers); ++machine) {
+    int64_t page_bytes = 0;
+    int64_t state_bytes = 0;
+    for (const internal::WorkerPlan& worker : plan.workers()) {
+      if (worker.machine() != machine) continue;
+      page_bytes += worker.budget().page_bytes();
+      state_bytes += worker.budget().state_bytes();
+    }
+    if (page_bytes + state_bytes == 0) continue;
+    const Offer& offer = offers[machine];
+    const int64_t quarter =
+        std::max<int64_t>(-RamShortfall(plan, offer), 0) / 4;
+    int64_t bytes = options.cache_ram_bytes.value_or(
+        std::min(kUsualCacheRamBytes, quarter));
+    if (bytes > 3 * quarter) {
+      bytes = 3 * quarter;
+      planned.notices.push_back(absl::StrFormat(
+          "--cache-ram is held to %s on %s, which is three quarters of the "
+          "memory that the model leaves.",
+          FormatBytes(bytes),
+          offer.host.empty() ? "this machine" : offer.host));
+    }
+    if (state_bytes > 0) {
+      checkpoints = std::min(checkpoints, bytes / 2 / state_bytes);
+    }
+    if (page_bytes > 0) {
+      pages = std::min(pages, (bytes - checkpoints * state_bytes) / page_bytes);
+    }
+  }
+  internal::Capacity& capacity = *plan.mutable_capacity();
+  capacity.set_host_pages(static_cast<int>(pages));
+  capacity.set_checkpoints(capacity.checkpoints() +
+                           static_cast<int>(checkpoints));
+  for (internal::WorkerPlan& worker : *plan.mutable_workers()) {
+    internal::Budget& budget = *worker.mutable_budget();
+    budget.set_spill_bytes(pages * budget.page_bytes() +
+                           checkpoints * budget.state_bytes());
+  }
+}
+
 absl::StatusOr<Planned> PlanWithin(const ModelSpec& model, Offers offers,
                                    const PlanOptions& options) {
   ASSIGN_OR_RETURN(Planned planned, ChooseEncoder(model, offers, options));
@@ -146,6 +199,7 @@ absl::StatusOr<Planned> PlanWithin(const ModelSpec& model, Offers offers,
     planned.notices.push_back("This will swap and be slow. " + text);
     AddSwapping(model, bytes, planned);
   }
+  AddSpill(offers, options, planned);
   return planned;
 }
 
@@ -238,7 +292,9 @@ absl::StatusOr<Planned> MakePlan(const ModelSpec& model, Offers offers,
 MemoryUse MemoryOf(const internal::Plan& plan) {
   MemoryUse use = {.ram_bytes = RamShortfall(plan, Offer())};
   for (const internal::WorkerPlan& worker : plan.workers()) {
-    if (worker.machine() != 0 || !worker.has_cuda()) continue;
+    if (worker.machine() != 0) continue;
+    use.ram_bytes += worker.budget().spill_bytes();
+    if (!worker.has_cuda()) continue;
     const size_t card = worker.cuda().card().index();
     use.card_bytes.resize(std::max(use.card_bytes.size(), card + 1));
     use.card_bytes[card] += DeviceBytes(worker.budget());

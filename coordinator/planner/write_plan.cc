@@ -53,6 +53,8 @@ void AddBudget(const internal::Budget& budget, internal::WorkerPlan& worker) {
   sum.set_scratch_bytes(sum.scratch_bytes() + budget.scratch_bytes());
   sum.set_checkpoint_bytes(sum.checkpoint_bytes() + budget.checkpoint_bytes());
   sum.set_staging_bytes(sum.staging_bytes() + budget.staging_bytes());
+  sum.set_page_bytes(sum.page_bytes() + budget.page_bytes());
+  sum.set_state_bytes(sum.state_bytes() + budget.state_bytes());
 }
 
 // Adds what a worker has in one stage to what it has in those before.

@@ -84,6 +84,37 @@ TEST_F(PlannerTest, ContextIsATotalThatSlotsShareOrDivide) {
   }
 }
 
+TEST_F(PlannerTest, IdleConversationsGetSomeOfTheRamThatIsLeft) {
+  const struct {
+    std::optional<int64_t> asked;
+    int64_t memory, want;
+    size_t notices;
+  } cases[] = {{0, kGiB, 0, 0},
+               {8 * kMiB, kGiB, 8 * kMiB, 0},
+               {{}, 64 * kMiB, 16 * kMiB, 0},
+               {kGiB, 64 * kMiB, 48 * kMiB, 1}};
+  for (const auto& c : cases) {
+    SCOPED_TRACE(testing::Message() << "case " << &c - cases);
+    const Planned planned = *PlanFor({.devices = {"cpu", "cpu"},
+                                      .context_tokens = 256,
+                                      .step_tokens = 32,
+                                      .cache_ram_bytes = c.asked},
+                                     c.memory);
+    const internal::Capacity& capacity = planned.plan.capacity();
+    int64_t spill_bytes = 0;
+    for (const internal::WorkerPlan& worker : planned.plan.workers()) {
+      const internal::Budget& budget = worker.budget();
+      EXPECT_EQ(budget.checkpoint_bytes() + budget.spill_bytes(),
+                capacity.checkpoints() * budget.state_bytes() +
+                    capacity.host_pages() * budget.page_bytes());
+      spill_bytes += budget.spill_bytes();
+    }
+    EXPECT_LE(spill_bytes, c.want);
+    EXPECT_GE(spill_bytes, c.want * 3 / 4);
+    EXPECT_EQ(planned.notices.size(), c.notices);
+  }
+}
+
 TEST_F(PlannerTest, StagesTakeTurnsUnlessEachHasItsOwnCores) {
   const internal::Plan shared = PlanFor({.devices = {"cpu", "cpu"}})->plan;
   EXPECT_EQ(shared.workers(1).cpu().threads(), 4);

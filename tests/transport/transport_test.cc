@@ -131,23 +131,33 @@ StepSequence FullSequence() {
           11,
           {{{12, -INFINITY}}, 13, 14, 15, 16, 17, 18, 19, 20, 21, true, 22},
           {23, 24},
+          {{28, 29}, {}},
           25,
           26,
-          Readout::kLogits};
+          Readout::kLogits,
+          27};
 }
 
 TEST(StepTest, EveryFieldCrossesTheWire) {
   const Ring ring(2, 4096);
   const std::vector<float> activations = {1.5F, -2, 3};
-  const Step step = {
-      7,           8, {FullSequence(), {}}, {{kEmbeddedRow, {{1, 2, 3}}}},
-      activations, 9};
-  const StepResult result = {
-      7,
-      8,
-      {{{{1, -2, {{3, -4}}}}, {5}, absl::StatusCode::kInternal, "NaN", {6, 7}}},
-      9,
-      10};
+  const Step step = {7,
+                     8,
+                     {FullSequence(), {}},
+                     {{kEmbeddedRow, {{1, 2, 3}}}},
+                     activations,
+                     9,
+                     {{PageCopy::To::kPool, 10, 11}}};
+  const StepResult result = {7,
+                             8,
+                             {{{{1, -2, {{3, -4}}}},
+                               {5},
+                               absl::StatusCode::kInternal,
+                               "NaN",
+                               {6, 7},
+                               1}},
+                             9,
+                             10};
   ASSERT_OK(Send(*ring.in, step, kAtOnce));
   ASSERT_OK(Send(*ring.in, result, kAtOnce));
   EXPECT_TRUE(ParseStep(ring.out->Receive(kAtOnce).value()).value() == step);
@@ -161,8 +171,13 @@ TEST(StepTest, TheLargestMessagesFitTheirBounds) {
   sequence.sampler.logit_biases.resize(kMaxLogitBiases);
   sequence.recent_tokens.resize(kMaxPenaltyWindow);
   const std::vector<float> activations(100 * 300);
-  const Step step = {1, 1, std::vector(3, sequence), std::vector<StepRow>(100),
-                     activations};
+  const Step step = {1,
+                     1,
+                     std::vector(3, sequence),
+                     std::vector<StepRow>(100),
+                     activations,
+                     0,
+                     std::vector<PageCopy>(3 * 3 * 5000)};
   EXPECT_OK(Send(*Ring(1, MaxStepBytes(3, 100, 5000, 300)).in, step, kAtOnce));
 
   const SequenceResult answer = {

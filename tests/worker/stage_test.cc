@@ -126,6 +126,7 @@ TEST_F(StageTest, RefusesStepsBeyondItsCapacity) {
       [](Step& s) { s.rows[0].token = kTinyVocabulary; },
       [](Step& s) { s.rows[0].token = kEmbeddedRow; },
       [](Step& s) { s.rows.pop_back(); },
+      [](Step& s) { s.copies = {{.host_page = kCapacity.host_pages}}; },
   };
   for (const auto& damage : damages) {
     Step step = Whole({1, 2, 3});
