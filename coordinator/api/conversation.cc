@@ -37,6 +37,7 @@ const Json& Inside(const Json& outer, const char* key) {
   const Json* inner = FindField(outer, key);
   return inner != nullptr && inner->is_object() ? *inner : outer;
 }
+const Json& Inside(Json&& outer, const char* key) = delete;
 
 Json WithoutNulls(const Json& object) {
   Json kept = Json::object();

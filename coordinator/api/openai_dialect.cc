@@ -1,10 +1,10 @@
 #include "coordinator/api/openai_dialect.h"
 
-#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -113,8 +113,8 @@ absl::StatusOr<std::vector<const Json*>> FindPrompts(const Json& body) {
   const Json* list = FindField(body, "prompt");
   std::vector<const Json*> prompts;
   if (list != nullptr && list->is_array() && !list->empty() &&
-      std::none_of(list->begin(), list->end(),
-                   [](const Json& each) { return each.is_number(); })) {
+      absl::c_none_of(*list,
+                      [](const Json& each) { return each.is_number(); })) {
     for (const Json& prompt : *list) prompts.push_back(&prompt);
   } else {
     ASSIGN_OR_RETURN(prompts.emplace_back(), FindPrompt(body));

@@ -41,6 +41,7 @@ std::string Parsed(const ReplyRules& rules, const Pieces& pieces, bool ended) {
 
 Pieces BytesOf(absl::string_view text) {
   Pieces pieces;
+  pieces.reserve(text.size());
   for (size_t i = 0; i < text.size(); ++i) pieces.push_back(text.substr(i, 1));
   return pieces;
 }
@@ -195,7 +196,7 @@ TEST(ReplyParserTest, StreamsWhatIsCertain) {
       {"ink>\n\nA <", "A"},
       {" B\n<tool_", " < B"},
       {XmlCall("f", Parameter("s", std::string(9000, 'x'))).substr(6), ""},
-      {"\nC", "{\"s\":\"" + std::string(9000, 'x') + "\"}\nC"},
+      {"\nC", R"({"s":")" + std::string(9000, 'x') + "\"}\nC"},
   };
   for (const auto& [bytes, want] : steps) {
     std::string got;
@@ -410,9 +411,11 @@ TEST_F(ReplyConstraintTest, ASchemaBindsOnlyWhatFollowsTheThought) {
 
 TEST_F(ReplyConstraintTest, ClosesAThoughtWhoseBudgetIsSpent) {
   Expect({.thought = Thought::kOpened, .thought_budget = 2}, "",
-         {"ab^c", "ab\n</think>\n\nfree$", "a</think>free$", "a北^b"});
+         {"ab^c", "ab\n</think>free$", "a</think>free$", "a北^b"});
   Expect({.thought = Thought::kMayOpen, .thought_budget = 0}, "",
          {"no thought$", "<think>^a", "<think>\n</think>\n\na$"});
+  Expect({.thought = Thought::kOpened, .thought_budget = 1}, R"({"const": 1})",
+         {"a\n</think>\n\n1$", "a\n</think>^2"});
   EXPECT_EQ(maker_.Make(RulesWith(Thought::kOpened), "", "").value(), nullptr);
 }
 

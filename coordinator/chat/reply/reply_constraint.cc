@@ -44,7 +44,7 @@ bool CanBeInOpener(absl::string_view piece) {
 
 TagTokens IndexTags(const Tokenizer& tokenizer) {
   TagTokens tags = {.closing =
-                        tokenizer.Encode(PromptText::Markup("\n</think>\n\n"))};
+                        tokenizer.Encode(PromptText::Markup("\n</think>"))};
   for (int32_t token = 0; token < tokenizer.size(); ++token) {
     const absl::string_view piece = tokenizer.Piece(token);
     if (tokenizer.IsControl(token)) {
@@ -139,9 +139,8 @@ class ThoughtConstraint final : public TokenConstraint {
         }
         return Think(piece, state);
       case Phase::kClosing:
-        if (state.tokens == std::ssize(tags_.closing)) {
-          state.Enter(Phase::kAnswering);
-        }
+        if (state.tokens == std::ssize(tags_.closing))
+          state.Enter(Phase::kBlank);
         return true;
       case Phase::kBlank:
         if (IsBlank(piece) && state.tokens <= kMaxBlankTokens) return true;
