@@ -5,7 +5,8 @@ motley_library(listener SOURCES listener.cc resolver.cc DEPS motley_base)
 # Only the interfaces of the engine, the tokenizer and the chat template are
 # used here, so tests link fakes in their place.
 motley_library(api
-  SOURCES allowance.cc attachments.cc chat_form.cc conversation.cc history.cc
+  SOURCES allowance.cc attachments.cc chat_form.cc conversation.cc
+          history.cc request_options.cc
           dialect.cc embedding.cc generation.cc grpc_dialect.cc grpc_server.cc
           http_connection.cc http_routes.cc http_server.cc image_intake.cc
           infill.cc json.cc line_filter.cc llama_dialect.cc

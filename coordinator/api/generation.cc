@@ -124,7 +124,10 @@ class Generation::Sink final : public TokenSink {
       return;
     }
     const FinishReason reason = ReasonFor(outcome.cause);
-    std::string rest = stop_filter_.Push(utf8_filter_.Flush());
+    // A character that a limit has cut is not the model's fault, and is
+    // dropped.
+    std::string rest =
+        stop_filter_.Push(saw_end_token_ ? utf8_filter_.Flush() : "");
     rest = line_filter_.Push(rest + stop_filter_.Flush(), absl::Now());
     Add(parser_.Push(rest));
     Add(parser_.Finish(/*ended=*/saw_end_token_));

@@ -216,14 +216,14 @@ bool IsQuestion(const Json& message) {
                                         absl::EndsWith(text, kResultCloser));
 }
 
-// An agent that shortens its history may cut off the user's question.
+// An agent that shortens its history may cut off the user's question. Some
+// templates then show a result, but outside any turn.
 void LetUserBegin(const TemplateHabits& habits, Messages& messages) {
   const auto first = std::ranges::find_if(
       messages, [](const Json& each) { return RoleOf(each) != "system"; });
   const std::string role = first == messages.end() ? "" : RoleOf(*first);
-  if ((!habits.no_user &&
-       (role == "tool" || std::ranges::none_of(messages, IsQuestion))) ||
-      (!habits.assistant_first && (role == "assistant" || role == "tool"))) {
+  if (role == "tool" || (role == "assistant" && !habits.assistant_first) ||
+      (!habits.no_user && std::ranges::none_of(messages, IsQuestion))) {
     messages.insert(first, MessageJson("user", ""));
   }
 }

@@ -133,8 +133,15 @@ TEST(HttpRoutesTest, EndsAnswersAlikeWholeAndStreamed) {
        "word",
        "stop",
        2},
-      {"half a character", TokensOf("é北"), R"("max_tokens": 4)", "é\uFFFD",
-       "limit", "length", 4},
+      {"half a character", TokensOf("é北"), R"("max_tokens": 4)", "é", "limit",
+       "length", 4},
+      {"broken character",
+       {0xE5, kEnd},
+       R"("n": 1)",
+       "\uFFFD",
+       "eos",
+       "stop",
+       2},
   };
   for (const auto& c : kCases) {
     SCOPED_TRACE(c.name);
@@ -238,7 +245,8 @@ TEST(HttpRoutesTest, GivesTemplatesTheFormThatTheyExpect) {
             "function":{"name":"g","arguments":{"arguments":"{cut"}}}],
            "content":""}]})"},
       {R"({"messages":[{"role":"tool","content":null}]})",
-       R"({"messages":[{"role":"tool","content":""}]})"},
+       R"({"messages":[{"role":"user","content":""},
+                       {"role":"tool","content":""}]})"},
       {R"({"messages":[{"role":"user","content":""}],
            "tools":[{"type":"function","function":{"name":"f","a":2}}],
            "chat_template_kwargs":{"enable_thinking":false}})",
@@ -253,6 +261,22 @@ TEST(HttpRoutesTest, GivesTemplatesTheFormThatTheyExpect) {
     EXPECT_EQ(Post(FakeService(), "/apply-template", c.body).json()["prompt"],
               Json::parse(c.want).dump());
   }
+}
+
+TEST(HttpRoutesTest, TellsTheCacheWhereMessagesBegin) {
+  struct ThreeTurns final : ChatTemplate {
+    absl::StatusOr<PromptText> Render(
+        const Json& /*variables*/) const override {
+      return PromptText::Markup(text);
+    }
+    const std::string& source() const override { return text; }
+
+    std::string text = "<m>a</s>\n<m>b</s><m>";
+  };
+  const FakeService fake(std::make_unique<ThreeTurns>());
+  Post(fake, kChat, BodyWith(""));
+  EXPECT_THAT(fake.engine->last_request.message_starts,
+              testing::ElementsAre(5, 8));
 }
 
 TEST(HttpRoutesTest, ARequestOverridesTheDefaults) {
@@ -272,6 +296,7 @@ TEST(HttpRoutesTest, ARequestOverridesTheDefaults) {
     return Json::parse(reply["prompt"].get<std::string>())["enable_thinking"];
   };
   EXPECT_EQ(thinking(""), false);
+  EXPECT_EQ(thinking(R"("reasoning_effort": "high")"), false);
   EXPECT_EQ(thinking(R"("chat_template_kwargs": {"enable_thinking": true})"),
             true);
 }
