@@ -186,6 +186,7 @@ ChatForm::Manner ChatForm::Probe(bool offer_tools) const {
       .assistant_first = shows("AU") && (!form || shows("CTAU")),
       .no_user = shows("S"),
       .thoughts = thinks_ && shows("UR"),
+      .results = shows("UATTAU"),
       .several_calls = form && shows("UDTT"),
       .text_with_calls = form && shows("UWT")};
   habits.tools = form && (habits.text_with_calls || habits.repeats);

@@ -254,7 +254,7 @@ void ReshapeHistory(const TemplateHabits& habits, Json& variables) {
   if (habits.tools) {
     messages = PartCalls(habits, std::move(messages));
   } else {
-    messages = SpellResults(std::move(messages));
+    if (!habits.results) messages = SpellResults(std::move(messages));
     const Json* tools = FindField(variables, "tools");
     if (tools != nullptr && !tools->empty()) ExplainTools(*tools, messages);
     variables.erase("tools");

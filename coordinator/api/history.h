@@ -19,6 +19,7 @@ struct TemplateHabits {
   bool assistant_first = false;
   bool no_user = false;
   bool thoughts = false;  // In `reasoning_content`.
+  bool results = false;   // In the role "tool", even without their calls.
   bool tools = false;     // With their calls and results.
   bool several_calls = false;
   bool text_with_calls = false;

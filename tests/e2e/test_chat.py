@@ -253,6 +253,11 @@ def test_any_history_renders_and_loses_no_text(servers, form):
         ("json_calls", [turn("user", "a"), turn("system", "b")], ["user\na", "system\nb"]),
         ("json_calls", [turn("tool", "a")], ["user\n", "tool\na"]),
         ("json_calls", [turn("judge", "a")], ["user\njudge: a"]),
+        (
+            "alternating",
+            [turn("user", "a"), turn("assistant", "b"), turn("tool", "c")],
+            ["user\na", "assistant\nb", "user\n<tool_response>\nc\n</tool_response>"],
+        ),
         ("alternating", [turn("system", "a"), turn("user", "b")], ["user\na\n\nb"]),
         (
             "bare_calls",
