@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/progress.h"
 #include "base/status.h"
 #include "base/units.h"
 
@@ -84,6 +85,7 @@ absl::Status SequenceCache::CopyPages(Backend& backend,
       }
       host += pool.page_bytes();
     }
+    NoteProgress();  // A long conversation on a slow link takes many seconds.
   }
   return absl::OkStatus();
 }

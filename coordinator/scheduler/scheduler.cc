@@ -203,6 +203,8 @@ Step Scheduler::Launch(StepBuilder& builder) {
   step.epoch = epoch_;
   step.id = steps_made_++;
   Flight& flight = in_flight_.emplace_back(Flight{.sent = absl::Now()});
+  flight.fetches_pages =
+      std::ranges::count(step.copies, PageCopy::To::kPool, &PageCopy::to) > 0;
   DraftPolicy::Timing timing = {.rows = static_cast<int>(step.rows.size())};
   for (size_t i = 0; i < step.sequences.size(); ++i) {
     const Sequence& s = *builder.members()[i];
@@ -246,6 +248,7 @@ absl::Status Scheduler::Complete(const StepResult& result) {
 }
 
 void Scheduler::Observe(Flight& flight, const StepResult& result) {
+  if (flight.fetches_pages) return;
   const absl::Duration busy = absl::Nanoseconds(result.busy_nanoseconds);
   pace_.Observe(flight.prompt_rows, busy);
   if (!flight.timing) return;

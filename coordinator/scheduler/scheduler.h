@@ -93,6 +93,7 @@ class Scheduler {
   struct Flight {
     std::vector<Expected> sequences;
     absl::Time sent;
+    bool fetches_pages = false;  // Then its time says little about its rows.
     int prompt_rows = 0;
     std::optional<DraftPolicy::Timing> timing;  // If there are none.
   };
