@@ -187,6 +187,7 @@ def test_defaults_come_from_flags_then_the_file(motley, tiny_model):
         **{"temperature": 0.25, "top_k": 20, "top_p": 0.75, "min_p": pytest.approx(0.05)},
         **{"repeat_penalty": 2, "repeat_last_n": 9, "presence_penalty": 3, "frequency_penalty": -4},
         **{"n_predict": 2, "seed": 7, "stop": [], "ignore_eos": False, "n_probs": 0},
+        **{"max_tokens": 2, "grammar": ""},
     }
     assert "general.sampling.min_p" in server.log()
 
