@@ -7,6 +7,7 @@ target_include_directories(motley_cli SYSTEM PRIVATE "${CLI11_INCLUDE_DIR}")
 set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(motley
+  access.cc
   bench.cc client.cc connect.cc console.cc convert.cc doctor.cc input_files.cc
   line_editor.cc list.cc logit_spool.cc main.cc model_check.cc
   model_loader.cc ollama_settings.cc perplexity.cc probes.cc plan.cc

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "cli/access_flags.h"
 #include "cli/answer_flags.h"
 #include "cli/completion.h"
 #include "cli/flags.h"
@@ -70,8 +71,10 @@ class Parser {
     } catch (const CLI::CallForHelp&) {
       return PrintCommand{app_.help()};
     } catch (const CLI::ExtrasError&) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "Not understood: ", absl::StrJoin(app_.remaining(true), " ")));
+      std::vector<std::string> extras = app_.remaining(true);
+      MaskKeys(extras);
+      return absl::InvalidArgumentError(
+          absl::StrCat("Not understood: ", absl::StrJoin(extras, " ")));
     } catch (const CLI::ParseError& error) {
       return absl::InvalidArgumentError(error.what());
     }
@@ -79,7 +82,7 @@ class Parser {
     if (app_.got_subcommand("serve")) return FinishServe();
     if (app_.got_subcommand("plan")) return FinishPlan();
     if (app_.got_subcommand("worker")) return FinishWorker();
-    if (app_.got_subcommand("status")) return status_;
+    if (app_.got_subcommand("status")) return FinishStatus();
     if (app_.got_subcommand("pull")) return pull_;
     if (app_.got_subcommand("list")) return list_;
     if (app_.got_subcommand("convert")) return convert_;
@@ -108,6 +111,7 @@ class Parser {
         ->option_text("FILE")
         ->allow_extra_args(false);
     AddFlag(app, "--server", "ADDR", run_.server, kServerHelp);
+    run_client_.AddTo(app);
     run_answer_.AddTo(app, "Answers");
     run_plan_.AddTo(app);
     app.footer(
@@ -131,6 +135,7 @@ class Parser {
     AddFlag(app, "--pooling", "TYPE", pooling_,
             "Of embeddings: last, mean or cls (the model's, or last)")
         ->check(CLI::IsMember({"last", "mean", "cls"}));
+    serve_access_.AddTo(app);
     serve_plan_.AddTo(app);
     AddHostFlags(app);
     serve_answer_.AddTo(app, "Defaults for requests");
@@ -155,7 +160,7 @@ class Parser {
     AddTokenFlags(app, kGroup, roster_.token);
     CLI::Option* certificate =
         AddFlag(app, "--tls-cert", "FILE", roster_.certificate,
-                "Use TLS with them; HTTP and gRPC clients still have none")
+                "Use TLS with them; for clients, see --ssl-cert-file")
             ->group(kGroup);
     CLI::Option* key =
         AddFlag(app, "--tls-key", "FILE", roster_.key, "Its key");
@@ -202,6 +207,7 @@ class Parser {
     CLI::App& app = *app_.add_subcommand(
         "status", "Show a server's model, workers and load");
     AddFlag(app, "--server", "ADDR", status_.server, kServerHelp);
+    status_client_.AddTo(app);
     app.add_flag("--json", status_.json, "Print JSON");
   }
 
@@ -317,12 +323,19 @@ class Parser {
       ASSIGN_OR_RETURN(run_.plan, run_plan_.Finish(notices_));
     }
     run_.request = run_answer_.Finish();
+    ASSIGN_OR_RETURN(run_.client, run_client_.Finish());
     return run_;
+  }
+
+  absl::StatusOr<Command> FinishStatus() {
+    ASSIGN_OR_RETURN(status_.client, status_client_.Finish());
+    return status_;
   }
 
   absl::StatusOr<Command> FinishServe() {
     ASSIGN_OR_RETURN(serve_.plan, serve_plan_.Finish(notices_));
     serve_.request = serve_answer_.Finish();
+    ASSIGN_OR_RETURN(serve_.access, serve_access_.Finish());
     if (pooling_ == "last") serve_.pooling = Pooling::kLast;
     if (pooling_ == "mean") serve_.pooling = Pooling::kMean;
     if (pooling_ == "cls") serve_.pooling = Pooling::kCls;
@@ -381,10 +394,12 @@ class Parser {
   std::optional<std::string> run_second_word_;
   PlanFlags run_plan_;
   AnswerFlags run_answer_;
+  ClientFlags run_client_;
   ServeCommand serve_;
   ServeFlags serve_models_{serve_};
   PlanFlags serve_plan_;
   AnswerFlags serve_answer_;
+  AccessFlags serve_access_;
   std::string pooling_;
   RosterOptions roster_;
   PlanCommand plan_;
@@ -393,6 +408,7 @@ class Parser {
   WorkerCommand worker_;
   std::string worker_devices_;
   StatusCommand status_;
+  ClientFlags status_client_;
   PullCommand pull_;
   ListCommand list_;
   TopologyCommand topology_;

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "cli/access_options.h"
 #include "coordinator/api/pool_limits.h"
 #include "coordinator/api/pooling.h"
 #include "coordinator/hosts/host_options.h"
@@ -46,6 +47,7 @@ struct ServeCommand {
   std::string host = "127.0.0.1";
   int port = 8080;
   int grpc_port = 0;
+  AccessOptions access;
   PlanOptions plan;
   RequestFlags request;
   std::optional<int> request_context;  // Tokens for each of -np, without -c.
@@ -66,6 +68,7 @@ struct RunCommand {
   std::optional<std::string> system;
   std::vector<std::string> images;  // Paths. They go with the first message.
   std::string server;
+  ClientOptions client;
   std::optional<PlanOptions> plan;  // Set if any of its flags was given.
   RequestFlags request;
 };
@@ -81,6 +84,7 @@ struct PlanCommand {
 
 struct StatusCommand {
   std::string server;
+  ClientOptions client;
   bool json = false;
 };
 

@@ -1,18 +1,18 @@
 #include "cli/connect.h"
 
+#include <algorithm>
 #include <filesystem>
-#include <optional>
 #include <system_error>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "base/status.h"
 #include "cli/console.h"
 #include "cli/progress_display.h"
 #include "cli/server_records.h"
+#include "coordinator/api/models.h"
 #include "glog/logging.h"
 #include "model/hub/pull.h"
 #include "model/hub/store.h"
@@ -38,28 +38,64 @@ bool IsWanted(const v1::ModelStatus& held, const std::string& wanted,
   return held.name() == wanted && !(local && found.ok());
 }
 
-absl::StatusOr<Connection> UseNamedServer(const RunCommand& command) {
-  Client client(command.server);
-  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, client.GetStatus());
-  if (!IsWanted(status.models(0), command.model, /*local=*/false)) {
-    return absl::NotFoundError(absl::StrCat(
-        "The server at ", client.address(), " has ", status.models(0).name(),
-        ", not \"", command.model, "\". Leave out the model.", kPromptHint));
+// A server, and what it holds.
+struct Offer {
+  // Null if it is not loaded.
+  const v1::ModelStatus* Find(const std::string& wanted, bool local) const {
+    const auto found = std::ranges::find_if(
+        status.models(),
+        [&](const auto& held) { return IsWanted(held, wanted, local); });
+    return found == status.models().end() ? nullptr : &*found;
   }
-  return Connection{.client = std::move(client)};
+
+  // It would answer with another file than the one that was not found there.
+  bool HoldsNamesake(const std::string& wanted) const {
+    return std::ranges::any_of(status.models(), [&](const auto& held) {
+      return SameModelName(held.name(), wanted);
+    });
+  }
+
+  Connection With(const v1::ModelStatus& model) const {
+    return {.client = client, .model = model};
+  }
+
+  Client client;
+  v1::GetStatusResponse status;
+};
+
+bool IsNotOffered(const absl::Status& status) {
+  return absl::IsNotFound(status) || absl::IsUnimplemented(status);
 }
 
-std::optional<Client> FindServerWith(const std::string& model) {
+absl::StatusOr<Connection> UseNamedServer(const RunCommand& command) {
+  ASSIGN_OR_RETURN(const Client client,
+                   Client::OfAddress(command.server, command.client));
+  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, client.GetStatus());
+  const Offer offer = {client, status};
+  if (const auto* held = offer.Find(command.model, /*local=*/false)) {
+    return offer.With(*held);
+  }
+  const absl::StatusOr<v1::ModelStatus> loaded =
+      client.LoadModel(command.model);
+  if (loaded.ok()) return offer.With(*loaded);
+  if (!IsNotOffered(loaded.status()) || status.models().empty()) {
+    return loaded.status();
+  }
+  return absl::NotFoundError(absl::StrCat(
+      "The server at ", client.address(), " has ", status.models(0).name(),
+      ", not \"", command.model, "\". Leave out the model.", kPromptHint));
+}
+
+std::vector<Offer> LocalOffers() {
+  std::vector<Offer> offers;
   for (const ServerRecord& record :
        FindLocalServers().value_or(std::vector<ServerRecord>())) {
     if (!record.shared) continue;
-    Client client(record.grpc_address);
+    const Client client = Client::OfLocal(record);
     const absl::StatusOr<v1::GetStatusResponse> status = client.GetStatus();
-    if (status.ok() && IsWanted(status->models(0), model, /*local=*/true)) {
-      return client;
-    }
+    if (status.ok() && !status->draining()) offers.push_back({client, *status});
   }
-  return std::nullopt;
+  return offers;
 }
 
 // Returns what to serve: `model` itself if it is here or has settings, or the
@@ -88,23 +124,43 @@ absl::StatusOr<std::string> Obtain(const std::string& model) {
   return PullModel({model, ProgressDisplay().reporter()});
 }
 
-absl::StatusOr<Connection> StartOwnServer(const RunCommand& command) {
-  ServeCommand options = {.port = 0,
-                          .plan = command.plan.value_or(PlanOptions())};
-  ASSIGN_OR_RETURN(options.model, Obtain(command.model));
+absl::StatusOr<Connection> StartOwnServer(const RunCommand& command,
+                                          const std::string& model) {
+  ServeCommand options;
+  options.port = 0;
+  options.plan = command.plan.value_or(PlanOptions());
+  options.model = model;
+  options.access.keys = command.client.keys;
   FLAGS_minloglevel = google::GLOG_WARNING;
   ASSIGN_OR_RETURN(std::unique_ptr<Server> server,
                    Server::Start(options, /*shared=*/false));
-  Client client(server->record().grpc_address);
-  return Connection{std::move(server), std::move(client)};
+  Client client = Client::OfLocal(server->record());
+  ASSIGN_OR_RETURN(v1::ModelStatus loaded, client.LoadModel(""));
+  return Connection{std::move(server), std::move(client), std::move(loaded)};
 }
 
 absl::StatusOr<Connection> ChooseServer(const RunCommand& command) {
   if (!command.server.empty()) return UseNamedServer(command);
-  if (std::optional<Client> client = FindServerWith(command.model)) {
-    return Connection{.client = *std::move(client)};
+  const std::vector<Offer> offers = LocalOffers();
+  for (const Offer& offer : offers) {
+    if (const auto* held = offer.Find(command.model, /*local=*/true)) {
+      return offer.With(*held);
+    }
   }
-  return StartOwnServer(command);
+  ASSIGN_OR_RETURN(const std::string model, Obtain(command.model));
+  // A server loads from its stores, and never a file by its path.
+  std::error_code ignored;
+  if (command.plan ||
+      std::filesystem::is_regular_file(command.model, ignored)) {
+    return StartOwnServer(command, model);
+  }
+  for (const Offer& offer : offers) {
+    if (command.model.empty() || offer.HoldsNamesake(command.model)) continue;
+    const auto loaded = offer.client.LoadModel(command.model);
+    if (loaded.ok()) return offer.With(*loaded);
+    if (!IsNotOffered(loaded.status())) return loaded.status();
+  }
+  return StartOwnServer(command, model);
 }
 
 }  // namespace
@@ -115,20 +171,16 @@ absl::StatusOr<Connection> Connect(const RunCommand& command) {
     Tell(absl::StrCat("Ignoring the flags for the plan: the server at ",
                       connection.client.address(), " has its own."));
   }
-  while (true) {
-    ASSIGN_OR_RETURN(const v1::GetStatusResponse status,
-                     connection.client.GetStatus());
-    const v1::ModelStatus& model = status.models(0);
-    if (model.state() == v1::ModelStatus::STATE_FAILED) {
-      return absl::UnavailableError(model.failure());
+  if (connection.model.state() != v1::ModelStatus::STATE_READY) {
+    if (!connection.model.waiting().empty()) Tell(connection.model.waiting());
+    const auto loaded = connection.client.LoadModel(connection.model.name());
+    if (loaded.ok()) connection.model = *loaded;
+    // With an older server, the first message does the waiting.
+    if (!absl::IsUnimplemented(loaded.status())) {
+      RETURN_IF_ERROR(loaded.status());
     }
-    if (model.state() != v1::ModelStatus::STATE_LOADING) {
-      connection.model_name = model.name();
-      connection.takes_images = model.takes_images();
-      return connection;
-    }
-    absl::SleepFor(absl::Milliseconds(25));
   }
+  return connection;
 }
 
 }  // namespace motley

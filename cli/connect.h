@@ -18,12 +18,12 @@ inline constexpr char kPromptHint[] = " To ask a question, put -p before it.";
 struct Connection {
   std::unique_ptr<Server> own_server;  // Null if it is another process's.
   Client client;
-  std::string model_name;
-  bool takes_images = false;
+  v1::ModelStatus model;
 };
 
-// Takes the server that the command names, or a local one that has its model,
-// or else starts one, pulling the model if need be. Returns once it is ready.
+// Takes the server that the command names, or a local one that has its model
+// or can load it, or else starts one, pulling the model if need be. Returns
+// once it is ready.
 absl::StatusOr<Connection> Connect(const RunCommand& command);
 
 }  // namespace motley

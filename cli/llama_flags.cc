@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <cstdlib>
 #include <functional>
 #include <iterator>
 #include <limits>
@@ -29,7 +28,6 @@ enum class Action : uint8_t {
   kDropWithValue,  // Likewise.
   kDropWithMode,   // Likewise, and "on", "off" or "auto" may follow.
   kPlace,          // -ot.
-  kRefuse,
 };
 
 struct Rule {
@@ -111,16 +109,18 @@ constexpr Rule kRules[] = {
     {"--sse-ping-interval", Action::kDropWithValue,
      "a silent stream gets a keep-alive every 2 s"},
     {"--perf --no-perf", Action::kDrop, "answers always come with timings"},
-    {"-to --timeout", Action::kDropWithValue,
-     "an answer may take any time, and a stalled client gets a minute"},
-    {"--api-key --api-key-file --ssl-key-file --ssl-cert-file",
-     Action::kRefuse},
+    {"-to --timeout", Action::kDropWithValue, "it is for `motley serve`"},
+};
+
+// For `motley serve`, these come first.
+constexpr Rule kServeRules[] = {
+    {"-to --timeout", Action::kRename, "--timeout"},
 };
 
 // Whatever follows one of these is its value, even if it looks like a flag.
 constexpr absl::string_view kTakesText =
     "-p --prompt -sys --system-prompt --system -m --model -a --alias --token "
-    "--chat-template";
+    "--chat-template --api-key";
 
 bool IsAmong(absl::string_view word, absl::string_view words) {
   const std::vector<absl::string_view> list = absl::StrSplit(words, ' ');
@@ -128,10 +128,14 @@ bool IsAmong(absl::string_view word, absl::string_view words) {
 }
 
 // Null if motley's own parser is to judge `flag`.
-const Rule* FindRule(absl::string_view flag) {
-  const Rule* rule = std::ranges::find_if(
-      kRules, [&](const Rule& each) { return IsAmong(flag, each.spellings); });
-  return rule == std::end(kRules) ? nullptr : rule;
+const Rule* FindRule(absl::string_view flag, absl::string_view command) {
+  for (const Rule& rule : kServeRules) {
+    if (command == "serve" && IsAmong(flag, rule.spellings)) return &rule;
+  }
+  for (const Rule& rule : kRules) {
+    if (IsAmong(flag, rule.spellings)) return &rule;
+  }
+  return nullptr;
 }
 
 // Such as "-ctx", which would otherwise be read as -c with the value "tx".
@@ -207,14 +211,6 @@ void PlaceExperts(absl::string_view rules, size_t position,
              "apart, and the planner does that where it pays.");
 }
 
-absl::Status Unprotected(absl::string_view setting) {
-  return absl::InvalidArgumentError(absl::StrCat(
-      setting,
-      " is not supported, and the server would run without that protection. "
-      "Remove it, and put a proxy with keys and TLS in front if others need "
-      "access."));
-}
-
 }  // namespace
 
 absl::StatusOr<TranslatedFlags> TranslateLlamaFlags(
@@ -234,7 +230,7 @@ absl::StatusOr<TranslatedFlags> TranslateLlamaFlags(
     if (absl::StartsWith(flag, "--")) std::ranges::replace(flag, '_', '-');
     const bool value_may_follow =
         joined_value.empty() && i + 1 < arguments.size();
-    const Rule* rule = FindRule(flag);
+    const Rule* rule = FindRule(flag, arguments[0]);
     if (rule == nullptr) {
       if (IsLongWithOneDash(flag)) {
         return absl::InvalidArgumentError(
@@ -243,8 +239,6 @@ absl::StatusOr<TranslatedFlags> TranslateLlamaFlags(
       out.push_back(flag + joined_value);
     } else if (rule->action == Action::kRename) {
       out.push_back(absl::StrCat(rule->text, joined_value));
-    } else if (rule->action == Action::kRefuse) {
-      return Unprotected(flag);
     } else if (rule->action == Action::kPlace) {
       if (!first_placement) first_placement = out.size();
       const bool follows =
@@ -281,18 +275,6 @@ absl::string_view AdviceOn(absl::Span<const std::string> arguments) {
            "as llama-cli (once ./main) does.";
   }
   return first == "ps" ? "`motley status` shows the loaded models." : "";
-}
-
-absl::Status CheckLlamaEnvironment() {
-  for (const char* name :
-       {"LLAMA_API_KEY", "LLAMA_ARG_API_KEY_FILE", "LLAMA_ARG_SSL_KEY_FILE",
-        "LLAMA_ARG_SSL_CERT_FILE"}) {
-    const char* value = std::getenv(name);
-    if (value != nullptr && *value != '\0') {
-      return Unprotected(absl::StrCat("The environment variable ", name));
-    }
-  }
-  return absl::OkStatus();
 }
 
 absl::StatusOr<std::optional<int>> ParseGpuLayers(absl::string_view text) {

@@ -22,17 +22,13 @@ struct TranslatedFlags {
 
 // Gives flags such as -np, which a usual parser reads as -n -p, their long
 // names, and reads --ctx_size as --ctx-size. Drops those that cannot change an
-// answer and do not apply here. Reads -ot as --n-cpu-moe where it can. Refuses
-// those that promise a protection that motley does not give.
+// answer and do not apply here. Reads -ot as --n-cpu-moe where it can.
 absl::StatusOr<TranslatedFlags> TranslateLlamaFlags(
     absl::Span<const std::string> arguments);
 
 // What to type in place of a command line that was meant for another program,
 // such as `./main -m FILE`. Empty if it does not look like one.
 absl::string_view AdviceOn(absl::Span<const std::string> arguments);
-
-// Refuses the environment variables that stand for such protections.
-absl::Status CheckLlamaEnvironment();
 
 // Reads the value of -ngl: a number, "all" or -2, or "auto" or -1 for unset.
 absl::StatusOr<std::optional<int>> ParseGpuLayers(absl::string_view text);

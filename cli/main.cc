@@ -5,6 +5,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "base/logging.h"
+#include "cli/access.h"
 #include "cli/command_line.h"
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -22,6 +23,7 @@ int main(int argc, char** argv) {
   motley::InitLogging("motley");
   const absl::StatusOr<motley::CommandLine> line = motley::ParseCommandLine(
       {argv + 1, argv + argc}, motley::ThisEnvironment());
+  motley::HideKeys(absl::MakeSpan(argv, argc));
   if (!line.ok()) {
     motley::Tell(absl::StrCat("motley: ", line.status().message(),
                               "\nAdd --help to see the usage."));

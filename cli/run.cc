@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <optional>
 #include <string>
@@ -70,6 +71,7 @@ absl::Status AddMessage(const char* role, const std::string& text,
 
 absl::StatusOr<v1::ChatRequest> NewChat(const RunCommand& command) {
   v1::ChatRequest chat;
+  chat.set_separate_reasoning(true);
   if (command.system) {
     RETURN_IF_ERROR(AddMessage("system", *command.system, chat));
   }
@@ -131,26 +133,62 @@ std::string Summary(const v1::Finish& finish) {
           : "");
 }
 
+// Shows an answer as it comes. Thoughts go to standard error, so that a pipe
+// gets only the text.
+class AnswerDisplay {
+ public:
+  absl::Status Show(const v1::Delta& delta) {
+    if (!delta.reasoning().empty()) ShowThought(delta.reasoning());
+    if (delta.text().empty()) return absl::OkStatus();
+    EndThought();
+    answer_.mutable_content()->append(delta.text());
+    return isatty(STDOUT_FILENO) != 0 ? Print(WithoutControls(delta.text()))
+                                      : Print(delta.text());
+  }
+
+  // After Ctrl-C the line holds at least the terminal's "^C".
+  absl::Status End(bool interrupted) {
+    EndThought();
+    const std::string& text = answer_.content();
+    const bool in_line = interrupted || (!text.empty() && text.back() != '\n');
+    return Print(in_line ? "\n" : "");
+  }
+
+  const v1::Message& answer() const { return answer_; }
+
+ private:
+  void ShowThought(const std::string& text) {
+    answer_.mutable_reasoning()->append(text);
+    in_thought_ = true;
+    const bool dim =
+        isatty(STDERR_FILENO) != 0 && std::getenv("NO_COLOR") == nullptr;
+    absl::FPrintF(stderr, "%s%s%s", dim ? "\033[2m" : "", WithoutControls(text),
+                  dim ? "\033[22m" : "");
+  }
+
+  void EndThought() {
+    if (!std::exchange(in_thought_, false)) return;
+    Tell(answer_.reasoning().back() == '\n' ? "" : "\n");
+  }
+
+  v1::Message answer_;
+  bool in_thought_ = false;
+};
+
 // Prints the answer to `chat`, and adds it there. A signal that CatchSignals()
 // takes ends it with Cancelled.
-absl::Status Answer(const Client& client, v1::ChatRequest& chat) {
-  const bool on_terminal = isatty(STDOUT_FILENO) != 0;
-  std::string answer;
-  const absl::StatusOr<v1::Finish> finish = client.Chat(
-      chat,
-      [&](absl::string_view text) {
-        absl::StrAppend(&answer, text);
-        return on_terminal ? Print(WithoutControls(text)) : Print(text);
-      },
+absl::Status Answer(const Connection& connection, v1::ChatRequest& chat) {
+  chat.set_model(connection.model.name());
+  AnswerDisplay display;
+  const absl::StatusOr<v1::Finish> finish = connection.client.Chat(
+      chat, [&](const v1::Delta& delta) { return display.Show(delta); },
       TakeSignal);
-  // After Ctrl-C the line holds at least the terminal's "^C".
-  if (absl::IsCancelled(finish.status()) ||
-      (!answer.empty() && answer.back() != '\n')) {
-    RETURN_IF_ERROR(Print("\n"));
-  }
+  RETURN_IF_ERROR(display.End(absl::IsCancelled(finish.status())));
   RETURN_IF_ERROR(finish.status());
   Tell(Summary(*finish));
-  return AddMessage("assistant", answer, chat);
+  v1::Message& answer = *chat.add_messages() = display.answer();
+  answer.set_role("assistant");
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::string> ReadPipedText() {
@@ -199,13 +237,13 @@ absl::Status AnswerOnce(const RunCommand& command, v1::ChatRequest chat,
   ASSIGN_OR_RETURN(const std::string prompt, ReadQuestion(command));
   RETURN_IF_ERROR(AddMessage("user", prompt, chat, images));
   ASSIGN_OR_RETURN(const Connection connection, Connect(command));
-  return Answer(connection.client, chat);
+  return Answer(connection, chat);
 }
 
 // `argument` is what follows "/image".
 void RunImageCommand(absl::string_view argument, const Connection& connection,
                      ImageFiles& images) {
-  if (!connection.takes_images) {
+  if (!connection.model.takes_images()) {
     Tell(
         "This server takes no images. They need a model that reads them, and "
         "its encoder (--mmproj FILE).");
@@ -234,9 +272,10 @@ absl::Status Converse(const RunCommand& command, const v1::ChatRequest& start,
   Tell(absl::StrFormat(
       "Chatting with %s.\nCtrl-C stops an answer, /clear starts over, and "
       "Ctrl-D or /exit leaves.%s",
-      connection.model_name,
-      connection.takes_images ? "\n/image FILE shows the model a picture."
-                              : ""));
+      connection.model.name(),
+      connection.model.takes_images()
+          ? "\n/image FILE shows the model a picture."
+          : ""));
   CatchSignals({SIGINT});
   LineEditor editor;
   v1::ChatRequest chat = start;
@@ -255,7 +294,7 @@ absl::Status Converse(const RunCommand& command, const v1::ChatRequest& start,
     // A turn that fails or is stopped leaves no trace in the conversation.
     v1::ChatRequest longer = chat;
     absl::Status status = AddMessage("user", *message, longer, images);
-    if (status.ok()) status = Answer(connection.client, longer);
+    if (status.ok()) status = Answer(connection, longer);
     if (status.ok()) {
       chat = std::move(longer);
       images.clear();

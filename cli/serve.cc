@@ -3,9 +3,9 @@
 
 #include "absl/time/clock.h"
 #include "base/status.h"
+#include "cli/access.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/llama_flags.h"
 #include "cli/progress_display.h"
 #include "cli/server.h"
 #include "glog/logging.h"
@@ -14,7 +14,6 @@
 namespace motley {
 
 absl::Status Execute(const ServeCommand& command) {
-  RETURN_IF_ERROR(CheckLlamaEnvironment());
   if (command.pulls && !FindModel(command.model).ok()) {
     RETURN_IF_ERROR(
         PullModel({command.model, ProgressDisplay().reporter()}).status());
@@ -37,6 +36,7 @@ absl::Status Execute(const ServeCommand& command) {
     }
     absl::SleepFor(absl::Milliseconds(100));
   }
+  Drain(server->gate(), command.access.drain_seconds);
   return absl::OkStatus();
 }
 

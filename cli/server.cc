@@ -11,6 +11,7 @@
 
 #include "absl/memory/memory.h"
 #include "base/status.h"
+#include "cli/access.h"
 #include "cli/keep_grpc.h"
 #include "cli/model_loader.h"
 #include "coordinator/api/listener.h"
@@ -54,20 +55,22 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
   ASSIGN_OR_RETURN(Listener listener,
                    Listen({options.host, options.port}, "--port"));
   const Endpoint http = listener.endpoint;
+  ASSIGN_OR_RETURN(server->gate_, OpenGate(options.access, options.host, http,
+                                           server->record_));
+  Gate& gate = *server->gate_;
   ASSIGN_OR_RETURN(server->grpc_,
-                   GrpcServer::Start({http.host, options.grpc_port}));
+                   GrpcServer::Start({http.host, options.grpc_port}, gate));
   const Endpoint& grpc = server->grpc_->endpoint();
 
   RETURN_IF_ERROR(server->OpenModels(options));
-  if (server->only_model_ != nullptr)
-    server->grpc_->Attach(*server->only_model_);
+  server->grpc_->Attach(*server->models_);
   server->watcher_.emplace(
       [&models = *server->models_] { return LocalCardsOf(models); });
 
   // Before HTTP answers, so that a server that is healthy can also be found.
-  server->record_ = {.grpc_address = grpc.Local().ToString(),
-                     .http_address = http.Local().ToString(),
-                     .shared = shared};
+  server->record_.grpc_address = grpc.Local().ToString();
+  server->record_.http_address = http.Local().ToString();
+  server->record_.shared = shared;
   absl::StatusOr<PublishedRecord> published =
       PublishedRecord::Create(server->record_);
   if (published.ok()) {
@@ -78,13 +81,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
   }
 
   server->routes_ = std::make_unique<HttpRoutes>(*server->models_);
-  ASSIGN_OR_RETURN(server->http_,
-                   HttpServer::Start(std::move(listener), *server->routes_));
-  LOG(INFO) << "Listening on http://" << http.ToString() << ", and for gRPC on "
-            << grpc.ToString();
-  LOG_IF(WARNING, !http.IsLoopback())
-      << "Anyone who can reach " << http.host
-      << " can use the model: there is no key and no TLS.";
+  ASSIGN_OR_RETURN(server->http_, HttpServer::Start(std::move(listener), gate,
+                                                    *server->routes_));
+  AnnouncePorts(gate, http, grpc);
   return server;
 }
 

@@ -28,6 +28,7 @@ class Server {
   ~Server();
 
   const ServerRecord& record() const { return record_; }
+  Gate& gate() { return *gate_; }
 
   // Null if it serves the stores.
   const Service* only_model() const { return only_model_.get(); }
@@ -38,6 +39,7 @@ class Server {
   absl::Status OpenModels(const ServeCommand& options);
 
   // Each uses those before it.
+  std::unique_ptr<Gate> gate_;
   std::unique_ptr<Service> only_model_;
   std::unique_ptr<Models> models_;
   std::optional<ThrottleWatcher> watcher_;

@@ -15,6 +15,7 @@
 #include <system_error>
 #include <utility>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
@@ -64,9 +65,10 @@ absl::StatusOr<std::string> PrivateFolder() {
 
 // A record is lines of KEY=VALUE. Keys may be added without a new version.
 std::string Format(const ServerRecord& record) {
-  return absl::StrFormat("version=1\ngrpc=%s\nhttp=%s\nshared=%d\n",
-                         record.grpc_address, record.http_address,
-                         record.shared);
+  return absl::StrFormat(
+      "version=1\ngrpc=%s\nhttp=%s\nshared=%d\nkey=%s\ncertificate=%s\n",
+      record.grpc_address, record.http_address, record.shared, record.key,
+      absl::Base64Escape(record.certificate));
 }
 
 std::optional<ServerRecord> Parse(absl::string_view text) {
@@ -77,7 +79,12 @@ std::optional<ServerRecord> Parse(absl::string_view text) {
     fields.insert(std::move(field));
   }
   if (fields["version"] != "1" || fields["grpc"].empty()) return std::nullopt;
-  return ServerRecord{fields["grpc"], fields["http"], fields["shared"] == "1"};
+  ServerRecord record = {.grpc_address = fields["grpc"],
+                         .http_address = fields["http"],
+                         .shared = fields["shared"] == "1",
+                         .key = fields["key"]};
+  absl::Base64Unescape(fields["certificate"], &record.certificate);
+  return record;
 }
 
 std::optional<ServerRecord> ReadIfLive(const std::filesystem::path& path) {

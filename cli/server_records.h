@@ -22,6 +22,10 @@ struct ServerRecord {
   std::string http_address;
   // False for the server of a `motley run`, which may end at any moment.
   bool shared = true;
+  // A server that needs a key, or speaks TLS, makes these up for the user's
+  // commands. They end with it.
+  std::string key;
+  std::string certificate;  // In PEM.
 };
 
 // Keeps a record in the folder for as long as it lives.

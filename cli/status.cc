@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <string>
 #include <utility>
@@ -7,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/time/time.h"
 #include "base/status.h"
 #include "base/units.h"
 #include "cli/client.h"
@@ -132,6 +134,25 @@ std::string DraftsText(const v1::Load& load) {
                              static_cast<double>(load.drafts()));
 }
 
+// What has happened to a model, and what is due.
+std::string EventsText(const v1::ModelStatus& model) {
+  std::string text;
+  if (model.restarts() > 0) {
+    absl::StrAppend(&text, "Restarts  ", model.restarts(), "\n");
+  }
+  for (const v1::LeftOutDevice& each : model.left_out()) {
+    absl::StrAppend(&text, "Left out  ", each.device(), ": ", each.reason(),
+                    "\n");
+  }
+  if (model.has_expires_in_seconds()) {
+    const absl::Duration left =
+        absl::Seconds(std::ceil(model.expires_in_seconds()));
+    absl::StrAppend(&text, "Unloads   in ", absl::FormatDuration(left),
+                    ", unless it is used\n");
+  }
+  return text;
+}
+
 std::string ModelText(const v1::ModelStatus& model) {
   const v1::Load& load = model.load();
   const std::string& why =
@@ -149,19 +170,25 @@ std::string ModelText(const v1::ModelStatus& model) {
       model.slots(), load.waiting_requests(), load.cache_tokens_in_use(),
       model.cache_tokens(), model.context_tokens(), load.prompt_tokens(),
       load.generated_tokens(),
-      DraftsText(load) + WorkersText(model) + LinksText(model));
+      DraftsText(load) + EventsText(model) + WorkersText(model) +
+          LinksText(model));
 }
 
 std::string ReportText(const Report& report) {
   const std::string& http = report.record.http_address;
+  const char* scheme =
+      report.record.certificate.empty() ? "http://" : "https://";
   std::string text = absl::StrFormat(
-      "Server    motley %s, %sgRPC on %s\n", report.status.version(),
-      http.empty() ? "" : absl::StrCat("http://", http, ", "),
-      report.record.grpc_address);
-  for (const v1::ModelStatus& model : report.status.models()) {
-    text += ModelText(model);
-  }
-  return text;
+      "Server    motley %s, %sgRPC on %s%s\n", report.status.version(),
+      http.empty() ? "" : absl::StrCat(scheme, http, ", "),
+      report.record.grpc_address,
+      report.status.draining() ? " (stopping)" : "");
+  if (report.status.models().empty()) return text + "No model is loaded.\n";
+  return text +
+         absl::StrJoin(report.status.models(), "\n",
+                       [](std::string* out, const v1::ModelStatus& model) {
+                         *out += ModelText(model);
+                       });
 }
 
 // The names are those of inference.proto. Protobuf's own JSON would turn the
@@ -188,7 +215,9 @@ Json ModelJson(const v1::ModelStatus& model) {
                  {"prompt_tokens", load.prompt_tokens()},
                  {"generated_tokens", load.generated_tokens()},
                  {"drafts", load.drafts()},
-                 {"accepted_drafts", load.accepted_drafts()}}},
+                 {"accepted_drafts", load.accepted_drafts()},
+                 {"cached_tokens", load.cached_tokens()},
+                 {"spilled_bytes", load.spilled_bytes()}}},
                {"workers", Json::array()}};
   for (const v1::Worker& worker : model.workers()) {
     json["workers"].push_back({{"device", worker.device()},
@@ -223,6 +252,16 @@ Json ModelJson(const v1::ModelStatus& model) {
          {"transport", link.transport()},
          {"problem", link.problem()}});
   }
+  json["expires_in_seconds"] = model.has_expires_in_seconds()
+                                   ? Json(model.expires_in_seconds())
+                                   : Json();
+  json["restarts"] = model.restarts();
+  json["left_out"] = Json::array();
+  for (const v1::LeftOutDevice& each : model.left_out()) {
+    Json& out = json["left_out"].emplace_back();
+    out["device"] = each.device();
+    out["reason"] = each.reason();
+  }
   return json;
 }
 
@@ -230,7 +269,9 @@ Json ReportJson(const Report& report) {
   const std::string& http = report.record.http_address;
   Json json = {{"grpc_address", report.record.grpc_address},
                {"http_address", http.empty() ? Json() : Json(http)},
-               {"version", report.status.version()}};
+               {"version", report.status.version()},
+               {"models", Json::array()},
+               {"draining", report.status.draining()}};
   for (const v1::ModelStatus& model : report.status.models()) {
     json["models"].push_back(ModelJson(model));
   }
@@ -255,7 +296,10 @@ absl::Status Execute(const StatusCommand& command) {
   Json json;
   std::vector<std::string> texts;
   for (ServerRecord& record : records) {
-    const Client client(record.grpc_address);
+    ASSIGN_OR_RETURN(const Client client,
+                     command.server.empty()
+                         ? Client::OfLocal(record)
+                         : Client::OfAddress(command.server, command.client));
     record.grpc_address = client.address();
     absl::StatusOr<v1::GetStatusResponse> status = client.GetStatus();
     failure.Update(status.status());

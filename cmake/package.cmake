@@ -15,7 +15,7 @@ install(CODE "
 
 install(DIRECTORY proto/motley/v1 DESTINATION share/motley/proto/motley)
 install(DIRECTORY proto/grpc DESTINATION share/motley/proto)
-install(DIRECTORY docs deploy DESTINATION ${documents})
+install(DIRECTORY docs deploy examples DESTINATION ${documents})
 install(FILES README.md LICENSE DESTINATION ${documents})
 install(FILES deploy/motley.service DESTINATION lib/systemd/system)
 install(FILES cli/completion/motley.bash RENAME motley

@@ -1,5 +1,6 @@
 #include "coordinator/api/grpc_dialect.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -7,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "base/status.h"
 #include "coordinator/api/json.h"
 #include "coordinator/api/text_filters.h"
@@ -43,6 +45,8 @@ Request ReadOptions(const Service& service,
   }
   request.ignore_eos = options.ignore_eos();
   if (options.has_cache_prompt()) request.cache_prompt = options.cache_prompt();
+  request.json_schema = options.json_schema();
+  request.grammar = options.grammar();
   return request;
 }
 
@@ -73,6 +77,53 @@ absl::StatusOr<std::string> ReadContent(const v1::Message& turn, size_t index,
     ASSIGN_OR_RETURN(parts.emplace_back(), images.Add({name, part.image()}));
   }
   return images.Join(parts);
+}
+
+absl::StatusOr<Json> ReadMessage(const v1::Message& turn, size_t index,
+                                 Attachments& images) {
+  Json json;
+  json["role"] = turn.role();
+  ASSIGN_OR_RETURN(json["content"], ReadContent(turn, index, images));
+  if (!turn.reasoning().empty()) json["reasoning_content"] = turn.reasoning();
+  if (!turn.tool_call_id().empty()) json["tool_call_id"] = turn.tool_call_id();
+  for (const v1::ToolCall& call : turn.tool_calls()) {
+    Json& out = json["tool_calls"].emplace_back();
+    out["id"] = call.id();
+    out["type"] = "function";
+    out["function"]["name"] = call.name();
+    out["function"]["arguments"] = call.arguments_json();
+  }
+  return json;
+}
+
+absl::Status ReadTools(const v1::ChatRequest& message, Json& chat) {
+  for (const v1::Tool& tool : message.tools()) {
+    const std::string name =
+        absl::StrCat("`tools[", chat["tools"].size(), "].parameters_json`");
+    Json& out = chat["tools"].emplace_back();
+    out["type"] = "function";
+    Json& function = out["function"];
+    function["name"] = tool.name();
+    function["description"] = tool.description();
+    if (tool.parameters_json().empty()) continue;
+    ASSIGN_OR_RETURN(function["parameters"],
+                     ParseJsonObject(tool.parameters_json(), name));
+  }
+  const v1::ToolChoice& choice = message.tool_choice();
+  if (choice.single_call()) chat["parallel_tool_calls"] = false;
+  if (choice.choice_case() == v1::ToolChoice::kName) {
+    chat["tool_choice"]["type"] = "function";
+    chat["tool_choice"]["function"]["name"] = choice.name();
+  } else if (choice.mode() == v1::ToolChoice::MODE_NONE) {
+    chat["tool_choice"] = "none";
+  } else if (choice.mode() == v1::ToolChoice::MODE_REQUIRED) {
+    chat["tool_choice"] = "required";
+  } else if (choice.mode() != v1::ToolChoice::MODE_UNSPECIFIED) {
+    return absl::InvalidArgumentError(
+        "This server knows no such `tool_choice.mode`. Ask for none or "
+        "required.");
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::optional<Pooling>> ReadPooling(
@@ -126,6 +177,8 @@ void WriteLoad(const SchedulerLoad& load, v1::Load& out) {
   out.set_generated_tokens(load.generated_tokens);
   out.set_drafts(load.drafts);
   out.set_accepted_drafts(load.accepted_drafts);
+  out.set_cached_tokens(load.cached_tokens);
+  out.set_spilled_bytes(load.spilled_bytes);
 }
 
 void WriteWorker(const WorkerStatus& worker, v1::Worker& out) {
@@ -193,9 +246,13 @@ absl::StatusOr<Request> ReadRequest(const Service& service,
   Attachments images;
   for (const v1::Message& turn : message.messages()) {
     Json& turns = chat["messages"];
-    ASSIGN_OR_RETURN(std::string content,
-                     ReadContent(turn, turns.size(), images));
-    turns.push_back({{"role", turn.role()}, {"content", std::move(content)}});
+    ASSIGN_OR_RETURN(Json read, ReadMessage(turn, turns.size(), images));
+    turns.push_back(std::move(read));
+  }
+  RETURN_IF_ERROR(ReadTools(message, chat));
+  chat["reasoning_format"] = message.separate_reasoning() ? "auto" : "none";
+  if (message.has_reasoning_budget()) {
+    chat["reasoning_budget_tokens"] = message.reasoning_budget();
   }
   Request request = ReadOptions(service, message.options());
   RETURN_IF_ERROR(service.SetChat(chat, wanted, request, std::move(images)));
@@ -206,6 +263,13 @@ v1::Delta ToProto(const Delta& delta, const Request& request,
                   const Tokenizer& tokenizer) {
   v1::Delta out;
   out.set_text(delta.text);
+  out.set_reasoning(delta.reasoning);
+  if (delta.call) {
+    v1::ToolCall& call = *out.add_tool_calls();
+    call.set_id(delta.call->id);
+    call.set_name(delta.call->name);
+    call.set_arguments_json(delta.call->arguments);
+  }
   if (!delta.token) return out;
   v1::GeneratedToken& token = *out.add_tokens();
   token.set_id(delta.token->token);
@@ -225,6 +289,7 @@ v1::Finish ToProto(const Finish& finish, const Request& request) {
   out.set_reason(ReasonOf(finish.reason));
   out.set_stop_string(finish.stop);
   out.set_seed(request.sampler.seed);
+  out.set_tool_calls(finish.calls);
   v1::Usage& usage = *out.mutable_usage();
   usage.set_prompt_tokens(finish.prompt_tokens);
   usage.set_cached_tokens(finish.cached_tokens);
@@ -233,6 +298,7 @@ v1::Finish ToProto(const Finish& finish, const Request& request) {
   usage.set_generation_seconds(absl::ToDoubleSeconds(finish.generation_time));
   usage.set_drafts(finish.drafts);
   usage.set_accepted_drafts(finish.accepted_drafts);
+  usage.set_reasoning_tokens(finish.reasoning_tokens);
   return out;
 }
 
@@ -275,18 +341,17 @@ v1::TokenizeResponse Tokenize(const Service& service,
   return response;
 }
 
-v1::GetStatusResponse GetStatus(const Service& service) {
+v1::ModelStatus StatusOf(const LoadedModel& loaded) {
+  const Service& service = *loaded.service;
   const EngineInfo& info = service.engine().info();
   const EngineStatus status = service.engine().status();
-  v1::GetStatusResponse response;
-  response.set_version(MOTLEY_VERSION);
-  v1::ModelStatus& model = *response.add_models();
+  v1::ModelStatus model;
   // A file's name may be any bytes, but a proto string must be UTF-8.
   model.set_name(ToValidUtf8(service.name()));
   model.set_path(ToValidUtf8(service.path()));
   model.set_state(StateOf(status.state));
   model.set_failure(ToValidUtf8(status.failure.message()));
-  model.set_waiting(status.waiting);
+  model.set_waiting(ToValidUtf8(status.waiting));
   model.set_architecture(info.architecture);
   model.set_layers(info.layers);
   model.set_parameters(info.parameters);
@@ -295,6 +360,16 @@ v1::GetStatusResponse GetStatus(const Service& service) {
   model.set_cache_tokens(info.cache_tokens);
   model.set_context_tokens(info.request_context);
   model.set_takes_images(info.images.ok());
+  if (loaded.expires != absl::InfiniteFuture()) {
+    model.set_expires_in_seconds(
+        std::max(absl::ToDoubleSeconds(loaded.expires - absl::Now()), 0.0));
+  }
+  model.set_restarts(status.restarts);
+  for (const LeftOut& each : status.left_out) {
+    v1::LeftOutDevice& out = *model.add_left_out();
+    out.set_device(ToValidUtf8(each.device));
+    out.set_reason(ToValidUtf8(each.reason));
+  }
   WriteLoad(status.load, *model.mutable_load());
   for (const WorkerStatus& worker : status.workers) {
     WriteWorker(worker, *model.add_workers());
@@ -302,7 +377,7 @@ v1::GetStatusResponse GetStatus(const Service& service) {
   for (const LinkStatus& link : status.links) {
     WriteLink(link, *model.add_links());
   }
-  return response;
+  return model;
 }
 
 }  // namespace motley::grpc_dialect

@@ -4,6 +4,7 @@
 #define MOTLEY_COORDINATOR_API_GRPC_DIALECT_H_
 
 #include "absl/status/statusor.h"
+#include "coordinator/api/models.h"
 #include "coordinator/api/request.h"
 #include "coordinator/api/service.h"
 #include "motley/v1/inference.pb.h"
@@ -28,7 +29,7 @@ absl::StatusOr<v1::EmbedResponse> Embed(const Service& service,
                                         Wanted wanted);
 v1::TokenizeResponse Tokenize(const Service& service,
                               const v1::TokenizeRequest& message);
-v1::GetStatusResponse GetStatus(const Service& service);
+v1::ModelStatus StatusOf(const LoadedModel& loaded);
 
 }  // namespace motley::grpc_dialect
 

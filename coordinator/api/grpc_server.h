@@ -4,8 +4,9 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "coordinator/api/gate.h"
 #include "coordinator/api/listener.h"
-#include "coordinator/api/service.h"
+#include "coordinator/api/models.h"
 
 namespace motley {
 
@@ -14,19 +15,19 @@ namespace motley {
 class GrpcServer {
  public:
   // Takes the port, so that a clash shows before a model is read. Calls fail
-  // with Unavailable until Attach().
+  // with Unavailable until Attach(). `gate` must outlive the server.
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(
-      const Endpoint& endpoint);
+      const Endpoint& endpoint, Gate& gate);
 
-  // Gives open calls a second to end, as they do after Service::Stop(). Then
+  // Gives open calls a second to end, as they do after Models::Stop(). Then
   // cancels the rest, and waits for them to return.
   virtual ~GrpcServer() = default;
 
   // With the real port.
   virtual const Endpoint& endpoint() const = 0;
 
-  // `service` must outlive the server.
-  virtual void Attach(const Service& service) = 0;
+  // `models` must outlive the server.
+  virtual void Attach(Models& models) = 0;
 };
 
 }  // namespace motley

@@ -2,19 +2,29 @@
 #define MOTLEY_COORDINATOR_API_HTTP_CONNECTION_H_
 
 #include "absl/strings/string_view.h"
-#include "base/file_descriptor.h"
+#include "absl/time/time.h"
+#include "coordinator/api/client_socket.h"
+#include "coordinator/api/gate.h"
 #include "coordinator/api/http.h"
+#include "coordinator/api/http_guard.h"
 
 namespace motley {
 
-// Speaks HTTP/1.0 and 1.1 on a non-blocking socket until the client is done,
-// stalls for a minute, or `stop` becomes readable.
-void ServeHttpConnection(FileDescriptor socket, const FileDescriptor& stop,
-                         const HttpHandler& handler);
+// What a request meets, in this order.
+struct HttpSite {
+  const HttpGuard& guard;
+  Gate& gate;
+  const HttpHandler& handler;
+};
 
-// Answers 503 without waiting for the request, or for anything else.
-void TurnAwayHttpConnection(FileDescriptor socket, absl::string_view reason,
-                            const HttpHandler& handler);
+// Speaks HTTP/1.0 and 1.1 until the client is done, is too slow, or the server
+// stops.
+void ServeHttpConnection(ClientSocket& socket, const HttpSite& site);
+
+// Answers 503. It waits up to `patience` for the request's header, so as to
+// answer in its protocol.
+void TurnAwayHttpConnection(ClientSocket& socket, const HttpSite& site,
+                            absl::string_view reason, absl::Duration patience);
 
 }  // namespace motley
 

@@ -8,7 +8,11 @@
 
 #include "absl/status/statusor.h"
 #include "base/file_descriptor.h"
+#include "coordinator/api/client_socket.h"
+#include "coordinator/api/gate.h"
 #include "coordinator/api/http.h"
+#include "coordinator/api/http_connection.h"
+#include "coordinator/api/http_guard.h"
 #include "coordinator/api/listener.h"
 
 namespace motley {
@@ -19,9 +23,9 @@ inline constexpr int kMaxHttpConnections = 1024;
 // idle or waiting for an answer holds up no other.
 class HttpServer {
  public:
-  // `handler` must outlive the server.
+  // `gate` and `handler` must outlive the server.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(
-      Listener listener, const HttpHandler& handler);
+      Listener listener, Gate& gate, const HttpHandler& handler);
 
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;
@@ -30,19 +34,23 @@ class HttpServer {
 
  private:
   struct Client {
+    bool turned_away = false;
     std::atomic<bool> done = false;
     std::jthread thread;
   };
 
-  HttpServer(Listener listener, FileDescriptor stop,
+  HttpServer(Listener listener, FileDescriptor stop, TlsContext tls, Gate& gate,
              const HttpHandler& handler);
 
   void AcceptUntilStopped();
   void Admit(FileDescriptor socket);
+  void TurnAway(FileDescriptor socket, absl::Duration patience) const;
 
   const Listener listener_;
   const FileDescriptor stop_;  // An eventfd that every thread's waits include.
-  const HttpHandler& handler_;
+  const TlsContext tls_;       // Null without TLS.
+  const HttpGuard guard_;
+  const HttpSite site_;
   std::list<Client> clients_;  // Only `acceptor_` touches it.
   std::jthread acceptor_;
 };

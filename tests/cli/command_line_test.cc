@@ -69,6 +69,7 @@ TEST(LlamaFlagsTest, RenamesOrDropsEachFlag) {
        "a b", 4},
       {"--timeout 600 -cram -1 --swa-full a --no-perf -to 5",
        "--cache-ram -1 a", 4},
+      {"serve -to 5 --timeout=6", "serve --timeout 5 --timeout=6", 0},
       {"-- -np", "-- -np", 0},
   };
   for (const auto& c : kCases) {
@@ -368,11 +369,12 @@ TEST(CommandLineTest, SaysWhatIsWrong) {
       {"serve a --temp 1e20", "--temp"},
       {"serve a --repeat-penalty -1", "--repeat-penalty"},
       {"serve a --reasoning maybe", "maybe"},
-      {"serve a --api_key secret", "--api-key is not supported"},
+      {"plan a --api_key secret", "--api-key ******"},
       {"serve a -ts 1,-1", "4,1"},
       {"serve a -ts nan", "4,1"},
-      {"serve a --api-key secret", "--api-key is not supported"},
-      {"serve a --numa --api-key=secret", "--api-key is not supported"},
+      {"serve a --api-key secret --ssl-key-file k", "--ssl-cert-file"},
+      {"perplexity a -f b --numa --api-key=secret", "--api-key=******"},
+      {"serve a --api-key ,", "is empty"},
       {"run a b -p c", "more than one prompt"},
       {"serve a -ngl many", "auto or all"},
       {"bench", "--kernels"},

@@ -81,12 +81,6 @@ def test_reasoning_sets_the_default_for_the_template(motley, tiny_model, flags, 
     assert server.post("/apply-template", messages=messages)["prompt"] == want
 
 
-def test_serve_refuses_to_run_without_a_protection_that_was_asked_for(motley, model):
-    assert "--api-key" in failure(motley, "serve", model, "--port", 0, "--api-key", "k")
-    variable = {"LLAMA_API_KEY": "k"}
-    assert "LLAMA_API_KEY" in failure(motley, "serve", model, "--port", 0, env=variable)
-
-
 def test_serve_names_a_busy_port_before_it_reads_the_model(motley, model):
     first = motley.serve(model, "-c", 256)
     for flag, port in (("--port", first.port), ("--grpc-port", first.grpc_port)):

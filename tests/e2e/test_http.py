@@ -1,7 +1,6 @@
 """The HTTP API over real sockets. tests/api covers its fields with a scripted engine."""
 
 import contextlib
-import http.client
 import json
 import math
 import resource
@@ -13,7 +12,8 @@ import openai
 import pytest
 
 from support import tiny_vocabulary
-from support.programs import PATIENCE_SECONDS, wait_until
+from support.programs import wait_until
+from support.raw_http import connect, post, reply_on
 
 CHAT = "/v1/chat/completions"
 ASK = [{"role": "user", "content": "café 北京"}]
@@ -39,23 +39,6 @@ def load(module_motley, server):
         return counts["running_requests"], counts["waiting_requests"]
 
     return get
-
-
-def connect(server):
-    return socket.create_connection(("127.0.0.1", server.port), PATIENCE_SECONDS)
-
-
-def post(body, *fields, version="1.1", length=None):
-    """Returns the bytes of a /completion request."""
-    if not any(field.startswith("Transfer-Encoding") for field in fields):
-        fields += (f"Content-Length: {length or len(body)}",)
-    return "\r\n".join([f"POST /completion HTTP/{version}", *fields, "", ""]).encode() + body
-
-
-def reply_on(connection):
-    response = http.client.HTTPResponse(connection)
-    response.begin()
-    return response.status, response.read()
 
 
 def test_the_openai_client_gets_one_answer_whole_and_streamed(server):

@@ -3,8 +3,6 @@
 import base64
 import select
 import socket
-import struct
-import zlib
 
 import grpc
 import pytest
@@ -12,21 +10,12 @@ import pytest
 from support import tiny_vocabulary
 from support.grpc_client import connect
 from support.terminal import PROMPT, Terminal
-from support.tiny_encoder import EncoderSpec, random_pixels, write_encoder
+from support.tiny_encoder import EncoderSpec, png, random_pixels, write_encoder
 
 CHAT = "/v1/chat/completions"
 SHORT = {"max_tokens": 4, "temperature": 0}
 IMAGE = "<|vision_start|><|image_pad|><|vision_end|>"
 MARKER = "<__media__>"
-
-
-def png(pixels):
-    def chunk(body):
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
-    header = struct.pack(">IIBBBBB", pixels.shape[1], pixels.shape[0], 8, 2, 0, 0, 0)
-    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels))
-    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (b"IHDR" + header, b"IDAT" + rows, b"IEND")))
 
 
 CAT, DOG = png(random_pixels(2, 3)), png(random_pixels(2, 2, seed=1))

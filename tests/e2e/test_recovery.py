@@ -153,6 +153,11 @@ def test_without_a_device_requests_are_refused_until_it_is_back(
         assert reply.status_code == 503, reply.text
         assert "cannot hold the model" in reply.text and "exited with status 7" in reply.text
     assert "Left out is cpu." in server.http.get("/health").text
+    model = motley.model()
+    [left_out] = model["left_out"]
+    assert left_out["device"] == "cpu" and model["restarts"] > 0
+    text = motley.run("status").stdout
+    assert "Restarts  " in text and "Left out  cpu: " in text
 
     broken.unlink()
     server.wait_until_ready()

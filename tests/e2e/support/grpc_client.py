@@ -16,8 +16,9 @@ INFERENCE = "motley.v1.Inference"
 
 
 class Client:
-    def __init__(self, channel: Any) -> None:
+    def __init__(self, channel: Any, key: str = "") -> None:
         self.channel = channel
+        self.metadata = [("authorization", f"Bearer {key}")] if key else []
         self.database = ProtoReflectionDescriptorDatabase(channel)
         self.pool = descriptor_pool.DescriptorPool(self.database)
 
@@ -31,12 +32,12 @@ class Client:
 
     def call(self, name: str, timeout: float = PATIENCE_SECONDS, **fields: Any) -> Any:
         stub, request = self._prepare(name, fields)
-        return stub(request, timeout=timeout)
+        return stub(request, timeout=timeout, metadata=self.metadata)
 
     def start(self, name: str, **fields: Any) -> Any:
         """Returns the future of a call that does not stream."""
         stub, request = self._prepare(name, fields)
-        return stub.future(request, timeout=PATIENCE_SECONDS)
+        return stub.future(request, timeout=PATIENCE_SECONDS, metadata=self.metadata)
 
     def answer(self, name: str, **fields: Any) -> tuple[str, list[Any], Any]:
         """Returns the text, the tokens and the finish of a stream."""
@@ -51,6 +52,6 @@ class Client:
 
 
 @contextlib.contextmanager
-def connect(server: Server) -> Iterator[Client]:
+def connect(server: Server, key: str = "") -> Iterator[Client]:
     with grpc.insecure_channel(server.grpc_address, [("grpc.enable_http_proxy", 0)]) as channel:
-        yield Client(channel)
+        yield Client(channel, key)

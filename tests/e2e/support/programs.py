@@ -151,6 +151,8 @@ class Motley:
         self.env |= {"HOME": str(self.home), "no_proxy": "127.0.0.1,localhost"}
         # No test may reach Ollama's registry, or see the models of the machine's own Ollama.
         self.env |= {"MOTLEY_OLLAMA_REGISTRY": "none", "OLLAMA_MODELS": str(self.home / "ollama")}
+        # Many tests end with a request that never would.
+        self.env["MOTLEY_DRAIN_TIMEOUT"] = "0"
         if not rig:
             self.env["CUDA_VISIBLE_DEVICES"] = ""
         for name, folder in (("XDG_RUNTIME_DIR", "run"), ("TMPDIR", "tmp")):

@@ -5,6 +5,7 @@ Pixels are [height, width, 3] bytes, and each side is a multiple of CELL.
 """
 
 import dataclasses
+import struct
 import zlib
 from pathlib import Path
 from typing import Any
@@ -177,6 +178,15 @@ def write_into_model(spec: EncoderSpec, model: Path, path: Path) -> TinyEncoder:
 def random_pixels(rows: int, cols: int, seed: int = 0) -> Array:
     """An image of so many tokens, down and across."""
     return np.random.default_rng(seed).integers(0, 256, (rows * CELL, cols * CELL, 3), np.uint8)
+
+
+def png(pixels: Array) -> bytes:
+    def chunk(body: bytes) -> bytes:
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = struct.pack(">IIBBBBB", pixels.shape[1], pixels.shape[0], 8, 2, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels))
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (b"IHDR" + header, b"IDAT" + rows, b"IEND")))
 
 
 def _gelu(x: Array) -> Array:
