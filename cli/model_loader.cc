@@ -186,6 +186,11 @@ absl::StatusOr<ModelLoader> ModelLoader::For(ServeCommand options) {
   if (!chat_template.empty()) RETURN_IF_ERROR(CheckTemplate(chat_template));
   RETURN_IF_ERROR(CheckVariables(options.request.template_variables));
   RETURN_IF_ERROR(CheckOptions(options.plan));
+  if (options.model.empty() && !options.plan.trace_path.empty()) {
+    return absl::InvalidArgumentError(
+        "--trace is for one model, since each would write the same file. Name "
+        "it, as in `motley serve model.gguf`.");
+  }
   return ModelLoader(std::move(options), std::move(chat_template));
 }
 

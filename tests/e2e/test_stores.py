@@ -3,6 +3,8 @@
 import datetime
 import hashlib
 import json
+import os
+import signal
 from pathlib import Path
 
 import ollama
@@ -249,6 +251,35 @@ def test_a_server_of_one_model_takes_variables_and_manages_nothing(motley, tiny_
     assert refusal.status_code == 400 and "without a model" in refusal.text
 
 
+def test_hf_pulls_the_model_once(motley, weights):
+    with stand_in_hub() as hub:
+        hub.repositories["A/B"] = {"m-Q8_0.gguf": weights}
+        for _ in range(2):
+            with motley.serve("-hf", "A/B", "-c", 64, env={"HF_ENDPOINT": hub.url}) as server:
+                assert server.http.get("/v1/models/any").json()["id"] == "A/B"
+        assert hub.downloads() == [("m-Q8_0.gguf", 0)]
+
+
+def test_a_stream_is_kept_alive_while_its_model_waits_for_room(motley, weights):
+    theirs = Path(motley.env["OLLAMA_MODELS"])
+    for name in ("first", "second"):
+        Image(model=weights, system=name.encode()).store(theirs, f"library/{name}/latest")
+    server = motley.serve("--max-loaded-models", 1, "-c", 8192, "-t", 1)
+    busy = server.stream("/completion", model="first", prompt="a", ignore_eos=True)
+    next(busy)
+    [worker] = server.workers()
+    os.kill(worker, signal.SIGSTOP)  # So that this answer cannot end.
+    body = {"model": "second", "prompt": "a", "options": ONE_TOKEN}
+    with server.http.stream("POST", "/api/generate", json=body) as response:
+        chunks = response.iter_bytes()
+        assert next(chunks) == b" " and server.workers() == [worker]
+        os.kill(worker, signal.SIGCONT)
+        busy.close()
+        last = json.loads(b"".join(chunks).splitlines()[-1])
+    assert (last["model"], last["done"], last["eval_count"]) == ("second", True, 1)
+    assert not is_running(worker)
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
@@ -257,6 +288,7 @@ def test_a_server_of_one_model_takes_variables_and_manages_nothing(motley, tiny_
         (["--chat-template-file", "absent.jinja"], "absent.jinja"),
         (["--chat-template-kwargs", "{a: 1}"], "JSON object"),
         (["-np", 0], "-np"),
+        (["--trace", "t.json"], "--trace is for one model"),
     ],
 )
 def test_wrong_settings_show_before_any_model_is_asked_for(motley, flags, words):
