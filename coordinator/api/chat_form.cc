@@ -224,10 +224,12 @@ absl::StatusOr<PromptText> ChatForm::Render(const Manner& manner,
     variables["messages"].back() = MessageJson("assistant", "");
     variables["messages"].back()["reasoning_content"] = *thought;
   }
+  // Reshaping can turn a call into text, which is not to be continued.
+  const bool continues = IsOpenTurn(variables["messages"].back());
   ReshapeHistory(manner.habits, variables);
-  const Json& last = variables["messages"].back();
-  const bool continues = IsOpenTurn(last);
-  if (continues) rules.written = last["content"].get<std::string>();
+  if (continues) {
+    rules.written = variables["messages"].back()["content"].get<std::string>();
+  }
 
   PromptText prompt;
   if (thought && rules.written.empty()) {

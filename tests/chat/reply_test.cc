@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -97,6 +98,9 @@ TEST(ReplyParserTest, ReadsCallsAsModelsWriteThem) {
       {XmlCall("f", n + "</parameter>\n"), R"(f{"n":1})"},
       {XmlCall("f", "<parameter=s>\nx\n" + n), R"(f{"s":"x","n":1})"},
       {XmlCall("f", "<parameter=n>\n1\n"), R"(f{"n":1})"},
+      {XmlCall("f", "<parameter=s>\nx\n</s>\n<parameter=n>1</n>"),
+       R"(f{"s":"x","n":1})"},
+      {XmlCall("f", "<parameter=s>\n<s>x</s>\n"), R"(f{"s":"<s>x</s>"})"},
       {XmlCall("f", "<parameter=n>1</parameter>"), R"(f{"n":1})"},
       {XmlCall("unknown", n), R"(unknown{"n":1})"},
       {"<function=f>\n" + n + "</function>\n</tool_call>", R"(f{"n":1})"},
@@ -104,6 +108,10 @@ TEST(ReplyParserTest, ReadsCallsAsModelsWriteThem) {
       {"<tool_call>\n" + call, R"(f{"n":1})"},
       {R"(<function=f>{"n": 1}</function>)", R"(f{"n":1})"},
       {R"(<tool_call>{"arguments": {"n": 1}, "name": "f"}</tool_call>)",
+       R"(f{"n":1})"},
+      {R"(<tool_call>{"function": {"name": "f"}, "arguments": {"n": 1}})",
+       R"(f{"n":1})"},
+      {R"(<tool_call>{"type": "function", "name": "f", "n": 1})",
        R"(f{"n":1})"},
       {R"(<tool_call>{"name": "f", "arguments": "{\"n\": 1}"})", R"(f{"n":1})"},
       {R"(<tool_call>{"name": "f", "arguments": {"n": 1}</tool_call>)",
@@ -127,6 +135,7 @@ TEST(ReplyParserTest, LeavesWhatIsNoCallAsText) {
   for (const char* answer :
        {"a < b <tool", "Write <tool_call> and then the name.", "  two  \n",
         "<function=other>\n</function>", "It begins with <function=f>",
+        "Llama writes <|python_tag|> first.",
         R"({"name": "f", "arguments": {}})", "<tool_call>{\"name\": 5}",
         "<tool_call>\n<function=f>\n<parameter=s>\nnever ends"}) {
     ExpectParsed(RulesWith(Thought::kNever), answer, answer);
@@ -141,6 +150,7 @@ TEST(ReplyParserTest, ReadsLlamasBareCalls) {
        "g{}"},
       {R"({"name": "g", "parameters": {}}; {"name": "g", "parameters": {}})",
        "g{}|g{}"},
+      {R"({"type": "function", "name": "g"})", "g{}"},
       {R"({"name": "Ada", "age": 36})", R"({"name": "Ada", "age": 36})"},
       {"<|python_tag|>print(1)", "print(1)"},
   };
@@ -156,6 +166,29 @@ TEST(ReplyParserTest, TakesACallInAThoughtOnlyIfNoAnswerFollows) {
   ExpectParsed(rules, "Hm.\n" + call + "\n</think>\n", "(Hm.)|g{}");
   ExpectParsed(rules, call + "?\n</think>\n\nNo.", "(" + call + "?)|No.");
   ExpectParsed(rules, call + "</think>" + call, "(" + call + ")|g{}");
+}
+
+TEST(ReplyParserTest, ACallThatTheThoughtsEndBreaksOffTakesNothingAfterIt) {
+  const ReplyRules rules = RulesWith(Thought::kOpened);
+  const std::string call = XmlCall("f", Parameter("s", "real"));
+  for (const std::string& draft :
+       {XmlCall("f", Parameter("s", "draft") + Parameter("n", "1")),
+        std::string(R"(<tool_call>{"name": "f", "arguments": {"s": "x"}})")}) {
+    for (size_t size = 1; size <= draft.size(); ++size) {
+      const std::string thought = draft.substr(0, size);
+      if (absl::ascii_isspace(thought.back())) continue;
+      ExpectParsed(rules, absl::StrCat(thought, "\n</think>\n\nSo.\n", call),
+                   "(" + thought + R"()|So.|f{"s":"real"})");
+    }
+  }
+  ExpectParsed(rules, XmlCall("f", Parameter("s", "a '</think>'")),
+               R"(f{"s":"a '</think>'"})");
+
+  ReplyParser parser(rules);
+  const std::vector<ReplyPart> parts =
+      parser.Push("<tool_call><function=f><parameter=s>a\n</think>\n\nSo.");
+  ASSERT_FALSE(parts.empty());
+  EXPECT_EQ(parts.back().text, "So.");
 }
 
 TEST(ReplyParserTest, NeverGivesHalfACall) {
@@ -179,7 +212,7 @@ TEST(ReplyParserTest, KeepsAValueToTheByte) {
   for (const std::string& value : std::vector<std::string>{
            "", "\n", "  a\n\n\tb \n", "a &amp; <b>c</b> \\n \"", "a\r",
            "x</parameter>y", "</parameter>\nmore", "</tool_call>", "</think>",
-           "<a>\n</a>", XmlCall("f", Parameter("n", "1"))}) {
+           "<a>\n</a>", "x\n</s>", XmlCall("f", Parameter("n", "1"))}) {
     const LooseJson text = {.type = LooseJson::kString, .text = value};
     ExpectParsed(RulesWith(Thought::kNever),
                  XmlCall("f", Parameter("s", value)),
@@ -214,6 +247,8 @@ TEST(ReplyParserTest, StopsAfterTheOnlyCallAllowed) {
 TEST(ReplyParserTest, ParsesAlikeHoweverTheAnswerIsCut) {
   const std::vector<std::string> words = {"<think>",
                                           "</think>",
+                                          "\n</think>",
+                                          "<function=f><parameter=s>",
                                           "<tool_call>",
                                           "</tool_call>",
                                           "<function=f>",
@@ -221,6 +256,7 @@ TEST(ReplyParserTest, ParsesAlikeHoweverTheAnswerIsCut) {
                                           "<parameter=s>",
                                           "<parameter=n>",
                                           "</parameter>",
+                                          "</s>",
                                           "<|python_tag|>",
                                           R"({"name": "f", "arguments": )",
                                           R"({"n": 1})",

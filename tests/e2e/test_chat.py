@@ -144,6 +144,13 @@ def test_a_final_message_is_continued_in_its_text_or_its_thought(server):
         assert ask(server, "answer", last)[:2] == (THOUGHT, ANSWER)
 
 
+@pytest.mark.parametrize("form", SCRIPTS)
+def test_a_final_call_is_not_continued(servers, form):
+    messages = [turn("user", "a"), turn("assistant", "", tool_calls=[past_call("1", "{}")])]
+    prompt = prompt_of(servers[form], messages).removesuffix("<think>\n")
+    assert prompt.endswith("<|im_end|>\n<|im_start|>assistant\n")
+
+
 def test_a_schema_binds_what_follows_the_thought(server):
     form = {"type": "json_schema", "json_schema": {"name": "verdict", "schema": VERDICT}}
     thought, text, _, end = ask(server, "answer", response_format=form)

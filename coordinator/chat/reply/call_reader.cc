@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "coordinator/chat/reply/loose_json.h"
 #include "coordinator/chat/reply/scanner.h"
@@ -48,6 +50,12 @@ absl::string_view PeekNamedTag(Scanner& in, absl::string_view opener) {
 bool SeesEndOfFunction(Scanner& in) {
   return in.Sees(kFunctionCloser) || in.Sees(kCallCloser) ||
          in.Sees(kCallOpener) || in.AtEnd();
+}
+
+// Skips whitespace. Returns whether what follows can follow a parameter.
+bool CallGoesOn(Scanner& in) {
+  in.SkipSpace();
+  return SeesEndOfFunction(in) || !PeekNamedTag(in, "<parameter").empty();
 }
 
 // Skips whitespace, and closing tags that close nothing.
@@ -146,9 +154,8 @@ class CallReader {
     LooseJson whole;
     const bool complete = ReadLooseJson(in_, whole);
     const LooseJson* inner = whole.Find("function");
-    LooseJson call = inner != nullptr && inner->type == LooseJson::kObject
-                         ? *inner
-                         : std::move(whole);
+    const LooseJson& call =
+        inner != nullptr && inner->type == LooseJson::kObject ? *inner : whole;
     const LooseJson* name = call.Find("name");
     if (name == nullptr) name = call.Find("function");
     if (name == nullptr || name->type != LooseJson::kString ||
@@ -156,11 +163,17 @@ class CallReader {
       return false;
     }
     for (const absl::string_view key : {"arguments", "parameters"}) {
-      if (const LooseJson* given = call.Find(key)) return SetArguments(*given);
+      const LooseJson* given = call.Find(key);
+      if (given == nullptr) given = whole.Find(key);
+      if (given != nullptr) return SetArguments(*given);
     }
     // The arguments, if any, stand beside the name.
-    call.items.erase(call.items.begin() + (name - call.items.data()));
-    return (wrapped_ || call.items.empty()) && SetArguments(call);
+    LooseJson beside = {.type = LooseJson::kObject};
+    for (const LooseJson& item : call.items) {
+      const bool is_label = item.key == "type" && item.text == "function";
+      if (&item != name && !is_label) beside.items.push_back(item);
+    }
+    return (wrapped_ || beside.items.empty()) && SetArguments(beside);
   }
 
   bool ReadFunction() {
@@ -215,11 +228,15 @@ class CallReader {
     if (in_.Take(kParameterCloser)) {
       // Further closing tags in mid-line are rather those of an XML document.
       if (starts_line || !absl::StartsWith(value, "\n")) SkipStrayTags(in_);
-      in_.SkipSpace();
-      return SeesEndOfFunction(in_) || !PeekNamedTag(in_, "<parameter").empty();
+      return CallGoesOn(in_);
     }
-    // The model may have left out that tag.
+    // The model may have named that tag after the parameter, or left it out.
     const size_t tag = in_.at();
+    if (in_.Take("</") && in_.Take(key) && in_.Take(">") && CallGoesOn(in_) &&
+        !absl::StrContains(value, absl::StrCat("<", key))) {
+      return true;
+    }
+    in_.MoveTo(tag);
     if (in_.Take(kFunctionCloser)) {
       in_.SkipSpace();
       const bool last = in_.Sees(kCallCloser) || in_.AtEnd();

@@ -1,6 +1,7 @@
 #include "coordinator/chat/reply/reply_parser.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -14,6 +15,7 @@ using Kind = ReplyPart::Kind;
 // Each is searched to the end of the answer, so after these no more are tried.
 constexpr int kMaxUnfinishedCalls = 16;
 constexpr size_t kLongWaitBytes = 256;
+constexpr absl::string_view kThoughtEnding = "\n</think>";
 
 // Takes text up to where a tag or the whitespace before one could begin.
 absl::string_view TakePlain(Scanner& in) {
@@ -21,6 +23,20 @@ absl::string_view TakePlain(Scanner& in) {
   const absl::string_view rest = in.rest();
   in.MoveTo(begin + std::min(rest.find_first_of("< \t\n\r\f\v"), rest.size()));
   return in.Since(begin);
+}
+
+// A call in a thought cannot reach past the line that closes the thought, which
+// a budget puts anywhere. One that breaks off there takes up its bytes, but is
+// no call. Returns nothing if `text` has no such line.
+std::optional<CallReading> ReadCallInClosedThought(absl::string_view text,
+                                                   const ReplyRules& rules) {
+  const size_t end = text.find(kThoughtEnding);
+  if (end == text.npos) return std::nullopt;
+  CallReading reading = ReadCall(text.substr(0, end + kThoughtEnding.size()),
+                                 /*ended=*/false, /*bare_json=*/false, rules);
+  if (reading.begun && reading.starved && !reading.call) reading.bytes = end;
+  reading.starved = false;
+  return reading;
 }
 
 void Append(ReplyPart part, std::vector<ReplyPart>& parts) {
@@ -219,7 +235,9 @@ bool ReplyParser::StepInText(Scanner& in) {
     // What parts a call from the text after it is no part of that text.
     const size_t begin = after_call && !has_text_ ? tag : 0;
     const absl::string_view space = in.Since(begin);
-    const bool is_markup = in.Take(kPythonTag);
+    // Any model but Llama that writes its tag in a sentence is quoting it.
+    const bool is_markup =
+        (rules_.form == CallForm::kBare || !has_text_) && in.Take(kPythonTag);
     if (!is_markup) in.Take("<");
     if (!Certain(in)) return false;
     Emit(Kind::kText, is_markup ? space : in.Since(begin));
@@ -234,6 +252,11 @@ CallReading ReplyParser::TakeCall(Scanner& in, bool bare_json) {
     return {};
   }
   CallReading reading = ReadCall(in.rest(), in.ended(), bare_json, rules_);
+  if (thinking() && reading.begun) {
+    if (auto within = ReadCallInClosedThought(in.rest(), rules_)) {
+      reading = *std::move(within);
+    }
+  }
   if (reading.starved) in.Starve();
   if (finishing_ && reading.starved && !reading.call) ++unfinished_calls_;
   in.MoveTo(in.at() + reading.bytes);
