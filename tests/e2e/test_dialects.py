@@ -131,7 +131,7 @@ def test_a_waiting_stream_is_kept_alive_in_its_own_words(server):
 
 
 def test_a_stream_that_fails_ends_with_an_error_in_its_own_words(motley, model):
-    server = motley.serve(model, "-a", NAME, "-t", 1, env={"MOTLEY_DRAIN_TIMEOUT": "0"})
+    server = motley.serve(model, "-a", NAME, "-t", 1)
     with stalled_streams(server) as (_, streams):
         server.process.terminate()
         last = {route: list(lines)[-1].removeprefix("data: ") for route, lines in streams.items()}
