@@ -165,8 +165,8 @@ def test_borrowed_experts_are_given_as_the_reason(rig, tiny_model, flags, remedy
 
 def test_a_link_that_hangs_after_its_check_is_given_up(rig, tiny_model):
     motley, model = rig("p100,p100"), tiny_model("qwen35moe")
-    limits = {"MOTLEY_HANG_SECONDS": "2", "MOTLEY_STEP_SECONDS": "2"}
-    server = motley.serve(model.path, *TENSOR, env={"MOTLEY_VIRTUAL_LINK": "hang-later:1"} | limits)
+    env = {"MOTLEY_VIRTUAL_LINK": "hang-later:1", "MOTLEY_HANG_SECONDS": "2"}
+    server = motley.serve(model.path, *TENSOR, env=env)
     assert transports(motley) == [("sums", [0, 1], "nccl")]
     assert_agrees(server, model, 2, 9)
     [link] = motley.links()
