@@ -23,7 +23,8 @@ from support.programs import is_running, wait_until
 CLIENTS = 8
 FLAGS = ("-np", CLIENTS, "-c", 2048, "-ub", 24, "-t", 1, "--spec-draft-n-min", 2)
 PLANS = {
-    "stages": ("--devices", "cpu,cpu,cpu"),
+    # Its host memory is so small that it is often being overwritten when a fault comes.
+    "stages": ("--devices", "cpu,cpu,cpu", "--cache-ram", 1),
     "tensors": ("--devices", "cpu,cpu", "-sm", "tensor", "--experts-on", "cpu"),
 }
 # With so few tokens to choose from, drafts are often right.
@@ -32,19 +33,19 @@ GRAMMAR = {"grammar": 'root ::= ([a-c] [0-9] ";")+ "." [a-c]{99}'}
 COUNTED = ("cache_n", "draft_n_accepted")
 
 
-def make_requests():
-    """Two for each client. They share the start of their prompts."""
+def make_requests(count):
+    """They share the start of their prompts."""
     return [
         {
-            "prompt": random_prompt(70) + random_prompt(3 + 4 * number, seed=number + 1),
-            "n_predict": 8 + number,
+            "prompt": random_prompt(70) + random_prompt(3 + 7 * number % 120, seed=number + 1),
+            "n_predict": 8 + 3 * number % 40,
             "n_probs": 1,
             "temperature": 2 * (number % 3),
             "seed": number,
             "cache_prompt": number % 5 != 0,
             **(GRAMMAR if number % 4 == 1 else BIASED),
         }
-        for number in range(2 * CLIENTS)
+        for number in range(count)
     ]
 
 
@@ -133,7 +134,8 @@ def test_no_answer_changes(motley, tiny_model, pytestconfig, plan):
     faults, seed = pytestconfig.getoption("faults"), pytestconfig.getoption("seed")
     arguments = (tiny_model("qwen35moe", mtp=True).path, *FLAGS, *PLANS[plan])
     with motley.serve(*arguments, "--spec-type", "none") as calm:
-        cases = [(r, Client(calm).ask(r | {"cache_prompt": False})) for r in make_requests()]
+        requests = make_requests(CLIENTS + faults)
+        cases = [(r, Client(calm).ask(r | {"cache_prompt": False})) for r in requests]
     for request, (text, tokens) in cases:
         assert len(tokens) == request["n_predict"]
         assert "grammar" not in request or re.match("[a-c][0-9];", text)
