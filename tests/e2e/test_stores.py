@@ -17,7 +17,7 @@ from support.tiny_encoder import EncoderSpec, write_encoder
 
 HELLO = [{"role": "user", "content": "Hi"}]
 ONE_TOKEN = {"num_predict": 1}
-TEMPLATE = "{{ messages[0].content }}{# <think> tool_call #}"
+TEMPLATE = "{% for m in messages %}{{ m.content }}{% endfor %}{# <think> tool_call #}"
 
 
 class Host:
@@ -99,7 +99,7 @@ def test_loads_on_demand_and_keeps_to_the_limit(host):
     host.ask("plain")
     [first] = host.server.workers()
     rendered = host.server.post("/apply-template", model="me/brief:7b", messages=HELLO)
-    assert rendered["prompt"] == "Be brief."
+    assert rendered["prompt"] == "Be brief.Hi"
     assert host.loaded() == {"plain:latest": 256, "me/brief:7b": 256}
     host.server.post("/v1/chat/completions", model="short", messages=HELLO, max_tokens=1)
     assert host.loaded() == {"short:latest": 128, "me/brief:7b": 256}
@@ -176,7 +176,8 @@ def test_pulls_copies_and_deletes_in_its_own_store(host, weights):
     host.client.copy("plain", "mine/plain")
     host.client.delete("new:1b")
     assert host.listed() == names | {"gpt-4:latest", "mine/plain:latest"}
-    assert host.server.post("/apply-template", model="gpt-4", messages=HELLO)["prompt"] == "Pulled."
+    rendered = host.server.post("/apply-template", model="gpt-4", messages=HELLO)
+    assert rendered["prompt"] == "Pulled.Hi"
 
     for name in ("gpt-4", "mine/plain"):
         host.client.delete(name)
