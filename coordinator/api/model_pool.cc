@@ -367,12 +367,15 @@ class ModelPool final : public Models {
     }
   }
 
-  // It keeps to one that is being left to finish, unless another is idle.
+  // The idle one that was used longest ago. If none is idle, it keeps to the
+  // one that is being left to finish.
   Resident& LeastMissed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    const auto idle = std::find_if(residents_.rbegin(), residents_.rend(),
-                                   [](const auto& r) { return r.users == 0; });
-    if (idle != residents_.rend()) return *idle;
-    return in_the_way_ != nullptr ? *in_the_way_ : residents_.back();
+    Resident* choice =
+        in_the_way_ != nullptr ? in_the_way_ : &residents_.back();
+    for (Resident& resident : residents_) {
+      if (resident.users == 0) choice = &resident;
+    }
+    return *choice;
   }
 
   void Evict(Resident& resident) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
