@@ -85,7 +85,7 @@ class User:
         self.chat(tools=[{"type": "function", "function": function}], tool_choice="required")
 
     def image(self) -> None:
-        file = png(random_pixels(2, 2, seed=self.rng.getrandbits(32)))
+        file = png(random_pixels(3, 3, seed=self.rng.getrandbits(32)))
         part = {"type": "image_url", "image_url": {"url": base64.b64encode(file).decode()}}
         self.chat(messages=[{"role": "user", "content": [part]}])
 
@@ -166,10 +166,9 @@ def tiny_server(flags: list[str]) -> Iterator[Server]:
         plain = write_model(tiny_spec("qwen35", layers=2, mtp=True), motley.home / "plain.gguf")
         model = tiny_vocabulary.copy_with_markup(plain.path, motley.home / "tiny.gguf")
         encoder = write_encoder(EncoderSpec(), motley.home / "mmproj.gguf").path
-        server = motley.serve(
-            *(model, "--mmproj", encoder, "--image-min-tokens", 1, "-a", "tiny"),
-            *("-c", 4096, "-t", 1, "--cache-ram", 8, "--api-key", KEY, *flags),
-        )
+        # With small caches, so that they are soon full.
+        own = f"-a tiny -t 1 -c 1024 --cache-ram 8 --image-min-tokens 1 --api-key {KEY}"
+        server = motley.serve(model, "--mmproj", encoder, *own.split(), *flags)
         server.http.headers["X-Api-Key"] = KEY
         yield server
 

@@ -22,9 +22,8 @@ absl::Status Gate::Pass::Hold(int64_t bytes) {
   const int64_t more = bytes - kOwnBodyBytes - shared_bytes_;
   if (more <= 0) return absl::OkStatus();
   shared_bytes_ += more;
-  if ((gate_.shared_bytes_ += more) <= kSharedBodyBytes) {
-    return absl::OkStatus();
-  }
+  const int64_t total = gate_.shared_bytes_.fetch_add(more) + more;
+  if (total <= kSharedBodyBytes) return absl::OkStatus();
   // At once, so that the others can finish.
   gate_.shared_bytes_ -= std::exchange(shared_bytes_, 0);
   return absl::ResourceExhaustedError(absl::StrCat(
