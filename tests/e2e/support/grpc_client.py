@@ -53,5 +53,7 @@ class Client:
 
 @contextlib.contextmanager
 def connect(server: Server, key: str = "") -> Iterator[Client]:
-    with grpc.insecure_channel(server.grpc_address, [("grpc.enable_http_proxy", 0)]) as channel:
+    # Probing would widen the window until a stream that nobody reads takes megabytes.
+    options = [("grpc.enable_http_proxy", 0), ("grpc.http2.bdp_probe", 0)]
+    with grpc.insecure_channel(server.grpc_address, options) as channel:
         yield Client(channel, key)
