@@ -9,6 +9,7 @@
 #include "base/status.h"
 #include "cli/access_flags.h"
 #include "cli/answer_flags.h"
+#include "cli/bench_flags.h"
 #include "cli/completion.h"
 #include "cli/flags.h"
 #include "cli/llama_flags.h"
@@ -90,9 +91,7 @@ class Parser {
     if (app_.got_subcommand("perplexity")) return FinishPerplexity();
     if (app_.got_subcommand("topology")) return FinishTopology();
     if (app_.got_subcommand("doctor")) return doctor_;
-    if (app_.got_subcommand("bench")) {
-      return BenchCommand{SplitDevices(bench_devices_)};
-    }
+    if (app_.got_subcommand("bench")) return bench_.Finish(notices_);
     return PrintCommand{app_.help()};
   }
 
@@ -297,13 +296,8 @@ class Parser {
   }
 
   void AddBench() {
-    CLI::App& app =
-        *app_.add_subcommand("bench", "Measure the kernels on each card");
-    app.add_flag("--kernels")
-        ->description("Print each kernel's rate beside the card's ceiling")
-        ->required();
-    AddFlag(app, "--devices", "LIST", bench_devices_,
-            "Only these cards, such as cuda:0,cuda:1");
+    bench_.AddTo(*app_.add_subcommand("bench", "Measure a model's speed here"),
+                 kModelHelp);
   }
 
   absl::StatusOr<Command> FinishRun() {
@@ -420,7 +414,7 @@ class Parser {
   PlanFlags perplexity_plan_;
   std::optional<std::string> against_cache_;
   std::optional<std::string> spool_;
-  std::string bench_devices_;
+  BenchFlags bench_;
   CLI::App app_{"Runs a large language model on the hardware that you have.",
                 "motley"};
 };
@@ -429,7 +423,8 @@ absl::StatusOr<CommandLine> ParseArguments(std::vector<std::string> arguments) {
   CommandLine line;
   if (!arguments.empty() &&
       (arguments[0] == "serve" || arguments[0] == "plan" ||
-       arguments[0] == "run" || arguments[0] == "perplexity")) {
+       arguments[0] == "run" || arguments[0] == "perplexity" ||
+       arguments[0] == "bench")) {
     ASSIGN_OR_RETURN(TranslatedFlags flags, TranslateLlamaFlags(arguments));
     arguments = std::move(flags.arguments);
     line.notices = std::move(flags.notices);

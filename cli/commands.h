@@ -125,6 +125,17 @@ struct BenchCommand {
   std::vector<std::string> devices;  // Empty means all cards.
 };
 
+struct BenchModelCommand {
+  std::string model;
+  PlanOptions plan;
+  int prompt_tokens = 512;
+  int new_tokens = 64;
+  std::vector<int> depths;
+  std::vector<int> clients;
+  int rounds = 3;
+  bool json = false;
+};
+
 struct TopologyCommand {
   std::optional<std::string> from;
   std::optional<std::string> svg;  // Empty or "-" is the standard output.
@@ -141,11 +152,11 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command =
-    std::variant<PrintCommand, ServeCommand, WorkerCommand, RunCommand,
-                 PlanCommand, StatusCommand, TokenizeCommand, PullCommand,
-                 ListCommand, ConvertCommand, PerplexityCommand,
-                 TopologyCommand, DoctorCommand, BenchCommand>;
+using Command = std::variant<PrintCommand, ServeCommand, WorkerCommand,
+                             RunCommand, PlanCommand, StatusCommand,
+                             TokenizeCommand, PullCommand, ListCommand,
+                             ConvertCommand, PerplexityCommand, TopologyCommand,
+                             DoctorCommand, BenchCommand, BenchModelCommand>;
 
 absl::Status Execute(const ServeCommand& command);
 absl::Status Execute(const WorkerCommand& command);
@@ -160,6 +171,7 @@ absl::Status Execute(const PerplexityCommand& command);
 absl::Status Execute(const TopologyCommand& command);
 absl::Status Execute(const DoctorCommand& command);
 absl::Status Execute(const BenchCommand& command);
+absl::Status Execute(const BenchModelCommand& command);
 absl::Status Execute(const PrintCommand& command);
 
 }  // namespace motley

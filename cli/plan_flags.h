@@ -20,7 +20,7 @@ namespace motley {
 // The flags that shape a plan, which all commands that need one share.
 class PlanFlags {
  public:
-  void AddTo(CLI::App& app) {
+  void AddTo(CLI::App& app, const char* kernels_flag = "--kernels") {
     AddGroup(
         "Plan",
         {
@@ -72,7 +72,7 @@ class PlanFlags {
             AddFlag(app, "--transport", "NAME", plan_.transport,
                     "Between cards: auto, shm or nccl"),
             AddFlag(
-                app, "--kernels", "NAME", plan_.kernels,
+                app, kernels_flag, "NAME", plan_.kernels,
                 "auto; cards: plain; CPUs: avx512, avxvnni, avx2, portable"),
         });
     AddContextTo(app);

@@ -20,6 +20,7 @@
 #include "base/file_descriptor.h"
 #include "base/status.h"
 #include "base/units.h"
+#include "cli/console.h"
 #include "coordinator/supervisor/child_process.h"
 #include "coordinator/supervisor/worker_programs.h"
 
@@ -104,8 +105,7 @@ absl::Duration LinkPatience() {
   return absl::Seconds(set && seconds > 0 && seconds <= 3600 ? seconds : 30);
 }
 
-}  // namespace
-
+// With at most `usable_cores` threads. `node` must have cores.
 absl::Status MeasureNode(int usable_cores, NumaNode& node) {
   // The first core of each kind stands for the others.
   std::vector<CpuCore> cores = node.cores;
@@ -152,6 +152,37 @@ absl::Status MeasureCard(const internal::Card& card, Gpu& gpu) {
     gpu.upload_bytes_per_second = card.link_bytes_per_second();
   }
   return absl::OkStatus();
+}
+
+}  // namespace
+
+const internal::Card* UsableCard(const internal::CardList& cards,
+                                 const Gpu& gpu) {
+  for (const internal::Card& card : cards.cards()) {
+    if (card.uuid() == gpu.uuid && card.problem().empty()) return &card;
+  }
+  return nullptr;
+}
+
+absl::Status MeasureDevices(const internal::CardList& cards,
+                            Topology& topology) {
+  absl::Status failure;
+  for (NumaNode& node : topology.nodes) {
+    if (node.cores.empty()) continue;
+    const std::string name = absl::StrCat("NUMA node ", node.index);
+    Tell("Measuring " + name);
+    failure.Update(WithContext(MeasureNode(topology.usable_cores, node), name));
+  }
+  for (int i = 0; i < std::ssize(topology.gpus); ++i) {
+    const std::string name = absl::StrCat("GPU", i);
+    const internal::Card* card = UsableCard(cards, topology.gpus[i]);
+    Tell(card != nullptr ? "Measuring " + name
+                         : name + " cannot be used; `motley doctor` says why.");
+    if (card == nullptr) continue;
+    if (card->name().starts_with("Virtual ")) Tell("Its figures mean nothing.");
+    failure.Update(WithContext(MeasureCard(*card, topology.gpus[i]), name));
+  }
+  return failure;
 }
 
 absl::Status FindNccl() {

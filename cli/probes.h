@@ -1,5 +1,5 @@
 // Has worker programs measure devices, and check links (worker/probe/probe.h).
-// Each call takes seconds, and changes its argument only if it succeeds.
+// Each call takes seconds.
 
 #ifndef MOTLEY_CLI_PROBES_H_
 #define MOTLEY_CLI_PROBES_H_
@@ -11,10 +11,14 @@
 
 namespace motley {
 
-// With at most `usable_cores` threads. `node` must have cores.
-absl::Status MeasureNode(int usable_cores, NumaNode& node);
+// Null unless CUDA can use it.
+const internal::Card* UsableCard(const internal::CardList& cards,
+                                 const Gpu& gpu);
 
-absl::Status MeasureCard(const internal::Card& card, Gpu& gpu);
+// Gives the nodes and cards their measured rates, and tells the user how far it
+// is. Returns the first failure: one device does not hide the others.
+absl::Status MeasureDevices(const internal::CardList& cards,
+                            Topology& topology);
 
 // Fails if the CUDA worker finds no NCCL, without which there is no link.
 absl::Status FindNccl();

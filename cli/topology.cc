@@ -19,15 +19,6 @@
 namespace motley {
 namespace {
 
-// Null unless CUDA can use it.
-const internal::Card* UsableCard(const internal::CardList& cards,
-                                 const Gpu& gpu) {
-  for (const internal::Card& card : cards.cards()) {
-    if (card.uuid() == gpu.uuid && card.problem().empty()) return &card;
-  }
-  return nullptr;
-}
-
 absl::Status MeasureLinks(const internal::CardList& cards, Topology& topology) {
   absl::Status failure;
   if (topology.links.empty()) return failure;
@@ -49,28 +40,6 @@ absl::Status MeasureLinks(const internal::CardList& cards, Topology& topology) {
         rate.value_or(std::min(topology.gpus[link.a].upload_bytes_per_second,
                                topology.gpus[link.b].upload_bytes_per_second));
   }
-  return failure;
-}
-
-// Returns the first failure. One device that fails does not hide the others.
-absl::Status Measure(const internal::CardList& cards, Topology& topology) {
-  absl::Status failure;
-  for (NumaNode& node : topology.nodes) {
-    if (node.cores.empty()) continue;
-    const std::string name = absl::StrCat("NUMA node ", node.index);
-    Tell("Measuring " + name);
-    failure.Update(WithContext(MeasureNode(topology.usable_cores, node), name));
-  }
-  for (int i = 0; i < std::ssize(topology.gpus); ++i) {
-    const std::string name = absl::StrCat("GPU", i);
-    const internal::Card* card = UsableCard(cards, topology.gpus[i]);
-    Tell(card != nullptr ? "Measuring " + name
-                         : name + " cannot be used; `motley doctor` says why.");
-    if (card == nullptr) continue;
-    if (card->name().starts_with("Virtual ")) Tell("Its figures mean nothing.");
-    failure.Update(WithContext(MeasureCard(*card, topology.gpus[i]), name));
-  }
-  failure.Update(MeasureLinks(cards, topology));
   return failure;
 }
 
@@ -118,7 +87,8 @@ absl::Status Execute(const TopologyCommand& command) {
   if (!command.measure) return Show(command, topology);
 
   ASSIGN_OR_RETURN(const std::string path, ProfilePath());
-  absl::Status failure = Measure(cards, topology);
+  absl::Status failure = MeasureDevices(cards, topology);
+  failure.Update(MeasureLinks(cards, topology));
   RETURN_IF_ERROR(StoreProfile(topology));
   Tell("The profile is in " + path);
   RETURN_IF_ERROR(Show(command, Discover(cards)));

@@ -60,13 +60,10 @@ void Measure(const MoeSpec& m, LayerPart& part) {
 ModelPart PartOf(const ModelSpec& model, Share share) {
   const Range all = {0, model.layers()};
   const ModelSpec own = TakeShare(model, all, share);
-  ModelPart part = {std::vector<LayerPart>(all.end), Products({&own.head})};
+  ModelPart part = {std::vector<LayerPart>(all.end), EffortOfHead(own)};
   for (int l = 0; l < all.end; ++l) {
-    LayerPart& layer = part.layers[l];
-    const auto measure = [&](const auto& spec) { Measure(spec, layer); };
-    std::visit(measure, own.blocks[l].mixer);
-    std::visit(measure, own.blocks[l].feed_forward);
-    layer.resident = FootprintOf(own, {l, l + 1});
+    part.layers[l] = EffortsOf(own.blocks[l]);
+    part.layers[l].resident = FootprintOf(own, {l, l + 1});
   }
   if (model.experts() == 0) return part;
 
@@ -79,6 +76,16 @@ ModelPart PartOf(const ModelSpec& model, Share share) {
 }
 
 }  // namespace
+
+LayerPart EffortsOf(const BlockSpec& block) {
+  LayerPart part;
+  const auto measure = [&](const auto& spec) { Measure(spec, part); };
+  std::visit(measure, block.mixer);
+  std::visit(measure, block.feed_forward);
+  return part;
+}
+
+Effort EffortOfHead(const ModelSpec& model) { return Products({&model.head}); }
 
 Survey::Survey(const ModelSpec& model) : model_(model) {
   const auto* moe = std::get_if<MoeSpec>(&model.blocks.front().feed_forward);

@@ -28,6 +28,10 @@ struct ModelPart {
   Effort head;
 };
 
+// Without the footprints.
+LayerPart EffortsOf(const BlockSpec& block);
+Effort EffortOfHead(const ModelSpec& model);
+
 class Survey {
  public:
   // `model` must outlive it.
