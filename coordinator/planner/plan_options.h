@@ -54,8 +54,8 @@ struct PlanOptions {
   // -b: the most tokens in flight. -ub: the most tokens in one step.
   int batch_tokens = 2048;
   std::optional<int> step_tokens;
-  // --kernels: "auto"; "plain" for cards; "avx512", "avx2", "portable" or
-  // "reference" for CPU workers.
+  // --kernels: "auto"; "plain" for cards; for CPU workers, the name of a set
+  // such as "avx2", or "reference".
   std::string kernels = "auto";
   // --transport: "auto", "shm" or "nccl", between cards.
   std::string transport = "auto";
