@@ -3,7 +3,7 @@
 set(tree "${CPACK_TEMPORARY_DIRECTORY}${CPACK_PACKAGING_INSTALL_PREFIX}")
 
 # A folder of the builder's means nothing on another machine, or belongs to
-# somebody else there.
+# somebody else there. Without this path, the worker skips that toolkit's NCCL too.
 if(EXISTS "${tree}/libexec/motley/motley-worker-cuda")
   file(RPATH_REMOVE FILE "${tree}/libexec/motley/motley-worker-cuda")
 endif()

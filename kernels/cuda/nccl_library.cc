@@ -1,6 +1,7 @@
 #include "kernels/cuda/nccl_library.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -62,11 +63,24 @@ struct Name {
 constexpr char kRemedy[] =
     "Install NCCL 2.26 for CUDA 12, or set MOTLEY_NCCL to its libnccl.so.2.";
 
+#ifdef MOTLEY_TOOLKIT_NCCL
+// Whether this program still looks for libraries in the toolkit that built it.
+// A package's does not: on another machine that folder may be anybody's.
+bool UsesBuildersToolkit() {
+  for (const auto* entry = _DYNAMIC; entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag == DT_RUNPATH || entry->d_tag == DT_RPATH) return true;
+  }
+  return false;
+}
+#endif
+
 const char* Path() {
   const char* path = std::getenv("MOTLEY_NCCL");
   if (path != nullptr && *path != '\0') return path;
 #ifdef MOTLEY_TOOLKIT_NCCL
-  if (access(MOTLEY_TOOLKIT_NCCL, R_OK) == 0) return MOTLEY_TOOLKIT_NCCL;
+  if (UsesBuildersToolkit() && access(MOTLEY_TOOLKIT_NCCL, R_OK) == 0) {
+    return MOTLEY_TOOLKIT_NCCL;
+  }
 #endif
   return "libnccl.so.2";
 }
