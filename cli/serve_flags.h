@@ -22,7 +22,7 @@ class ServeFlags {
 
   void AddModelTo(CLI::App& app, const char* help) {
     app.add_option("MODEL", word_, help)->type_name("");
-    AddFlag(app, "-m,--model", "MODEL", serve_.model, "The same as MODEL");
+    AddFlag(app, "-m,--model", "MODEL", flag_, "The same as MODEL");
     AddFlag(app, "--hf-repo", "NAME", repository_,
             "(-hf) OWNER/NAME[:QUANT], which is pulled if need be");
     // For the variables, which give way to all three.
@@ -107,13 +107,13 @@ class ServeFlags {
 
   absl::Status FinishModel() {
     std::string& model = serve_.model;
-    // An empty word is a script's variable that was not set.
-    if (word_ && (word_->empty() || !model.empty())) {
+    // An empty name is a script's variable that was not set.
+    if ((word_ && flag_) || word_ == "" || flag_ == "") {
       return absl::InvalidArgumentError(
           "Name one model, as in `motley serve model.gguf`, or none to serve "
           "the stores.");
     }
-    if (word_) model = *word_;
+    model = word_.value_or(flag_.value_or(""));
     if (model.empty() && repository_.empty()) {
       model = default_model_;
       repository_ = default_repository_;
@@ -133,6 +133,7 @@ class ServeFlags {
 
   ServeCommand& serve_;
   std::optional<std::string> word_;
+  std::optional<std::string> flag_;
   std::string repository_;
   std::string default_model_;
   std::string default_repository_;

@@ -295,3 +295,9 @@ def test_a_stream_is_kept_alive_while_its_model_waits_for_room(motley, weights):
 def test_wrong_settings_show_before_any_model_is_asked_for(motley, flags, words):
     result = motley.run("serve", "--port", 0, *flags, check=False)
     assert result.returncode == 1 and words in result.stderr
+
+
+@pytest.mark.parametrize("model", [[""], ["-m", ""]])
+def test_an_empty_name_does_not_open_the_stores(motley, model):
+    result = motley.run("serve", "--port", 0, *model, check=False)
+    assert result.returncode == 2 and "Name one model" in result.stderr
