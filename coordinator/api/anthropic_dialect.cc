@@ -41,8 +41,8 @@ absl::Status ReadDocument(const Field& block, ChatDraft& draft, Parts& out) {
   if (source["type"].Is("content")) {
     return ReadContent(source["content"], draft, out);
   }
-  return source["type"].MustBe(
-      R"("text" or "content", since no PDF or stored file can be read)");
+  out.emplace_back(kUnreadFileNote);
+  return absl::OkStatus();
 }
 
 absl::Status ReadBlock(const Field& block, ChatDraft& draft, Parts& out) {

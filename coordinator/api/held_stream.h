@@ -7,6 +7,7 @@
 #include "absl/time/clock.h"
 #include "coordinator/api/dialect.h"
 #include "coordinator/api/http.h"
+#include "coordinator/api/responses_dialect.h"
 
 namespace motley {
 
@@ -14,10 +15,13 @@ namespace motley {
 // loads. Once that has begun the stream, a whole reply becomes its last event.
 class HeldStream final : public HttpResponder {
  public:
+  // `client` and `body` must outlive this.
   HeldStream(HttpResponder& client, absl::string_view path, const Json& body,
              absl::Duration interval = kKeepAliveInterval)
       : client_(client),
+        body_(body),
         protocol_(ProtocolOf(path)),
+        is_responses_(absl::EndsWith(path, "/responses")),
         streams_(AsksToStream(path, body)),
         interval_(interval) {}
 
@@ -35,7 +39,11 @@ class HeldStream final : public HttpResponder {
   // Takes what the route returned, and returns what is still to be sent.
   absl::Status End(const absl::Status& status) {
     if (status.ok() || !begun_) return status;
-    SendError(status, protocol_, *this);
+    if (is_responses_) {
+      Stream(responses_dialect::FailedStream(body_, status));
+    } else {
+      SendError(status, protocol_, *this);
+    }
     return absl::OkStatus();
   }
 
@@ -74,7 +82,9 @@ class HeldStream final : public HttpResponder {
   bool in_lines() const { return protocol_ == Protocol::kOllama; }
 
   HttpResponder& client_;
+  const Json& body_;
   const Protocol protocol_;
+  const bool is_responses_;
   const bool streams_;
   const absl::Duration interval_;
   bool begun_ = false;

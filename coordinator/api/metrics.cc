@@ -179,7 +179,7 @@ void AddRigSeries(const Series& out, const EngineStatus& status) {
 absl::Status Metrics(const ServerCall& call) {
   std::vector<MetricFamily> families;
   const Series server(families);
-  const std::vector<LoadedModel> models = call.models.Loaded();
+  std::vector<LoadedModel> models = call.models.Loaded();
   server.With("version", MOTLEY_VERSION)
       .Add("motley_build_info", 1, "The server's version.");
   server.Add("motley_models_loaded", models.size(),
@@ -194,6 +194,7 @@ absl::Status Metrics(const ServerCall& call) {
     AddModelSeries(own, status);
     AddRigSeries(own, status);
   }
+  models.clear();  // Or a slow client would hold up an unloading.
   call.responder.Send(200, "text/plain; version=0.0.4; charset=utf-8",
                       prometheus::TextSerializer().Serialize(families));
   return absl::OkStatus();

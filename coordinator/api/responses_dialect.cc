@@ -169,7 +169,8 @@ class RequestReader {
     const Field type = part["type"];
     if (type.Is("input_image")) return draft_.AddImage(part["image_url"]);
     if (type.Is("refusal")) return part["refusal"].Text();
-    if (type.Is("input_file") || type.Is("input_audio")) {
+    if (type.Is("input_file")) return kUnreadFileNote;
+    if (type.Is("input_audio")) {
       return type.MustBe(R"("input_text" or "input_image")");
     }
     return part["text"].Text();
@@ -273,11 +274,11 @@ const char* FailureCodeOf(const absl::Status& error) {
 }
 
 // A response before its first item. It repeats the request's settings.
-Json NewResponse(const Call& call) {
+Json NewResponse(const Json& body, const std::string& model) {
   Json response = {{"id", NewId("resp_")},
                    {"object", "response"},
                    {"created_at", absl::ToUnixSeconds(absl::Now())},
-                   {"model", ModelNameOf(call)},
+                   {"model", model},
                    {"status", "in_progress"},
                    {"output", Json::array()},
                    {"error", nullptr},
@@ -290,7 +291,7 @@ Json NewResponse(const Call& call) {
   for (const char* key :
        {"tools", "tool_choice", "parallel_tool_calls", "instructions", "text",
         "reasoning", "temperature", "top_p", "max_output_tokens", "metadata"}) {
-    if (const Json* value = FindField(call.body, key)) response[key] = *value;
+    if (const Json* value = FindField(body, key)) response[key] = *value;
   }
   return response;
 }
@@ -299,9 +300,10 @@ class ResponseFormat final : public BlockFormat {
  public:
   // A client that asks for summaries shows only those, so it gets each thought
   // as its own summary.
-  ResponseFormat(const Call& call, ToolOrigins origins)
-      : response_(NewResponse(call)), origins_(std::move(origins)) {
-    const Field summary = Field(call.body)["reasoning"]["summary"];
+  ResponseFormat(const Json& body, const std::string& model,
+                 ToolOrigins origins)
+      : response_(NewResponse(body, model)), origins_(std::move(origins)) {
+    const Field summary = Field(body)["reasoning"]["summary"];
     if (summary.given() && !summary.Is("none")) thought_words_ = kSummaryWords;
   }
 
@@ -496,7 +498,7 @@ absl::Status Respond(const Call& call) {
   ChatDraft draft;
   ToolOrigins origins;
   RETURN_IF_ERROR(RequestReader(body, draft, origins).Read());
-  ResponseFormat format(call, std::move(origins));
+  ResponseFormat format(call.body, ModelNameOf(call), std::move(origins));
   return draft.Answer(call, request, format);
 }
 
@@ -508,6 +510,11 @@ absl::Status CountTokens(const Call& call) {
   ASSIGN_OR_RETURN(const int tokens, draft.CountTokens(call.service));
   call.Reply({{"object", "response.input_tokens"}, {"input_tokens", tokens}});
   return absl::OkStatus();
+}
+
+std::string FailedStream(const Json& body, const absl::Status& error) {
+  const std::string model = Field(body)["model"].Text().value_or("");
+  return ResponseFormat(body, model, {}).Failure(error);
 }
 
 }  // namespace motley::responses_dialect

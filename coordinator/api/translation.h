@@ -56,6 +56,12 @@ class Field {
 // The texts and image marks of one message, in order.
 using Parts = std::vector<std::string>;
 
+// Stands for a PDF or the like. An agent sends its whole history each time, so
+// to refuse the file would be to refuse every later turn.
+inline constexpr char kUnreadFileNote[] =
+    "[A file was attached here, but this server cannot read it. Its content is "
+    "needed as plain text.]";
+
 // An OpenAI chat request in the making.
 class ChatDraft {
  public:

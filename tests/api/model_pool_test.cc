@@ -14,6 +14,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "coordinator/api/held_stream.h"
@@ -365,11 +367,33 @@ TEST(HeldStreamTest, KeepsOnlyStreamsAliveAndEndsThemInTheirOwnWay) {
   for (const auto& c : kCases) {
     SCOPED_TRACE(absl::StrCat(c.path, c.body));
     Transcript client;
-    HeldStream held(client, c.path, Json::parse(c.body), absl::ZeroDuration());
+    const Json body = Json::parse(c.body);
+    HeldStream held(client, c.path, body, absl::ZeroDuration());
     EXPECT_TRUE(held.Hold() && held.Hold());
     held.Send(503, "", "{}");
     EXPECT_EQ(client.text, c.want);
   }
+}
+
+TEST(HeldStreamTest, EndsAResponsesStreamWithResponseFailed) {
+  Transcript client;
+  const Json body = {{"model", "m"}, {"stream", true}};
+  HeldStream held(client, "/v1/responses", body, absl::ZeroDuration());
+  EXPECT_TRUE(held.Hold());
+  EXPECT_TRUE(held.End(absl::UnavailableError("It failed.")).ok());
+
+  std::vector<std::string> names;
+  Json last;
+  for (absl::string_view line : absl::StrSplit(client.text, '\n')) {
+    if (absl::ConsumePrefix(&line, "event: ")) names.emplace_back(line);
+    if (absl::ConsumePrefix(&line, "data: ")) last = Json::parse(line);
+  }
+  EXPECT_EQ(absl::StrJoin(names, " "),
+            "response.created response.in_progress response.failed");
+  EXPECT_EQ(last["response"]["model"], "m");
+  EXPECT_EQ(last["response"]["status"], "failed");
+  EXPECT_EQ(DumpJson(last["response"]["error"]),
+            R"({"code":"server_error","message":"It failed."})");
 }
 
 }  // namespace

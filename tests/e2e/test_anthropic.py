@@ -154,6 +154,23 @@ def test_an_agents_history_gives_the_prompt_of_the_same_chat(server, client):
     forecaster.assert_last_prompt_was(server, tokens, chat, tools=tools)
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"type": "base64", "media_type": "application/pdf", "data": "JVBERi0="},
+        {"type": "file", "file_id": "file_1"},
+    ],
+)
+def test_a_note_stands_for_a_document_that_cannot_be_read(server, client, source):
+    content = [{"type": "document", "title": "Memo", "source": source}]
+    later = [{"role": "assistant", "content": "Seen."}, {"role": "user", "content": PADDING}]
+    message = client.messages.create(
+        model="m", max_tokens=1, messages=[{"role": "user", "content": content}, *later]
+    )
+    chat = [{"role": "user", "content": f"Memo\n{forecaster.UNREAD_FILE}"}, *later]
+    forecaster.assert_last_prompt_was(server, prompt_tokens(message), chat)
+
+
 def test_a_final_assistant_message_is_continued(server, client):
     messages = [*ask("blunt"), {"role": "assistant", "content": PADDING}]
     message = client.messages.create(model="m", max_tokens=200, messages=messages)
@@ -191,7 +208,6 @@ def user(*content):
         ({"messages": [{"content": "Hi"}]}, "`messages[0].role` is missing"),
         (user(text("Hi"), {"type": "text", "text": 1}), "`messages[0].content[1].text`"),
         (user({"type": "tool_result"}), "`messages[0].content[0].tool_use_id`"),
-        (user({"type": "document", "source": {"type": "base64"}}), "PDF"),
         (user({"type": "image", "source": {"type": "base64", "data": "AAAA"}}), "--mmproj"),
         ({"system": 1}, "`system` must be a string or a list"),
         ({"tools": [{"input_schema": {}}]}, "`tools[0].name`"),

@@ -156,6 +156,14 @@ def test_an_agents_history_gives_the_prompt_of_the_same_chat(server, client):
     forecaster.assert_last_prompt_was(server, tokens, chat, tools=tools)
 
 
+def test_a_note_stands_for_a_file(server, client):
+    content = [{"type": "input_file", "file_id": "f"}, {"type": "input_text", "text": PADDING}]
+    items = [{"role": "user", "content": content}]
+    tokens = client.responses.create(model="m", input=items, max_output_tokens=1).usage.input_tokens
+    chat = [{"role": "user", "content": f"{forecaster.UNREAD_FILE}\n{PADDING}"}]
+    forecaster.assert_last_prompt_was(server, tokens, chat)
+
+
 def test_codexs_own_calls_return_as_the_model_wrote_them(server, client):
     first = client.responses.create(model="m", input=ask("codex"), tools=CODEX_TOOLS)
     _, patch, weather = first.output
@@ -185,7 +193,7 @@ def test_codexs_own_calls_return_as_the_model_wrote_them(server, client):
         ({"input": None}, "`input` is missing"),
         ({"input": []}, "`input` must be"),
         ({"input": ["Hi"]}, "`input[0].role`"),
-        ({"input": [{"role": "user", "content": [{"type": "input_file"}]}]}, "content[0].type`"),
+        ({"input": [{"role": "user", "content": [{"type": "input_audio"}]}]}, "content[0].type`"),
         ({"input": [{"type": "function_call"}]}, "`input[0].name`"),
         ({"input": [{"type": "item_reference", "id": "a"}]}, "stored state"),
         ({"input": "1" * forecaster.CONTEXT}, f"context of {forecaster.CONTEXT}"),

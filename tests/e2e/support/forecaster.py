@@ -39,6 +39,10 @@ SCRIPTS = {
 }
 
 # The cache compares whole pages, so this pushes all that comes before it into one.
+UNREAD_FILE = (
+    "[A file was attached here, but this server cannot read it. "
+    "Its content is needed as plain text.]"
+)
 PADDING = "0123456789" * 4
 _PAGE_TOKENS = 32
 
