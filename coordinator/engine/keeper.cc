@@ -81,7 +81,11 @@ bool Keeper::Prepare() {
     }
   }
   if (!IsWanted()) return false;
-  if (ledger_.revision() != planned_revision_) Redeploy();
+  // Even with the same devices, memory that was short may have become free.
+  if (ledger_.revision() != planned_revision_ ||
+      (deployment_ == nullptr && absl::Now() >= next_plan_)) {
+    Redeploy();
+  }
   const absl::Status files = deployer_.CheckFiles(
       deployment_ != nullptr ? deployment_->plan() : internal::Plan());
   if (!files.ok()) dispatcher_.FailForGood(files);
@@ -111,11 +115,7 @@ void Keeper::Redeploy() {
   for (Absence& host : deployer_.MissingHosts()) {
     ledger_.LeaveOut(std::move(host), absl::Now());
   }
-  const std::vector<Absence> absences = ledger_.absences();
-  LOG(WARNING) << "Planning again. "
-               << (absences.empty() ? "Nothing is left out."
-                                    : Describe(absences));
-  auto deployment = deployer_.DeployAgain(absences);
+  auto deployment = PlanOnTheRest();
   if (!deployment.ok() && ledger_.PutUpWithFlaky()) {
     LOG(WARNING) << "The rest cannot serve, so what works at times stays in.";
     return Redeploy();
@@ -124,7 +124,30 @@ void Keeper::Redeploy() {
   Publish();
   if (!deployment.ok()) return GoWithoutService(deployment.status());
   deployment_ = *std::move(deployment);
+  plan_wait_ = absl::ZeroDuration();
   dispatcher_.Adopt(*deployment_);
+}
+
+// Text alone is better than no service.
+absl::StatusOr<std::unique_ptr<Deployment>> Keeper::PlanOnTheRest() {
+  std::vector<Absence> absences = ledger_.absences();
+  LOG(WARNING) << "Planning again. "
+               << (absences.empty() ? "Nothing is left out."
+                                    : Describe(absences));
+  auto whole = deployer_.DeployAgain(absences);
+  if (!absl::IsResourceExhausted(whole.status()) ||
+      !deployer_.model_info().images.ok() ||
+      std::ranges::count(absences, TheEncoder(), &Absence::component) > 0) {
+    return whole;
+  }
+  const Absence encoder = {TheEncoder(), std::string(whole.status().message())};
+  absences.push_back(encoder);
+  auto blind = deployer_.DeployAgain(absences);
+  if (blind.ok()) {
+    LOG(WARNING) << "Only text fits. " << Describe({encoder});
+    ledger_.LeaveOut(encoder, absl::Now());
+  }
+  return blind;
 }
 
 void Keeper::GoWithoutService(const absl::Status& no_plan) {
@@ -135,6 +158,9 @@ void Keeper::GoWithoutService(const absl::Status& no_plan) {
     return dispatcher_.FailForGood(absl::UnavailableError(why));
   }
   refuses_ = true;
+  plan_wait_ =
+      std::clamp(2 * plan_wait_, patience_.hang / 8, 4 * patience_.hang);
+  next_plan_ = absl::Now() + plan_wait_;
   dispatcher_.Refuse(why + " The server keeps trying.");
 }
 
@@ -228,8 +254,9 @@ void Keeper::Judge(const Epoch& epoch) {
   }
   if (fault.symptom == Symptom::kNone || !IsWanted()) return;
   if (!epoch.worked) ++barren_epochs_;
-  if (CanNeverWork(fault) && !HasAHostLeft())
+  if (CanNeverWork(fault) && !HasAHostLeft()) {
     return dispatcher_.FailForGood(fault.reason);
+  }
   LOG(ERROR) << fault.reason.message() << " The workers are starting again.";
   ++restarts_;
   Publish();

@@ -41,6 +41,7 @@ class Keeper {
   bool Prepare();
   void AwaitHosts();
   void Redeploy();
+  absl::StatusOr<std::unique_ptr<Deployment>> PlanOnTheRest();
   void GoWithoutService(const absl::Status& no_plan);
 
   // --- During it. ---
@@ -64,6 +65,9 @@ class Keeper {
   Ledger ledger_;
   // The ledger's when the plan was made. Unset, a new plan is due anyway.
   std::optional<int64_t> planned_revision_ = 0;
+  // While nothing fits, plans are tried ever more rarely.
+  absl::Duration plan_wait_;
+  absl::Time next_plan_;
   int64_t departures_ = 0;  // The roster's, when the epoch began.
   int64_t restarts_ = 0;
   int barren_epochs_ = 0;  // In a row.

@@ -76,8 +76,10 @@ void Ledger::NoteNan(const Component& component, absl::string_view reason,
 }
 
 void Ledger::LeaveOut(Absence absence, absl::Time now) {
+  // Hearing of it again must not put off its next try.
+  if (records_[absence.component].is_out) return;
   Record& record = Trouble(absence.component, now);
-  if (std::exchange(record.is_out, true)) return;
+  record.is_out = true;
   record.absence = std::move(absence);
   ++record.tries;
   ++revision_;

@@ -162,7 +162,7 @@ void CheckpointShelf::Drop(PrefixId prefix, std::optional<Occasion> only) {
   const auto place = places_.find(prefix);
   if (place == places_.end()) return;
   Entry& entry = entries_[place->second];
-  if (only && entry.occasion != only) return;
+  if (entry.borrowers > 0 || (only && entry.occasion != only)) return;
   entry = {};
   places_.erase(place);
 }

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from support import programs
 from support.completions import assert_agrees, assert_identical, complete, random_prompt
 from support.faults import restarts, streamed
 from support.programs import Motley, wait_until
+from support.tiny_encoder import EncoderSpec, write_encoder
 
 PROMPT = [1, 2, 3]
 FLAGS = ("-ts", "1,1", "-c", 256, "-np", 2, "--transport", "shm")
@@ -28,8 +30,8 @@ class Cards:
         motley.env["MOTLEY_VIRTUAL_AILMENT"] = str(self._file)
         motley.env["MOTLEY_HANG_SECONDS"] = "2"
 
-    def serve(self, devices="cpu,cuda:1"):
-        return self.motley.serve(self.model.path, *FLAGS, "--devices", devices)
+    def serve(self, devices="cpu,cuda:1", *flags):
+        return self.motley.serve(self.model.path, *FLAGS, "--devices", devices, *flags)
 
     def afflict(self, ailment):
         self._file.with_suffix(".new").write_text(f"1 {ailment}")
@@ -92,6 +94,21 @@ def test_a_card_that_falls_off_is_left_out_until_it_is_back(cards):
     assert cards.in_use() == ["cuda:0", "cuda:1"]
 
 
+def test_text_goes_on_while_the_encoders_card_is_crowded(rig, tiny_model):
+    cards = Cards(rig("p104,p104:128M"), tiny_model("qwen35", layers=4))
+    cards.motley.env["MOTLEY_HANG_SECONDS"] = "1"
+    encoder = write_encoder(EncoderSpec(), cards.motley.home / "mmproj.gguf")
+    flags = ("--mmproj", encoder.path, "--mmproj-on", "cuda:1", "--image-max-tokens", 16384)
+    server = cards.serve("cpu", *flags)
+    want = complete(server, PROMPT, 2)
+
+    cards.afflict(f"crowded {48 << 20}")  # Enough for a worker, but not for this one.
+    os.kill(server.workers()[0], signal.SIGKILL)
+    wait_until(lambda: "Only text fits." in server.log(), "the encoder to be tried again")
+    assert_identical(complete(server, PROMPT, 2), want)
+    assert cards.in_use() == ["cpu"] and "cannot hold the model" not in server.log()
+
+
 def test_a_request_that_kills_workers_fails_alone(cards):
     fatal = 200
     server = cards.serve("cuda:1")
@@ -139,13 +156,13 @@ def test_without_a_device_requests_are_refused_until_it_is_back(
 ):
     broken, worker = tmp_path / "broken", tmp_path / "motley-worker-cpu"
     real = programs.BINARY.with_name(worker.name)
-    worker.write_text(f'#!/bin/sh\n[ -e "{broken}" ] && exit 7\nexec "{real}" "$@"\n')
+    worker.write_text(f'#!/bin/sh\n[ -e "{broken}" ] && . "{broken}"\nexec "{real}" "$@"\n')
     worker.chmod(0o700)
     monkeypatch.setattr(programs, "BINARY", shutil.copy(programs.BINARY, tmp_path))
     server = motley.serve(tiny_model().path, env={"MOTLEY_HANG_SECONDS": "1"})
     want = complete(server, PROMPT, 2)
 
-    broken.touch()
+    broken.write_text("exit 7")
     os.kill(server.workers()[0], signal.SIGKILL)
     # The first has waited for the workers, and the second is refused at once.
     for _ in range(2):
@@ -159,7 +176,14 @@ def test_without_a_device_requests_are_refused_until_it_is_back(
     text = motley.run("status").stdout
     assert "Restarts  " in text and "Left out  cpu: " in text
 
+    # A plan can also fail with every device in, here for lack of file descriptors.
+    files = resource.prlimit(server.pid, resource.RLIMIT_NOFILE)
+    broken.with_suffix(".new").write_text(f"prlimit --pid {server.pid} --nofile=3:; exit 7")
+    broken.with_suffix(".new").replace(broken)
+    in_vain = r"Nothing is left out\.\n.*Nothing is left out\."
+    wait_until(lambda: re.search(in_vain, server.log()), "one plan after another")
     broken.unlink()
+    resource.prlimit(server.pid, resource.RLIMIT_NOFILE, files)
     server.wait_until_ready()
     assert_identical(complete(server, PROMPT, 2), want)
 

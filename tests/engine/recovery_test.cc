@@ -244,6 +244,7 @@ TEST(LedgerTest, TriesAgainEverMoreRarelyButSoonWithoutService) {
     return seconds;
   };
   ledger.LeaveOut({Card(0), "It is gone."}, kStart);
+  ledger.LeaveOut({Card(0), "It is still gone."}, kStart + Seconds(20));
   std::vector<int> with;
   std::vector<int> without;
   for (int tries = 0; tries < 8; ++tries) {

@@ -262,6 +262,21 @@ TEST(CacheTest, ARestartReplaysFromTheLastCheckpoint) {
   }
 }
 
+TEST(CheckpointShelfTest, KeepsWhatARequestHasYetToRestore) {
+  const PrefixId shorter{1};
+  const PrefixId longer{2};
+  CheckpointShelf shelf(1);
+  ASSERT_EQ(shelf.Claim(shorter, Occasion::kEnd, 0), 0);
+  ASSERT_EQ(shelf.Borrow({shorter}), 0);
+  // A second request starts beyond it, and the answer of a third goes past.
+  shelf.Borrow({shorter, longer});
+  shelf.Claim(shorter, Occasion::kAnswer, 1);
+  shelf.Drop(shorter, Occasion::kAnswer);
+  EXPECT_EQ(shelf.Claim(longer, Occasion::kAnswer, 2), kNoCheckpoint);
+  shelf.GiveBack(0);
+  EXPECT_EQ(shelf.Claim(longer, Occasion::kAnswer, 3), 0);
+}
+
 TEST(CacheTest, NothingIsReusedAfterANan) {
   Rig rig(kHybrid);
   const TokenRequest request = {Tokens(600, 1), {}, 1};

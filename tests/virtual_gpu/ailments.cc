@@ -58,6 +58,13 @@ cudaError_t Outcome() {
 
 bool HasFallenOff(const Card& card) { return AilmentOf(card).kind == "gone"; }
 
+size_t UncrowdedBytes() {
+  const Ailment ailment = CurrentAilment();
+  return ailment.kind == "crowded"
+             ? ailment.number
+             : TheRig().cards[CurrentDevice()].memory_bytes;
+}
+
 cudaError_t SufferAllocation() {
   const Ailment ailment = CurrentAilment();
   return ailment.kind == "allocation" && IsDue(ailment)

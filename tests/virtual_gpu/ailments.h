@@ -17,6 +17,8 @@ namespace motley::virtual_gpu {
 inline constexpr auto kLaunchFailure = static_cast<cudaError_t>(719);
 
 bool HasFallenOff(const Card& card);
+// How much of the current card's memory other programs leave to this one.
+size_t UncrowdedBytes();
 
 // Each is asked before the current card does such a thing.
 cudaError_t SufferAllocation();

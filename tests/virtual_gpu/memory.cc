@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <map>
 #include <memory>
@@ -281,7 +282,8 @@ cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
   const auto lock = gpu::Lock();
   if (const cudaError_t error = gpu::CheckDevice()) return error;
   *total_bytes = gpu::TheRig().cards[gpu::CurrentDevice()].memory_bytes;
-  *free_bytes = *total_bytes - gpu::UsedBytes(gpu::CurrentDevice());
+  const size_t used_bytes = gpu::UsedBytes(gpu::CurrentDevice());
+  *free_bytes = std::max(gpu::UncrowdedBytes(), used_bytes) - used_bytes;
   return cudaSuccess;
 }
 
