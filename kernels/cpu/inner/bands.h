@@ -55,6 +55,13 @@ struct BandWords {
     }();
     return PickBytes(As<Words>(kTable), nibbles >> 4 * high & 15 * kEachByte);
   }
+  // Of a type with a grid: a run's signs, or in IQ1 its indices' high bits.
+  template <typename Format>
+  Words FlagsOf(int run) const {
+    return Format::kSigned
+               ? (*this)[Format::kFirstSignWord + run]
+               : (*this)[Format::kFirstHighWord + run / 2] >> run % 2 * 4;
+  }
 
   const uint32_t* first;
 };

@@ -56,10 +56,7 @@ template <TensorType kType, typename Grid, typename Levels, int kGroup,
   const Points<Format, Grid> points(words);
 #pragma GCC unroll 1
   for (int run = 0; run < Format::kRuns; ++run) {
-    const Words flags =
-        Format::kSigned
-            ? words[Format::kFirstSignWord + run]
-            : words[Format::kFirstHighWord + run / 2] >> run % 2 * 4;
+    const Words flags = words.FlagsOf<Format>(run);
     MOTLEY_UNROLL
     for (int j = 0; j < 4; ++j) {
       Words octet =

@@ -134,10 +134,7 @@ template <TensorType kType, typename Grid, typename Levels, int kGroup,
 
 #pragma GCC unroll 1
   for (int run = 0; run < Format::kRuns; ++run) {
-    const Words flags =
-        Format::kSigned
-            ? words[Format::kFirstSignWord + run]
-            : words[Format::kFirstHighWord + run / 2] >> run % 2 * 4;
+    const Words flags = words.FlagsOf<Format>(run);
     MOTLEY_UNROLL
     for (int quad = 0; quad < 8; ++quad) {
       const auto numbers =
