@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/strings/str_format.h"
 #include "base/status.h"
@@ -21,7 +22,10 @@ namespace {
 class CpuBackend final : public ReferenceBackend {
  public:
   CpuBackend(const cpu::KernelSet& kernels, int threads)
-      : kernels_(kernels), pool_(threads), attention_(kernels, pool_) {}
+      : kernels_(kernels),
+        pool_(threads),
+        attention_(kernels, pool_),
+        samplers_(threads) {}
 
   absl::string_view name() const override { return kernels_.name; }
 
@@ -175,6 +179,12 @@ class CpuBackend final : public ReferenceBackend {
     });
   }
 
+  void Sample(Matrix logits, absl::Span<Draw> draws) override {
+    pool_.ParallelFor(logits.rows, [&](int row, int thread) {
+      DrawRow(samplers_[thread], logits, row, draws[row]);
+    });
+  }
+
  private:
   void Rest() override { pool_.Rest(); }
 
@@ -188,6 +198,7 @@ class CpuBackend final : public ReferenceBackend {
   const cpu::KernelSet& kernels_;
   cpu::ThreadPool pool_;
   cpu::Attention attention_;
+  std::vector<Sampler> samplers_;  // One for each thread.
   std::unique_ptr<cpu::MatMuls> matmuls_;
 };
 

@@ -349,12 +349,14 @@ void ReferenceBackend::Combine(const Contribution& own, Matrix sum) {
 }
 
 void ReferenceBackend::Sample(Matrix logits, absl::Span<Draw> draws) {
-  for (int t = 0; t < logits.rows; ++t) {
-    Draw& draw = draws[t];
-    draw.result = sampler_.Sample(absl::MakeSpan(logits.row(t), logits.cols),
-                                  *draw.settings, draw.recent_tokens,
-                                  draw.position, draw.mask);
-  }
+  for (int t = 0; t < logits.rows; ++t) DrawRow(sampler_, logits, t, draws[t]);
+}
+
+void ReferenceBackend::DrawRow(Sampler& sampler, ConstMatrix logits, int row,
+                               Draw& draw) {
+  draw.result = sampler.Sample(absl::MakeSpan(logits.row(row), logits.cols),
+                               *draw.settings, draw.recent_tokens,
+                               draw.position, draw.mask);
 }
 
 }  // namespace motley

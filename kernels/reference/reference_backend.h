@@ -63,6 +63,9 @@ class ReferenceBackend : public Backend {
   // Called before a long wait for other members.
   virtual void Rest() {}
 
+  static void DrawRow(Sampler& sampler, ConstMatrix logits, int row,
+                      Draw& draw);
+
  private:
   Group* group_ = nullptr;
   uint32_t round_ = 0;

@@ -11,13 +11,26 @@
 namespace motley {
 namespace {
 
-bool AllFinite(absl::Span<const float> values) {
-  // Only an exponent of all ones carries into the sign bit.
-  uint32_t carries = 0;
-  for (const float value : values) {
-    carries |= (std::bit_cast<uint32_t>(value) & 0x7f800000) + 0x00800000;
+// The first index from `at` on whose value passes `test`, or the end. It skips
+// whole runs, in a loop that compilers vectorise.
+template <typename Test>
+size_t Find(absl::Span<const float> values, size_t at, Test test) {
+  constexpr size_t kRun = 64;
+  for (; at + kRun <= values.size(); at += kRun) {
+    const float* run = &values[at];
+    int passed = 0;
+    for (size_t i = 0; i < kRun; ++i) passed += test(run[i]) ? 1 : 0;
+    if (passed > 0) break;
   }
-  return carries >> 31 == 0;
+  while (at < values.size() && !test(values[at])) ++at;
+  return at;
+}
+
+bool AllFinite(absl::Span<const float> values) {
+  constexpr uint32_t kExponent = 0x7f800000;
+  return Find(values, 0, [](float value) {
+           return (std::bit_cast<uint32_t>(value) & kExponent) == kExponent;
+         }) == values.size();
 }
 
 // The logarithm of the softmax's denominator.
@@ -123,8 +136,11 @@ void Sampler::KeepLikeliest(absl::Span<const float> logits, size_t count,
     candidates_.resize(count);
   };
   candidates_.clear();
-  for (size_t token = 0; token < logits.size(); ++token) {
-    if (logits[token] <= floor) continue;
+  const auto next_from = [&](size_t token) {
+    return Find(logits, token, [floor](float logit) { return logit > floor; });
+  };
+  for (size_t token = next_from(0); token < logits.size();
+       token = next_from(token + 1)) {
     candidates_.push_back({static_cast<int32_t>(token), logits[token]});
     if (candidates_.size() == 2 * count) drop_the_rest();
   }

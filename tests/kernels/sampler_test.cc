@@ -155,11 +155,13 @@ TEST(SamplerTest, TheTopListEqualsAStableSort) {
 
 TEST(SamplerTest, BadLogitsAndTotalBansAreErrors) {
   for (const float bad : {NAN, -NAN, INFINITY, -INFINITY}) {
-    std::vector<float> logits(99, 3e38F);
-    EXPECT_OK(Sampler().Sample(logits, {}, {}, 0));
-    logits[98] = bad;
-    EXPECT_THAT(MessageOf(Sampler().Sample(logits, {}, {}, 0)),
-                HasSubstr("NaN"));
+    for (const int token : {0, 63, 64, 198}) {
+      std::vector<float> logits(199, 3e38F);
+      EXPECT_OK(Sampler().Sample(logits, {}, {}, 0));
+      logits[token] = bad;
+      EXPECT_THAT(MessageOf(Sampler().Sample(logits, {}, {}, 0)),
+                  HasSubstr("NaN"));
+    }
   }
   EXPECT_THAT(MessageOf(Sampler().Sample(
                   {1.0F}, {.logit_biases = {{0, -INFINITY}}}, {}, 0)),
