@@ -9,7 +9,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/cord.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -18,8 +17,6 @@
 
 namespace motley {
 namespace {
-
-constexpr char kTooLargePayload[] = "motley/TooLarge";
 
 Json LogprobJson(int32_t token, float logprob, const Tokenizer& tokenizer) {
   // As in the answer, so that a client can line the two up.
@@ -219,7 +216,6 @@ Protocol ProtocolOf(absl::string_view path) {
 }
 
 int HttpStatusOf(const absl::Status& error) {
-  if (error.GetPayload(kTooLargePayload)) return 413;
   switch (error.code()) {
     // Agents repeat a request that gets a 5xx, which cannot help with these.
     case absl::StatusCode::kInvalidArgument:
@@ -240,12 +236,6 @@ int HttpStatusOf(const absl::Status& error) {
     default:
       return 500;
   }
-}
-
-absl::Status TooLargeError(absl::string_view message) {
-  absl::Status error = absl::InvalidArgumentError(message);
-  error.SetPayload(kTooLargePayload, absl::Cord());
-  return error;
 }
 
 Json ErrorJson(int http_status, absl::string_view message, Protocol protocol) {
@@ -302,12 +292,6 @@ std::string AnswerFormat::Failure(const absl::Status& error) {
 }
 
 absl::Status Answer(const Call& call, const Request& request,
-                    AnswerFormat& format) {
-  return Answer(call, request, format,
-                [](const Call& /*call*/) { return absl::OkStatus(); });
-}
-
-absl::Status Answer(const Call& call, const Request& request,
                     AnswerFormat& format,
                     absl::FunctionRef<absl::Status(const Call&)> set_prompt) {
   return AnswerEach(
@@ -336,12 +320,6 @@ absl::Status AnswerEach(
   if (status.ok() || !stream.begun()) return status;
   stream.Stream(format.Failure(status));
   return absl::OkStatus();
-}
-
-absl::Status AnswerChat(const Call& call, const Json& chat, Request& request,
-                        AnswerFormat& format) {
-  return Answer(call, request, format,
-                [&](const Call& live) { return live.SetChat(chat, request); });
 }
 
 std::string NewId(absl::string_view prefix) {

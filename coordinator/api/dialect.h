@@ -50,11 +50,10 @@ enum class Protocol : uint8_t {
 // That of a path's clients, whether or not there is such a route.
 Protocol ProtocolOf(absl::string_view path);
 
-// Unauthenticated is 401, PermissionDenied 403, NotFound 404, TooLargeError()
-// 413 and Unimplemented 501. Any other fault of the request is 400, and what a
-// later try may cure is 503.
+// Unauthenticated is 401, PermissionDenied 403, NotFound 404 and Unimplemented
+// 501. Any other fault of the request is 400, and what a later try may cure is
+// 503.
 int HttpStatusOf(const absl::Status& error);
-absl::Status TooLargeError(absl::string_view message);
 
 Json ErrorJson(int http_status, absl::string_view message,
                Protocol protocol = Protocol::kOpenAi);
@@ -101,21 +100,13 @@ class AnswerFormat {
 // The longest that a stream is silent, give or take a step of an image encoder.
 inline constexpr absl::Duration kKeepAliveInterval = absl::Seconds(2);
 
-// Runs `request`, and streams the answer if the body's `stream` says so. An
-// error after a stream has begun is its last event. Hanging up cancels the
-// request.
-absl::Status Answer(const Call& call, const Request& request,
-                    AnswerFormat& format);
-
-// Likewise, once `set_prompt` has completed `request` through the call that it
-// is given. That keeps a stream alive while images are encoded.
+// Runs `request`, and streams the answer if the body's `stream` says so. First
+// `set_prompt` completes `request` through the call that it is given, which
+// keeps a stream alive while images are encoded. An error after a stream has
+// begun is its last event. Hanging up cancels the request.
 absl::Status Answer(const Call& call, const Request& request,
                     AnswerFormat& format,
                     absl::FunctionRef<absl::Status(const Call&)> set_prompt);
-
-// That, with Call::SetChat().
-absl::Status AnswerChat(const Call& call, const Json& chat, Request& request,
-                        AnswerFormat& format);
 
 // Likewise, for the one or more requests that `prepare` returns. They run
 // together, and their answers come one after the other.

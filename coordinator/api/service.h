@@ -10,8 +10,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/time/clock.h"
-#include "absl/time/time.h"
 #include "coordinator/api/allowance.h"
 #include "coordinator/api/attachments.h"
 #include "coordinator/api/embedding.h"
@@ -63,7 +61,6 @@ class Service {
 
   const std::string& name() const { return parts_.name; }
   const std::string& path() const { return parts_.path; }
-  absl::Time start_time() const { return start_time_; }
   const Tokenizer& tokenizer() const { return *parts_.tokenizer; }
   const Engine& engine() const { return *parts_.engine; }
   const RequestDefaults& defaults() const { return parts_.defaults; }
@@ -139,7 +136,6 @@ class Service {
   const std::unique_ptr<const ChatForm> chat_form_;  // Null without a template.
   const size_t longest_piece_bytes_;
   std::atomic<bool> stopping_ = false;
-  const absl::Time start_time_ = absl::Now();
 };
 
 }  // namespace motley

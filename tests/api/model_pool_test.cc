@@ -18,6 +18,7 @@
 #include "absl/strings/strip.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
 #include "coordinator/api/held_stream.h"
 #include "tests/api/fakes.h"
 #include "tests/support/status_matchers.h"
