@@ -15,7 +15,7 @@ motley_library(api
           openai_dialect.cc
           prompt_fields.cc service.cc text_filters.cc
           anthropic_dialect.cc ollama_dialect.cc responses_dialect.cc
-          translation.cc metrics.cc page_routes.cc
+          translation.cc metrics.cc page_routes.cc url_escapes.cc
   DEPS motley_base motley_hub motley_images motley_listener motley_public_proto
        motley_reply Boost::headers OpenSSL::Crypto OpenSSL::SSL
        nlohmann_json::nlohmann_json "${GRPC_REFLECTION_LIBRARY}")

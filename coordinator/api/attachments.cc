@@ -12,6 +12,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/status.h"
+#include "coordinator/api/url_escapes.h"
 
 namespace motley {
 namespace {
@@ -19,20 +21,12 @@ namespace {
 constexpr int kIndexDigits = 3;
 
 std::optional<std::string> FromUntidyBase64(absl::string_view text) {
-  std::string tidy;
-  tidy.reserve(text.size());
-  for (size_t i = 0; i < text.size(); ++i) {
-    char c = text[i];
-    if (c == '%' && i + 2 < text.size() && absl::ascii_isxdigit(text[i + 1]) &&
-        absl::ascii_isxdigit(text[i + 2])) {
-      c = absl::HexStringToBytes(text.substr(i + 1, 2))[0];
-      i += 2;
-    }
-    if (c == '.') return std::nullopt;  // Abseil would take it for padding.
-    if (c == '-') c = '+';
-    if (c == '_') c = '/';
-    if (!absl::ascii_isspace(c)) tidy += c;
-  }
+  std::string tidy = Unescaped(text);
+  // Abseil would take it for padding.
+  if (absl::StrContains(tidy, '.')) return std::nullopt;
+  std::ranges::replace(tidy, '-', '+');
+  std::ranges::replace(tidy, '_', '/');
+  std::erase_if(tidy, absl::ascii_isspace);
   tidy.erase(tidy.find_last_not_of('=') + 1);
   std::string bytes;
   if (!absl::Base64Unescape(tidy, &bytes)) return std::nullopt;
@@ -81,6 +75,13 @@ absl::StatusOr<std::string> Attachments::Add(File file) {
   if (stem_.empty()) stem_ = NewMark();
   files_.push_back(std::move(file));
   return absl::StrFormat("%s%0*d", stem_, kIndexDigits, files_.size() - 1);
+}
+
+absl::StatusOr<std::string> Attachments::AddInline(absl::string_view text,
+                                                   absl::string_view field) {
+  File file = {.name = absl::StrCat("`", field, "`")};
+  ASSIGN_OR_RETURN(file.bytes, ReadInlineFile(text, file.name));
+  return Add(std::move(file));
 }
 
 std::string Attachments::Join(absl::Span<const std::string> parts) const {

@@ -44,6 +44,10 @@ class Attachments {
   // Returns its mark.
   absl::StatusOr<std::string> Add(File file);
 
+  // Likewise, for what ReadInlineFile() takes, out of the request's `field`.
+  absl::StatusOr<std::string> AddInline(absl::string_view text,
+                                        absl::string_view field);
+
   // Joins texts and marks, with a line break only between two texts.
   std::string Join(absl::Span<const std::string> parts) const;
 

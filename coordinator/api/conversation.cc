@@ -59,11 +59,7 @@ absl::StatusOr<std::string> ReadImagePart(const Json& part,
     return WrongValue(name + ".image_url.url", "a data URL",
                       url == nullptr ? Json() : *url);
   }
-  Attachments::File file = {.name = absl::StrCat("`", name, "`")};
-  ASSIGN_OR_RETURN(
-      file.bytes,
-      ReadInlineFile(url->get_ref<const std::string&>(), file.name));
-  return images.Add(std::move(file));
+  return images.AddInline(url->get_ref<const std::string&>(), name);
 }
 
 bool IsTextType(absl::string_view type) {

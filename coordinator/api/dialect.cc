@@ -5,13 +5,11 @@
 #include <limits>
 #include <memory>
 #include <optional>
-#include <random>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "coordinator/api/text_filters.h"
 
@@ -194,9 +192,10 @@ const char* AnthropicErrorType(int http_status) {
 
 void Call::Reply(const Json& reply) const { SendJson(200, reply, responder); }
 
-absl::Status Call::SetChat(const Json& chat, Request& request) const {
-  return service.SetChat(
-      chat, [this] { return !responder.Abandoned(); }, request);
+absl::Status Call::SetChat(const Json& chat, Request& request,
+                           Attachments images) const {
+  const auto wanted = [this] { return !responder.Abandoned(); };
+  return service.SetChat(chat, wanted, request, std::move(images));
 }
 
 absl::Status Call::SetPrompt(const PromptText& text, const Attachments& images,
@@ -320,12 +319,6 @@ absl::Status AnswerEach(
   if (status.ok() || !stream.begun()) return status;
   stream.Stream(format.Failure(status));
   return absl::OkStatus();
-}
-
-std::string NewId(absl::string_view prefix) {
-  std::random_device random;
-  return absl::StrFormat("%s%08x%08x%08x", prefix, random(), random(),
-                         random());
 }
 
 bool WasCutShort(const Finish& finish) {

@@ -27,8 +27,9 @@ struct Call {
   void Reply(const Json& reply) const;
 
   // Makes `request` answer a conversation. Every dialect translates its own
-  // into the form of an OpenAI chat request; see ReadConversation().
-  absl::Status SetChat(const Json& chat, Request& request) const;
+  // into the form of an OpenAI chat request; see Service::SetChat().
+  absl::Status SetChat(const Json& chat, Request& request,
+                       Attachments images = {}) const;
 
   // The service's, for as long as the client is there.
   absl::Status SetPrompt(const PromptText& text, const Attachments& images,
@@ -114,9 +115,6 @@ absl::Status AnswerEach(
     const Call& call, AnswerFormat& format,
     absl::FunctionRef<absl::StatusOr<std::vector<Request>>(const Call&)>
         prepare);
-
-// `prefix` and 24 random hexadecimal digits.
-std::string NewId(absl::string_view prefix);
 
 // Whether it was a limit that ended the answer, and not the model or a stop.
 bool WasCutShort(const Finish& finish);

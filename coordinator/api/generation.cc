@@ -39,15 +39,14 @@ absl::Status CheckStops(absl::Span<const std::string> stops) {
 }
 
 Delta DeltaOf(ReplyPart part) {
-  if (part.kind == ReplyPart::Kind::kText)
+  if (part.kind == ReplyPart::Kind::kText) {
     return {.text = std::move(part.text)};
+  }
   if (part.kind == ReplyPart::Kind::kThought) {
     return {.reasoning = std::move(part.text)};
   }
-  std::random_device random;
-  return {.call = ToolCall{absl::StrFormat("call_%08x%08x%08x", random(),
-                                           random(), random()),
-                           std::move(part.name), std::move(part.text)}};
+  return {.call = ToolCall{NewId("call_"), std::move(part.name),
+                           std::move(part.text)}};
 }
 
 }  // namespace
@@ -55,6 +54,12 @@ Delta DeltaOf(ReplyPart part) {
 absl::Status StoppingError() {
   return absl::UnavailableError(
       "The server is stopping. Repeat the request once it is back.");
+}
+
+std::string NewId(absl::string_view prefix) {
+  std::random_device random;
+  return absl::StrFormat("%s%08x%08x%08x", prefix, random(), random(),
+                         random());
 }
 
 // Turns tokens into deltas on the engine's thread, and keeps them for the

@@ -3,10 +3,12 @@
 
 #include <atomic>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "coordinator/api/request.h"
 #include "coordinator/engine/engine.h"
@@ -16,6 +18,9 @@ namespace motley {
 
 // Unavailable: "The server is stopping."
 absl::Status StoppingError();
+
+// `prefix` and 24 random hexadecimal digits.
+std::string NewId(absl::string_view prefix);
 
 // One request on its way through an engine. Its answer piles up here until it
 // is read, so a slow reader holds up nobody. For one thread at a time.

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -24,6 +23,7 @@
 #include "coordinator/api/page_routes.h"
 #include "coordinator/api/responses_dialect.h"
 #include "coordinator/api/server_call.h"
+#include "coordinator/api/url_escapes.h"
 
 namespace motley {
 namespace {
@@ -98,22 +98,6 @@ constexpr HttpRoute kRoutes[] = {
     {"POST", "/api/embed", ollama_dialect::Embed},
     {"POST", "/api/embeddings", ollama_dialect::EmbedOne},
 };
-
-// Undoes a URL's escapes. A "%" that begins none stays as it is.
-std::string Unescaped(absl::string_view text) {
-  std::string plain;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '%' && i + 2 < text.size() &&
-        absl::ascii_isxdigit(text[i + 1]) &&
-        absl::ascii_isxdigit(text[i + 2])) {
-      plain += absl::HexStringToBytes(text.substr(i + 1, 2));
-      i += 2;
-    } else {
-      plain += text[i];
-    }
-  }
-  return plain;
-}
 
 std::string ModelInQuery(absl::string_view query) {
   for (absl::string_view field : absl::StrSplit(query, '&')) {

@@ -12,6 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "base/status.h"
+#include "coordinator/api/model_card.h"
 #include "coordinator/api/translation.h"
 
 namespace motley::ollama_dialect {
@@ -203,9 +204,7 @@ int64_t Nanoseconds(absl::Duration time) {
 }
 
 Json NewLine(const std::string& model) {
-  return {{"model", model},
-          {"created_at", absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", absl::Now(),
-                                          absl::UTCTimeZone())}};
+  return {{"model", model}, {"created_at", TimeStamp(absl::Now())}};
 }
 
 // Replies in the forms of both routes at once.

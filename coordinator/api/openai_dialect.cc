@@ -4,7 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -106,20 +105,6 @@ void AddChoices(Request request, int count, std::vector<Request>& requests) {
     requests.push_back(request);
     ++request.sampler.seed;
   }
-}
-
-// A list without a token id in it is one of several prompts.
-absl::StatusOr<std::vector<const Json*>> FindPrompts(const Json& body) {
-  const Json* list = FindField(body, "prompt");
-  std::vector<const Json*> prompts;
-  if (list != nullptr && list->is_array() && !list->empty() &&
-      absl::c_none_of(*list,
-                      [](const Json& each) { return each.is_number(); })) {
-    for (const Json& prompt : *list) prompts.push_back(&prompt);
-  } else {
-    ASSIGN_OR_RETURN(prompts.emplace_back(), FindPrompt(body));
-  }
-  return prompts;
 }
 
 absl::Status ReadTextPrompt(const Call& call, const Json& prompt,

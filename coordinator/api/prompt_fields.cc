@@ -52,11 +52,9 @@ absl::Status ReadPromptWithImages(const Call& call, const Json& prompt,
   for (size_t i = 0; i < files.size(); ++i) {
     const std::string field = absl::StrCat("multimodal_data[", i, "]");
     if (!files[i].is_string()) return WrongValue(field, "base64", files[i]);
-    Attachments::File file = {.name = absl::StrCat("`", field, "`")};
     ASSIGN_OR_RETURN(
-        file.bytes,
-        ReadInlineFile(files[i].get_ref<const std::string&>(), file.name));
-    ASSIGN_OR_RETURN(const std::string mark, images.Add(std::move(file)));
+        const std::string mark,
+        images.AddInline(files[i].get_ref<const std::string&>(), field));
     absl::StrAppend(&marked, mark, pieces[i + 1]);
   }
   return call.SetPrompt(PromptText::Markup(std::move(marked)), images, request);
@@ -101,21 +99,31 @@ absl::StatusOr<std::vector<int32_t>> ReadTokens(const Json& content,
   return tokens;
 }
 
-absl::StatusOr<const Json*> FindPrompt(const Json& body) {
-  const Json* prompt = FindField(body, "prompt");
-  if (prompt == nullptr) {
+absl::StatusOr<std::vector<const Json*>> FindPrompts(const Json& body) {
+  const Json* given = FindField(body, "prompt");
+  if (given == nullptr) {
     return absl::InvalidArgumentError(
         "`prompt` is missing. Send a string or a list of token ids.");
   }
-  if (prompt->empty() || !IsListOfPrompts(*prompt)) return prompt;
-  if (prompt->size() == 1) return &prompt->front();
-  return absl::InvalidArgumentError(
-      "A list of several prompts is not supported. Send a request for each; "
-      "they run together.");
+  std::vector<const Json*> prompts;
+  if (given->empty() || !IsListOfPrompts(*given)) {
+    prompts.push_back(given);
+  } else {
+    prompts.reserve(given->size());
+    for (const Json& prompt : *given) prompts.push_back(&prompt);
+  }
+  return prompts;
 }
 
 absl::Status ReadPrompt(const Call& call, Request& request) {
-  ASSIGN_OR_RETURN(const Json* prompt, FindPrompt(call.body));
+  ASSIGN_OR_RETURN(const std::vector<const Json*> prompts,
+                   FindPrompts(call.body));
+  if (prompts.size() > 1) {
+    return absl::InvalidArgumentError(
+        "A list of several prompts is not supported. Send a request for each; "
+        "they run together.");
+  }
+  const Json* prompt = prompts.front();
   if (prompt->is_object()) return ReadPromptWithImages(call, *prompt, request);
   RETURN_IF_ERROR(call.service.CheckPromptBytes(TextBytes(*prompt)));
   ASSIGN_OR_RETURN(request.prompt,

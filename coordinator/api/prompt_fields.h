@@ -23,11 +23,12 @@ absl::StatusOr<std::vector<int32_t>> ReadTokens(const Json& content,
                                                 const Service& service,
                                                 Encoding encoding);
 
-// The body's `prompt`, out of the list if it came in one.
-absl::StatusOr<const Json*> FindPrompt(const Json& body);
+// The body's `prompt`, or each of them if it is a list without a token id. The
+// result has at least one.
+absl::StatusOr<std::vector<const Json*>> FindPrompts(const Json& body);
 
-// Reads that into `request`. It is as for ReadTokens(), or has images, which
-// this encodes: {"prompt_string", "multimodal_data"}.
+// Reads the only one into `request`. It is as for ReadTokens(), or has images,
+// which this encodes: {"prompt_string", "multimodal_data"}.
 absl::Status ReadPrompt(const Call& call, Request& request);
 
 // Reads `input` or `content`, `dimensions` and `embd_normalize`.

@@ -54,11 +54,8 @@ absl::StatusOr<std::string> Field::Text() const {
 
 absl::StatusOr<std::string> ChatDraft::AddImage(const Field& file) {
   if (!file.json().is_string()) return file.MustBe("an image in base64");
-  Attachments::File image = {.name = absl::StrCat("`", file.name(), "`")};
-  ASSIGN_OR_RETURN(
-      image.bytes,
-      ReadInlineFile(file.json().get_ref<const std::string&>(), image.name));
-  return images_.Add(std::move(image));
+  return images_.AddInline(file.json().get_ref<const std::string&>(),
+                           file.name());
 }
 
 Json& ChatDraft::AddMessage(absl::string_view role, const Parts& content) {
@@ -133,9 +130,7 @@ absl::StatusOr<int> ChatDraft::CountTokens(const Service& service) {
 }
 
 absl::Status ChatDraft::MoveTo(const Call& call, Request& request) {
-  return call.service.SetChat(
-      chat_, [&call] { return !call.responder.Abandoned(); }, request,
-      std::move(images_));
+  return call.SetChat(chat_, request, std::move(images_));
 }
 
 absl::Status ChatDraft::Answer(const Call& call, Request& request,
