@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
+#include "coordinator/api/request_options.h"
 #include "coordinator/api/translation.h"
 
 namespace motley::anthropic_dialect {

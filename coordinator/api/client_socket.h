@@ -63,8 +63,8 @@ class ClientSocket {
 
   const FileDescriptor socket_;
   const int stop_;
-  TlsContext
-      pending_tls_;  // Until the first byte shows what the client speaks.
+  // Until the first byte shows what the client speaks.
+  TlsContext pending_tls_;
   std::unique_ptr<ssl_st, void (*)(ssl_st*)> tls_;
   bool skipped_tls_ = false;
   bool broken_ = false;

@@ -1,5 +1,5 @@
-// What the HTTP dialects share: the fields that llama-server reads on all of
-// its routes, and the way an answer reaches a client.
+// What the HTTP dialects share: the wording of errors, and the way an answer
+// reaches a client.
 
 #ifndef MOTLEY_COORDINATOR_API_DIALECT_H_
 #define MOTLEY_COORDINATOR_API_DIALECT_H_
@@ -118,16 +118,6 @@ absl::Status AnswerEach(
 
 // Whether it was a limit that ended the answer, and not the model or a stop.
 bool WasCutShort(const Finish& finish);
-
-// Reads a token id that must be in the vocabulary.
-absl::StatusOr<int32_t> ReadToken(const Json& value, absl::string_view name,
-                                  const Tokenizer& tokenizer);
-
-// Reads everything but the prompt. Refuses a field that asks for what motley
-// cannot do, where ignoring it would change the answer. `choices` gets `n`;
-// without it, only one answer can be asked for.
-absl::StatusOr<Request> ReadRequestOptions(const Call& call,
-                                           int* choices = nullptr);
 
 std::string TextOf(absl::Span<const Delta> deltas);
 std::string ReasoningOf(absl::Span<const Delta> deltas);

@@ -4,17 +4,13 @@
 #include <variant>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
 #include "coordinator/api/anthropic_dialect.h"
 #include "coordinator/api/dialect.h"
-#include "coordinator/api/held_stream.h"
-#include "coordinator/api/keep_alive.h"
 #include "coordinator/api/llama_dialect.h"
 #include "coordinator/api/metrics.h"
 #include "coordinator/api/model_routes.h"
@@ -99,39 +95,6 @@ constexpr HttpRoute kRoutes[] = {
     {"POST", "/api/embeddings", ollama_dialect::EmbedOne},
 };
 
-std::string ModelInQuery(absl::string_view query) {
-  for (absl::string_view field : absl::StrSplit(query, '&')) {
-    if (absl::ConsumePrefix(&field, "model=")) return Unescaped(field);
-  }
-  return "";
-}
-
-absl::Status ReadKeepAlive(const Json& body, ModelWish& wish) {
-  const Json* value = FindField(body, "keep_alive");
-  if (value == nullptr || *value == "") return absl::OkStatus();
-  wish.keep_alive = ParseKeepAlive(
-      value->is_string() ? value->get<std::string>() : DumpJson(*value));
-  if (wish.keep_alive) return absl::OkStatus();
-  return WrongValue("keep_alive", "seconds, or a time such as \"5m\"", *value);
-}
-
-absl::Status ReadOllamaWish(const Json& body, ModelWish& wish) {
-  wish.exact = true;
-  // Older clients say `name`.
-  RETURN_IF_ERROR(ReadField(body, "model", wish.name));
-  if (wish.name.empty()) RETURN_IF_ERROR(ReadField(body, "name", wish.name));
-  if (wish.name.empty()) {
-    return absl::InvalidArgumentError(
-        "`model` is required. GET /api/tags lists the names.");
-  }
-  if (const Json* options = FindField(body, "options")) {
-    int tokens = 0;
-    RETURN_IF_ERROR(ReadField(*options, "num_ctx", tokens));
-    if (tokens > 0) wish.context_tokens = tokens;
-  }
-  return ReadKeepAlive(body, wish);
-}
-
 bool TakesPath(const HttpRoute& route, absl::string_view path) {
   absl::string_view prefix = route.path;
   return absl::ConsumeSuffix(&prefix, "*") ? absl::StartsWith(path, prefix)
@@ -156,30 +119,6 @@ absl::Status Run(const HttpRoute& route, Models& models,
 }
 
 }  // namespace
-
-absl::StatusOr<ModelWish> ServerCall::Wish() const {
-  ModelWish wish = {.name = ModelInQuery(request.query),
-                    .only_looks = request.method != "POST"};
-  if (ProtocolOf(request.path) == Protocol::kOllama) {
-    RETURN_IF_ERROR(ReadOllamaWish(body, wish));
-  } else {
-    // llama-server reads neither, so nothing in them is an error.
-    ReadField(body, "model", wish.name).IgnoreError();
-    ReadKeepAlive(body, wish).IgnoreError();
-  }
-  wish.name = std::string(absl::StripAsciiWhitespace(wish.name));
-  return wish;
-}
-
-absl::Status ServerCall::WithModel(
-    absl::FunctionRef<absl::Status(const Call&)> route) const {
-  ASSIGN_OR_RETURN(const ModelWish wish, Wish());
-  HeldStream held(responder, request.path, body);
-  const absl::StatusOr<ModelLease> service =
-      models.Acquire(wish, [&] { return held.Hold(); });
-  return held.End(service.ok() ? route({**service, body, held})
-                               : service.status());
-}
 
 void HttpRoutes::Handle(const HttpRequest& request,
                         HttpResponder& responder) const {

@@ -55,8 +55,8 @@ class ImageIntake {
       Wanted wanted);
 
   Allowance decoders_{2};  // Of images at their full size.
-  Allowance pixel_bytes_{256 *
-                         kMiB};  // Of scaled ones, until they are encoded.
+  // Of scaled ones, until they are encoded.
+  Allowance pixel_bytes_{256 * kMiB};
   // Embeddings are held until the answer ends, so requests with few have their
   // own line, in which no long chat stands.
   Allowance small_request_bytes_{512 * kMiB};

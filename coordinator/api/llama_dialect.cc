@@ -14,6 +14,7 @@
 #include "absl/strings/strip.h"
 #include "base/status.h"
 #include "coordinator/api/prompt_fields.h"
+#include "coordinator/api/request_options.h"
 #include "coordinator/api/text_filters.h"
 #include "coordinator/api/translation.h"
 

@@ -13,6 +13,7 @@
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "coordinator/api/model_card.h"
+#include "coordinator/api/request_options.h"
 #include "coordinator/api/translation.h"
 
 namespace motley::ollama_dialect {

@@ -9,6 +9,7 @@
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "coordinator/api/prompt_fields.h"
+#include "coordinator/api/request_options.h"
 
 namespace motley::openai_dialect {
 namespace {

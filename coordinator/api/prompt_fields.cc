@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
+#include "coordinator/api/request_options.h"
 
 namespace motley {
 namespace {

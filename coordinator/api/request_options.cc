@@ -1,4 +1,4 @@
-// The part of dialect.h that reads a request.
+#include "coordinator/api/request_options.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -11,7 +11,6 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "coordinator/api/conversation.h"
-#include "coordinator/api/dialect.h"
 
 namespace motley {
 namespace {

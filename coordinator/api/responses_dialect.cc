@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "base/status.h"
+#include "coordinator/api/request_options.h"
 #include "coordinator/api/translation.h"
 
 namespace motley::responses_dialect {

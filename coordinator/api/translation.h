@@ -148,7 +148,8 @@ class BlockFormat : public AnswerFormat {
 // What the body calls the model, or else what the service does.
 std::string ModelNameOf(const Call& call);
 
-// Empty if the text is not an object, which that of a ToolCall always is.
+// Empty if ParseJsonObject() refuses them. A number that is no integer of 64
+// bits becomes the nearest double.
 Json ArgumentsOf(const ToolCall& call);
 
 }  // namespace motley
