@@ -20,8 +20,8 @@ namespace motley {
 
 inline constexpr int32_t kBos = 256;  // <s>
 inline constexpr int32_t kEnd = 257;  // </s>
-inline constexpr int32_t kMarker =
-    258;  // <m>, a control token that ends nothing.
+// <m>, a control token that ends nothing.
+inline constexpr int32_t kMarker = 258;
 
 inline std::vector<int32_t> TokensOf(absl::string_view text) {
   std::vector<int32_t> tokens;

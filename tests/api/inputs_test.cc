@@ -9,7 +9,6 @@
 #include "absl/synchronization/notification.h"
 #include "coordinator/api/allowance.h"
 #include "coordinator/api/attachments.h"
-#include "coordinator/api/line_filter.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 
@@ -75,18 +74,6 @@ TEST(AttachmentsTest, CutsAtMarksAndKeepsWhatIsLiteral) {
   EXPECT_THAT(cut.texts[1].literal, ElementsAre(ByteRange{0, 1}));
   EXPECT_EQ(cut.texts[2].bytes, ">");
   EXPECT_THAT(cut.texts[2].literal, ElementsAre());
-}
-
-TEST(LineFilterTest, EndsAtTheFirstLineBreakAfterItsTime) {
-  const auto at = absl::FromUnixSeconds;
-  LineFilter filter({.time = absl::Seconds(2)});
-  EXPECT_EQ(filter.Push("a\n", at(10)), "a\n");
-  EXPECT_EQ(filter.Push("b\n", at(11)), "b\n");
-  EXPECT_EQ(filter.Push("c", at(13)), "c");
-  EXPECT_FALSE(filter.ended());
-  EXPECT_EQ(filter.Push(";\n", at(14)), ";\n");
-  EXPECT_TRUE(filter.ended());
-  EXPECT_EQ(filter.Push("d", at(14)), "");
 }
 
 TEST(AllowanceTest, NeverLendsMoreThanItHas) {

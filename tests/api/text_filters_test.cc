@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "coordinator/api/json.h"
+#include "coordinator/api/line_filter.h"
 #include "gtest/gtest.h"
 
 namespace motley {
@@ -123,6 +124,18 @@ TEST(StopFilterTest, AgreesWithASlowSearchHoweverTheTextIsCut) {
               CutTheSlowWay(absl::StrJoin(pieces, ""), stops))
         << absl::StrJoin(pieces, "|") << " with " << absl::StrJoin(stops, "|");
   }
+}
+
+TEST(LineFilterTest, EndsAtTheFirstLineBreakAfterItsTime) {
+  const auto at = absl::FromUnixSeconds;
+  LineFilter filter({.time = absl::Seconds(2)});
+  EXPECT_EQ(filter.Push("a\n", at(10)), "a\n");
+  EXPECT_EQ(filter.Push("b\n", at(11)), "b\n");
+  EXPECT_EQ(filter.Push("c", at(13)), "c");
+  EXPECT_FALSE(filter.ended());
+  EXPECT_EQ(filter.Push(";\n", at(14)), ";\n");
+  EXPECT_TRUE(filter.ended());
+  EXPECT_EQ(filter.Push("d", at(14)), "");
 }
 
 }  // namespace
