@@ -21,7 +21,7 @@ namespace {
 constexpr int kIndexDigits = 3;
 
 std::optional<std::string> FromUntidyBase64(absl::string_view text) {
-  std::string tidy = Unescaped(text);
+  std::string tidy = UnescapeUrl(text);
   // Abseil would take it for padding.
   if (absl::StrContains(tidy, '.')) return std::nullopt;
   std::ranges::replace(tidy, '-', '+');

@@ -110,7 +110,7 @@ absl::Status Run(const HttpRoute& route, Models& models,
   }
   ServerCall call = {models, request, body, "", responder};
   if (route.path.back() == '*') {
-    call.parameter = Unescaped(request.path.substr(route.path.size() - 1));
+    call.parameter = UnescapeUrl(request.path.substr(route.path.size() - 1));
   }
   if (const ModelRoute* handle = std::get_if<ModelRoute>(&route.handle)) {
     return call.WithModel(*handle);

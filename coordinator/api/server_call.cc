@@ -15,7 +15,7 @@ namespace {
 
 std::string ModelInQuery(absl::string_view query) {
   for (absl::string_view field : absl::StrSplit(query, '&')) {
-    if (absl::ConsumePrefix(&field, "model=")) return Unescaped(field);
+    if (absl::ConsumePrefix(&field, "model=")) return UnescapeUrl(field);
   }
   return "";
 }

@@ -7,7 +7,7 @@
 
 namespace motley {
 
-std::string Unescaped(absl::string_view text) {
+std::string UnescapeUrl(absl::string_view text) {
   std::string plain;
   plain.reserve(text.size());
   for (size_t i = 0; i < text.size(); ++i) {

@@ -8,7 +8,7 @@
 namespace motley {
 
 // Undoes a URL's escapes. A "%" that begins none stays as it is.
-std::string Unescaped(absl::string_view text);
+std::string UnescapeUrl(absl::string_view text);
 
 }  // namespace motley
 
