@@ -36,8 +36,7 @@ Head::Head(Backend& backend, const ModelSpec& model, const Capacity& capacity,
       norm_epsilon_(model.norm_epsilon),
       norm_(loader.LoadVector(model.head_norm)),
       weights_(loader.LoadWeights(model.head)) {
-  const int64_t rows =
-      HeadRows(capacity.slots, capacity.draft_rows, capacity.logit_rows);
+  const int64_t rows = MostRows(capacity);
   rows_ = loader.Allocate<int32_t>(rows);
   if (role.leads) logits_ = loader.Allocate<float>(rows * vocabulary_);
   if (role.splits_head) {
@@ -51,6 +50,10 @@ int Head::RowsOf(const Step& step) {
     rows += SampledRowsOf(s) + LogitRowsOf(s);
   }
   return rows;
+}
+
+int Head::MostRows(const Capacity& capacity) {
+  return HeadRows(capacity.slots, capacity.draft_rows, capacity.logit_rows);
 }
 
 void Head::BeginStep(const Step& step) {

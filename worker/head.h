@@ -22,8 +22,9 @@ class Head {
   Head(Backend& backend, const ModelSpec& model, const Capacity& capacity,
        const Role& role, Loader& loader);
 
-  // How many of the step's rows need logits.
+  // How many of the step's rows need logits, and the most that may.
   static int RowsOf(const Step& step);
+  static int MostRows(const Capacity& capacity);
 
   bool has_tokens() const { return weights_.rows > 0; }
 

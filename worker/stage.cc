@@ -38,10 +38,6 @@ bool Fits(const StepSequence& s, const Capacity& capacity) {
          s.output_rows == (samples ? s.draft_rows + 1 : 0);
 }
 
-int HeadRowsOf(const Capacity& capacity) {
-  return HeadRows(capacity.slots, capacity.draft_rows, capacity.logit_rows);
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Stage>> Stage::Load(
@@ -49,7 +45,7 @@ absl::StatusOr<std::unique_ptr<Stage>> Stage::Load(
     absl::FunctionRef<void(const WeightSource&)> on_loaded) {
   RETURN_IF_ERROR(backend.ReserveWorkspace(
       WorkBoundsOf(model, setup.layers, setup.capacity.step_rows,
-                   HeadRowsOf(setup.capacity))));
+                   Head::MostRows(setup.capacity))));
   if (setup.role.grouped) RETURN_IF_ERROR(backend.Join(*setup.group));
   for (PeerLink* link : {setup.peers.sums, setup.peers.input}) {
     if (link != nullptr) link->Attach(backend);
@@ -189,7 +185,7 @@ absl::Status Stage::Check(const Step& step) const {
     if (!is_first_ || row.token == kEmbeddedRow) ++vectors;
   }
   if (peers_.input != nullptr) vectors = 0;
-  fits = fits && Head::RowsOf(step) <= HeadRowsOf(capacity_);
+  fits = fits && Head::RowsOf(step) <= Head::MostRows(capacity_);
   if (fits && rows == std::ssize(step.rows) && rows <= capacity_.step_rows &&
       std::ssize(step.activations) == vectors * embedding_.cols) {
     return absl::OkStatus();
