@@ -165,4 +165,9 @@ absl::StatusOr<std::string> CardName(int index) {
   return properties.name;
 }
 
+absl::StatusOr<bool> IsVirtual(int index) {
+  ASSIGN_OR_RETURN(const std::string name, CardName(index));
+  return name.starts_with("Virtual ");
+}
+
 }  // namespace motley::cuda

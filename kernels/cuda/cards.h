@@ -42,6 +42,10 @@ absl::Status SleepWhileWaiting(int index);
 
 absl::StatusOr<std::string> CardName(int index);
 
+// Whether it is one of the tests' virtual cards, which are far too slow for
+// real sizes.
+absl::StatusOr<bool> IsVirtual(int index);
+
 }  // namespace motley::cuda
 
 #endif  // MOTLEY_KERNELS_CUDA_CARDS_H_

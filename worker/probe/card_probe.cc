@@ -32,11 +32,8 @@ constexpr Scale kTiny = {64 * kKiB, 64, 16, 0};
 
 absl::Status PrintRate(const char* name, double work, const Scale& scale,
                        absl::StatusOr<std::unique_ptr<cuda::Yardstick>> made) {
-  ASSIGN_OR_RETURN(const auto yardstick, std::move(made));
   ASSIGN_OR_RETURN(const double seconds,
-                   proof::SecondsPerCall(
-                       scale.run_seconds, [&] { yardstick->Enqueue(); },
-                       [&] { return yardstick->Finish(); }));
+                   proof::TimeYardstick(scale.run_seconds, std::move(made)));
   std::cout << name << " " << work / seconds << "\n";
   return absl::OkStatus();
 }
@@ -97,8 +94,8 @@ absl::Status ProbeLink(const Scale& scale) {
 }
 
 absl::Status Probe(bool link) {
-  ASSIGN_OR_RETURN(const std::string name, cuda::CardName(0));
-  const Scale& scale = name.starts_with("Virtual ") ? kTiny : kReal;
+  ASSIGN_OR_RETURN(const bool is_virtual, cuda::IsVirtual(0));
+  const Scale& scale = is_virtual ? kTiny : kReal;
   return link ? ProbeLink(scale) : ProbeCard(scale);
 }
 

@@ -67,27 +67,21 @@ std::string WithRows(absl::string_view name, int rows) {
   return absl::StrFormat("%s, %d %s", name, rows, rows == 1 ? "row" : "rows");
 }
 
-absl::StatusOr<double> TimeYardstick(
-    const Scale& scale, absl::StatusOr<std::unique_ptr<cuda::Yardstick>> made) {
-  ASSIGN_OR_RETURN(const auto yardstick, std::move(made));
-  return SecondsPerCall(
-      scale.run_seconds, [&] { yardstick->Enqueue(); },
-      [&] { return yardstick->Finish(); });
-}
-
 absl::StatusOr<Work> MeasureCeiling(int card, const Scale& scale,
                                     std::ostream& out) {
   // Twice as much, so that the gaps between launches count for less.
   const int64_t bytes = 2 * scale.rotated_bytes;
-  ASSIGN_OR_RETURN(double seconds,
-                   TimeYardstick(scale, cuda::MakeStreamingRead(card, bytes)));
+  ASSIGN_OR_RETURN(
+      double seconds,
+      TimeYardstick(scale.run_seconds, cuda::MakeStreamingRead(card, bytes)));
   Work ceiling = {.bytes = static_cast<double>(bytes) / seconds};
   out << absl::StrFormat("Ceilings: reads %.1f GB/s", ceiling.bytes / 1e9);
   const int size = 8 * scale.prompt_rows;
   for (const bool half : {true, false}) {
-    ASSIGN_OR_RETURN(seconds,
-                     TimeYardstick(scale, cuda::MakeBlasProduct(
-                                              card, {half, size, size, size})));
+    const cuda::BlasProduct product = {half, size, size, size};
+    ASSIGN_OR_RETURN(
+        seconds,
+        TimeYardstick(scale.run_seconds, cuda::MakeBlasProduct(card, product)));
     const double rate = 2.0 * size * size * size / seconds;
     out << absl::StrFormat(", cuBLAS %s %.2f TFLOPS", half ? "f16" : "f32",
                            rate / 1e12);
@@ -183,11 +177,11 @@ class KernelBench {
     for (const bool half : {true, false}) {
       const int copies =
           CopiesOf(BytesOf(half ? kF16 : kF32, int64_t{inputs} * outputs));
+      const cuda::BlasProduct product = {half, rows, inputs, outputs, copies};
       ASSIGN_OR_RETURN(
           seconds[half ? 0 : 1],
-          TimeYardstick(
-              scale_, cuda::MakeBlasProduct(options_.card, {half, rows, inputs,
-                                                            outputs, copies})));
+          TimeYardstick(scale_.run_seconds,
+                        cuda::MakeBlasProduct(options_.card, product)));
     }
     return seconds;
   }

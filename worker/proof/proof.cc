@@ -80,9 +80,9 @@ int RunKernelBench(int argc, char** argv) {
   const bool tiny = std::erase(arguments, "--tiny") > 0;
   if (!arguments.empty()) return ShowUsage(argv[0], "bench [--plain] [--tiny]");
   return OnEachCard(plain, [&](const CudaOptions& options) -> absl::Status {
-    ASSIGN_OR_RETURN(const std::string name, cuda::CardName(options.card));
+    ASSIGN_OR_RETURN(const bool is_virtual, cuda::IsVirtual(options.card));
     // Real shapes would take the virtual GPU hours.
-    const bool only_a_test = tiny || name.starts_with("Virtual ");
+    const bool only_a_test = tiny || is_virtual;
     if (only_a_test) {
       std::cout << "These tiny shapes only test the benchmark: the figures "
                    "mean nothing.\n";

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "base/status.h"
 
@@ -32,6 +33,14 @@ absl::StatusOr<double> SecondsPerCall(
   }
   std::ranges::sort(runs);
   return runs[1] / calls;
+}
+
+absl::StatusOr<double> TimeYardstick(
+    double run_seconds, absl::StatusOr<std::unique_ptr<cuda::Yardstick>> made) {
+  ASSIGN_OR_RETURN(const auto yardstick, std::move(made));
+  return SecondsPerCall(
+      run_seconds, [&] { yardstick->Enqueue(); },
+      [&] { return yardstick->Finish(); });
 }
 
 }  // namespace motley::proof
