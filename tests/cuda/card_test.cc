@@ -1,6 +1,8 @@
 #include "tests/cuda/card_test.h"
 
+#include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <utility>
 
 #include "kernels/reference/reference_backend.h"
@@ -27,6 +29,14 @@ std::byte* Harness::PutBytes(const void* host, int64_t bytes) {
   backend_->Upload(host, bytes, device);
   Finish();
   return device;
+}
+
+Values WholeRows(int rows, int cols) {
+  Values values;
+  for (int row = 0; row < rows; ++row) {
+    std::ranges::copy(WholeInputs(cols, row), std::back_inserter(values));
+  }
+  return values;
 }
 
 void CardTest::SetUp() {

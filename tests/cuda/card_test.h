@@ -53,6 +53,10 @@ class Harness {
   std::unique_ptr<Backend> backend_;
 };
 
+// WholeInputs() for each row. One run cut into rows could put unlike scales
+// into one group.
+Values WholeRows(int rows, int cols);
+
 // Runs each case on each of TestCards(), and skips it where there is no card.
 // Derive a suite from it, and follow that with MOTLEY_ON_EACH_CARD(Suite).
 class CardTest : public testing::TestWithParam<TestCard> {

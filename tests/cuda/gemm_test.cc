@@ -24,15 +24,6 @@ constexpr int kManyInputs = 192;
 // Only F32 weights are sure to be multiplied in fp32.
 double ToleranceOf(TensorType type) { return type == kF32 ? 1e-5 : 4e-3; }
 
-// Rows of other lengths would put unlike scales into one group.
-Values WholeRows(int rows, int cols) {
-  Values values;
-  for (int row = 0; row < rows; ++row) {
-    std::ranges::copy(WholeInputs(cols, row), std::back_inserter(values));
-  }
-  return values;
-}
-
 Values RowOf(const Values& values, int row, int cols) {
   return {values.begin() + row * cols, values.begin() + (row + 1) * cols};
 }

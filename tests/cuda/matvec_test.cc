@@ -16,14 +16,6 @@ class MatVecTest : public CardTest {
 };
 MOTLEY_ON_EACH_CARD(MatVecTest);
 
-Values WholeRows(int rows, int cols) {
-  Values values;
-  for (int row = 0; row < rows; ++row) {
-    std::ranges::copy(WholeInputs(cols, row), std::back_inserter(values));
-  }
-  return values;
-}
-
 TEST_P(MatVecTest, EveryTypeGivesTheSameBitsInAnyBatch) {
   const struct {
     int rows, blocks;
