@@ -7,8 +7,9 @@
 
 namespace motley::cuda {
 
-// What worker/layers/ computes, for up to kDecodeRows rows, in at most four
-// launches and with no more scratch.
+// What worker/layers/ computes, for up to kDecodeRows rows, with no more
+// scratch. It takes at most four launches, and one more for cached experts.
+// Experts cannot be streamed here.
 void RunFused(Device& device, const Pass& pass, const HalfLayer& layer,
               ConstMatrix in, Matrix out, Scratch scratch);
 

@@ -41,9 +41,9 @@ struct Library {
                  Communicator* communicator, cudaStream_t stream);
 };
 
-// Loads $MOTLEY_NCCL if that is set; else the toolkit's library, or else the
-// system's. Unless `across_hosts`, NCCL's sockets keep to the loopback
-// interface. Later calls repeat the first one's result.
+// Loads $MOTLEY_NCCL if that is set; else the toolkit's library, unless this is
+// a package; or else the system's. Unless `across_hosts`, NCCL's sockets keep
+// to the loopback interface. Later calls repeat the first one's result.
 absl::StatusOr<const Library*> Load(bool across_hosts);
 
 }  // namespace motley::cuda::nccl

@@ -21,7 +21,9 @@ class Loans {
  public:
   struct Terms {
     Share share;
-    int stream_rows = 0;  // Steps of at least so many rows stream. 0 is never.
+    // Steps of at least so many rows stream. 0 is never; otherwise it must be
+    // above kDecodeRows, as fused and recorded steps cannot stream.
+    int stream_rows = 0;
     // They must outlive the backend. A host has its own, and a card that
     // borrows has every host's.
     absl::Span<ExpertStore> stores;
