@@ -187,11 +187,6 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace,
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t /*mode*/) {
-  return handle == nullptr ? CUBLAS_STATUS_NOT_INITIALIZED
-                           : CUBLAS_STATUS_SUCCESS;
-}
-
 cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_op,
                             cublasOperation_t b_op, int m, int n, int k,
                             const void* alpha, const void* a,

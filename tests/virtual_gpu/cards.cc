@@ -12,14 +12,14 @@ namespace {
 std::vector<Card> Catalogue() {
   // clang-format off
   return {
-    //                               sm SMs   MHz     memory GB/s   bus    L2  shared   link
-    {"gt710",   "GeForce GT 710",    35,  1,  954,  2 * kGiB,  14,   64,  512,  48, 48,  3000},
-    {"gtx960",  "GeForce GTX 960",   52,  8, 1178,  4 * kGiB, 112,  128, 1024,  96, 48, 12000},
-    {"p100",    "Tesla P100",        60, 56, 1328, 16 * kGiB, 732, 4096, 4096,  64, 48, 12000},
-    {"p104",    "P104-100",          61, 15, 1733,  8 * kGiB, 320,  256, 2048,  96, 48,   800},
-    {"v100",    "Tesla V100",        70, 80, 1370, 16 * kGiB, 900, 4096, 6144,  96, 96, 12000},
-    {"rtx2080ti", "GeForce RTX 2080 Ti", 75, 68, 1545, 11 * kGiB, 616, 352, 5632, 64, 64, 12000},
-    {"rtx3070", "GeForce RTX 3070",  86, 46, 1725,  8 * kGiB, 448,  256, 4096, 100, 99, 25000},
+    //                               sm SMs   MHz     memory shared link
+    {"gt710",   "GeForce GT 710",    35,  1,  954,  2 * kGiB, 48,  3000},
+    {"gtx960",  "GeForce GTX 960",   52,  8, 1178,  4 * kGiB, 48, 12000},
+    {"p100",    "Tesla P100",        60, 56, 1328, 16 * kGiB, 48, 12000},
+    {"p104",    "P104-100",          61, 15, 1733,  8 * kGiB, 48,   800},
+    {"v100",    "Tesla V100",        70, 80, 1370, 16 * kGiB, 96, 12000},
+    {"rtx2080ti", "GeForce RTX 2080 Ti", 75, 68, 1545, 11 * kGiB, 64, 12000},
+    {"rtx3070", "GeForce RTX 3070",  86, 46, 1725,  8 * kGiB, 99, 25000},
   };
   // clang-format on
 }

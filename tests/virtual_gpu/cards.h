@@ -21,10 +21,6 @@ struct Card {
   int multiprocessors = 0;
   int megahertz = 0;
   int64_t memory_bytes = 0;
-  int gigabytes_per_second = 0;
-  int bus_bits = 0;
-  int l2_kib = 0;
-  int multiprocessor_shared_kib = 0;
   int block_shared_kib = 0;  // For a kernel that asks.
   int link_megabytes_per_second = 0;
 

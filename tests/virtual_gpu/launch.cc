@@ -102,22 +102,10 @@ cudaError_t Launch(const cudaLaunchConfig_t& config, const void* kernel,
 
 namespace gpu = motley::virtual_gpu;
 
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes,
-                                  const void* kernel) {
-  const auto lock = gpu::Lock();
-  if (const cudaError_t error = gpu::CheckHasCode()) return error;
-  const int sm = gpu::CurrentCard().sm;
-  *attributes = {sm, sm, gpu::MostThreads(kernel), gpu::SharedLimit(kernel)};
-  return cudaSuccess;
-}
-
 cudaError_t cudaFuncSetAttribute(const void* kernel,
-                                 cudaFuncAttribute attribute, int value) {
+                                 cudaFuncAttribute /*attribute*/, int value) {
   const auto lock = gpu::Lock();
   if (const cudaError_t error = gpu::CheckHasCode()) return error;
-  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) {
-    return cudaSuccess;
-  }
   if (value < 0 || value > gpu::CurrentCard().block_shared_kib * motley::kKiB) {
     return gpu::Refuse(cudaErrorInvalidValue,
                        "the card has less shared memory for a block than that");

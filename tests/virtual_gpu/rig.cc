@@ -61,36 +61,6 @@ cudaUUID_t UuidBytes(std::string text) {
   return uuid;
 }
 
-int Attribute(const Card& card, cudaDeviceAttr attribute) {
-  switch (attribute) {
-    case cudaDevAttrMaxThreadsPerBlock:
-      return kMaxThreads;
-    case cudaDevAttrMaxSharedMemoryPerBlock:
-      return kDefaultSharedBytes;
-    case cudaDevAttrWarpSize:
-      return warpSize;
-    case cudaDevAttrClockRate:
-      return card.megahertz * 1000;
-    case cudaDevAttrMultiProcessorCount:
-      return card.multiprocessors;
-    case cudaDevAttrMemoryClockRate:  // In kHz, with two transfers a cycle.
-      return card.gigabytes_per_second * int64_t{4'000'000} / card.bus_bits;
-    case cudaDevAttrGlobalMemoryBusWidth:
-      return card.bus_bits;
-    case cudaDevAttrL2CacheSize:
-      return card.l2_kib * kKiB;
-    case cudaDevAttrComputeCapabilityMajor:
-      return card.sm / 10;
-    case cudaDevAttrComputeCapabilityMinor:
-      return card.sm % 10;
-    case cudaDevAttrMaxSharedMemoryPerMultiprocessor:
-      return card.multiprocessor_shared_kib * kKiB;
-    case cudaDevAttrMaxSharedMemoryPerBlockOptin:
-      return card.block_shared_kib * kKiB;
-  }
-  Fault("there is no device attribute %d", attribute);
-}
-
 }  // namespace
 
 std::unique_lock<std::recursive_mutex> Lock() {
@@ -157,11 +127,6 @@ cudaError_t cudaDriverGetVersion(int* version) {
   return cudaSuccess;
 }
 
-cudaError_t cudaRuntimeGetVersion(int* version) {
-  *version = CUDART_VERSION;
-  return cudaSuccess;
-}
-
 cudaError_t cudaGetDeviceCount(int* count) {
   const auto lock = gpu::Lock();
   if (const cudaError_t error = gpu::CheckDevice(0)) return error;
@@ -179,23 +144,9 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   p.major = card.sm / 10;
   p.minor = card.sm % 10;
   p.multiProcessorCount = card.multiprocessors;
-  p.warpSize = warpSize;
-  p.maxThreadsPerBlock = gpu::kMaxThreads;
   p.totalGlobalMem = card.memory_bytes;
   p.sharedMemPerBlock = gpu::kDefaultSharedBytes;
   p.sharedMemPerBlockOptin = card.block_shared_kib * motley::kKiB;
-  p.sharedMemPerMultiprocessor = card.multiprocessor_shared_kib * motley::kKiB;
-  p.l2CacheSize = card.l2_kib * motley::kKiB;
-  p.memoryBusWidth = card.bus_bits;
-  p.pciBusID = card.slot + 1;
-  return cudaSuccess;
-}
-
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute,
-                                   int device) {
-  const auto lock = gpu::Lock();
-  if (const cudaError_t error = gpu::CheckDevice(device)) return error;
-  *value = gpu::Attribute(gpu::TheRig().cards[device], attribute);
   return cudaSuccess;
 }
 
@@ -204,12 +155,6 @@ cudaError_t cudaSetDevice(int device) {
   if (const cudaError_t error = gpu::CheckDevice(device)) return error;
   gpu::current_device = device;
   return cudaSuccess;
-}
-
-cudaError_t cudaGetDevice(int* device) {
-  const auto lock = gpu::Lock();
-  *device = gpu::current_device;
-  return gpu::CheckDevice();
 }
 
 cudaError_t cudaSetDeviceFlags(unsigned /*flags*/) {

@@ -42,19 +42,9 @@ inline float __half2float(__half a) { return static_cast<float>(a); }
 inline __half __float2half(float a) { return a; }
 inline __half __float2half_rn(float a) { return a; }
 
-inline __half2 make_half2(__half low, __half high) { return {low, high}; }
-inline __half2 __halves2half2(__half low, __half high) { return {low, high}; }
-inline __half2 __half2half2(__half a) { return {a, a}; }
-inline __half2 __float2half2_rn(float a) { return {a, a}; }
-inline __half2 __floats2half2_rn(float low, float high) { return {low, high}; }
-inline __half2 __float22half2_rn(float2 a) { return {a.x, a.y}; }
 inline __half __low2half(__half2 a) { return a.x; }
 inline __half __high2half(__half2 a) { return a.y; }
-inline float __low2float(__half2 a) { return __half2float(a.x); }
 inline float __high2float(__half2 a) { return __half2float(a.y); }
-inline float2 __half22float2(__half2 a) {
-  return {__half2float(a.x), __half2float(a.y)};
-}
 
 inline __half2 __hfma2(__half2 a, __half2 b, __half2 c) {
   return __builtin_bit_cast(
@@ -62,15 +52,9 @@ inline __half2 __hfma2(__half2 a, __half2 b, __half2 c) {
                                           __builtin_bit_cast(uint32_t, b),
                                           __builtin_bit_cast(uint32_t, c)));
 }
-inline __half2 __hmul2(__half2 a, __half2 b) {
-  return __hfma2(a, b, {-0.0F, -0.0F});
-}
 inline __half2 __hadd2(__half2 a, __half2 b) {
   return __hfma2(b, {1.0F, 1.0F}, a);
 }
 inline __half __hadd(__half a, __half b) { return __hadd2({a, a}, {b, b}).x; }
-inline __half2 __hsub2(__half2 a, __half2 b) {
-  return __hfma2(b, {-1.0F, -1.0F}, a);
-}
 
 #endif  // MOTLEY_TESTS_VIRTUAL_GPU_INCLUDE_CUDA_FP16_H_

@@ -16,10 +16,7 @@ enum cudaError {
   cudaErrorInvalidValue = 1,
   cudaErrorMemoryAllocation = 2,
   cudaErrorInvalidConfiguration = 9,
-  cudaErrorStubLibrary = 34,
   cudaErrorInsufficientDriver = 35,
-  cudaErrorDevicesUnavailable = 46,
-  cudaErrorInvalidDeviceFunction = 98,
   cudaErrorNoDevice = 100,
   cudaErrorInvalidDevice = 101,
   cudaErrorNoKernelImageForDevice = 209,
@@ -28,7 +25,6 @@ enum cudaError {
   cudaErrorNotReady = 600,
   cudaErrorHostMemoryAlreadyRegistered = 712,
   cudaErrorHostMemoryNotRegistered = 713,
-  cudaErrorSystemDriverMismatch = 803,
   cudaErrorStreamCaptureUnsupported = 900,
   cudaErrorStreamCaptureInvalidated = 901,
 };
@@ -49,45 +45,17 @@ struct cudaDeviceProp {
   cudaUUID_t uuid;
   int major, minor;
   int multiProcessorCount;
-  int warpSize;
-  int maxThreadsPerBlock;
   size_t totalGlobalMem;
   size_t sharedMemPerBlock;
   size_t sharedMemPerBlockOptin;
-  size_t sharedMemPerMultiprocessor;
-  int l2CacheSize;
-  int memoryBusWidth;
-  int pciDomainID, pciBusID, pciDeviceID;
 };
 
-enum cudaDeviceAttr {
-  cudaDevAttrMaxThreadsPerBlock = 1,
-  cudaDevAttrMaxSharedMemoryPerBlock = 8,
-  cudaDevAttrWarpSize = 10,
-  cudaDevAttrClockRate = 13,
-  cudaDevAttrMultiProcessorCount = 16,
-  cudaDevAttrMemoryClockRate = 36,
-  cudaDevAttrGlobalMemoryBusWidth = 37,
-  cudaDevAttrL2CacheSize = 38,
-  cudaDevAttrComputeCapabilityMajor = 75,
-  cudaDevAttrComputeCapabilityMinor = 76,
-  cudaDevAttrMaxSharedMemoryPerMultiprocessor = 81,
-  cudaDevAttrMaxSharedMemoryPerBlockOptin = 97,
-};
-
-inline constexpr unsigned cudaDeviceScheduleAuto = 0;
-inline constexpr unsigned cudaDeviceScheduleSpin = 1;
-inline constexpr unsigned cudaDeviceScheduleYield = 2;
 inline constexpr unsigned cudaDeviceScheduleBlockingSync = 4;
 
 cudaError_t cudaDriverGetVersion(int* version);
-cudaError_t cudaRuntimeGetVersion(int* version);
 cudaError_t cudaGetDeviceCount(int* count);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device);
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute,
-                                   int device);
 cudaError_t cudaSetDevice(int device);
-cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaSetDeviceFlags(unsigned flags);
 cudaError_t cudaDeviceSynchronize();
 cudaError_t cudaDeviceReset();
@@ -102,7 +70,6 @@ using cudaGraphExec_t = struct CUgraphExec_st*;
 inline constexpr unsigned cudaStreamDefault = 0;
 inline constexpr unsigned cudaStreamNonBlocking = 1;
 inline constexpr unsigned cudaEventDefault = 0;
-inline constexpr unsigned cudaEventBlockingSync = 1;
 inline constexpr unsigned cudaEventDisableTiming = 2;
 
 enum cudaStreamCaptureMode {
@@ -149,11 +116,7 @@ enum cudaMemcpyKind {
 };
 
 inline constexpr unsigned cudaHostAllocDefault = 0;
-inline constexpr unsigned cudaHostAllocPortable = 1;
-inline constexpr unsigned cudaHostAllocMapped = 2;
-inline constexpr unsigned cudaHostAllocWriteCombined = 4;
 inline constexpr unsigned cudaHostRegisterDefault = 0;
-inline constexpr unsigned cudaHostRegisterPortable = 1;
 inline constexpr unsigned cudaHostRegisterMapped = 2;
 
 cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* total_bytes);
@@ -195,29 +158,13 @@ struct cudaLaunchConfig_t {
   cudaStream_t stream;
 };
 
-struct cudaFuncAttributes {
-  int binaryVersion;
-  int ptxVersion;
-  int maxThreadsPerBlock;
-  int maxDynamicSharedSizeBytes;
-};
-
 enum cudaFuncAttribute {
   cudaFuncAttributeMaxDynamicSharedMemorySize = 8,
-  cudaFuncAttributePreferredSharedMemoryCarveout = 9,
 };
 
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes,
-                                  const void* kernel);
 cudaError_t cudaFuncSetAttribute(const void* kernel,
                                  cudaFuncAttribute attribute, int value);
 
-template <typename... Parameters>
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes,
-                                  void (*kernel)(Parameters...)) {
-  return cudaFuncGetAttributes(attributes,
-                               reinterpret_cast<const void*>(kernel));
-}
 template <typename... Parameters>
 cudaError_t cudaFuncSetAttribute(void (*kernel)(Parameters...),
                                  cudaFuncAttribute attribute, int value) {

@@ -17,8 +17,6 @@
 #define __global__
 #define __device__
 #define __host__
-#define __constant__
-#define __grid_constant__
 #define __forceinline__ inline
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // A kernel starts with a no-op for each warp it allows, which a launch counts.
@@ -93,7 +91,6 @@ MOTLEY_SHUFFLE(__shfl_xor_sync, kXor)
 
 // --- Memory. One thread runs at a time, so all of it is in order. ---
 
-inline void __threadfence_block() {}
 inline void __threadfence() {}
 inline void __threadfence_system() {}
 
@@ -113,9 +110,7 @@ template <typename T>
 T __ldg(const T* address) {
   return *address;
 }
-#define __ldca __ldg
 #define __ldcg __ldg
-#define __ldcs __ldg
 
 // There are none on floats, whose sums would depend on the order of threads.
 #define MOTLEY_ATOMIC(name, result)                        \
@@ -128,40 +123,15 @@ T __ldg(const T* address) {
     return old;                                            \
   }
 MOTLEY_ATOMIC(atomicAdd, Bits(old) + Bits(value))
-MOTLEY_ATOMIC(atomicSub, Bits(old) - Bits(value))
 MOTLEY_ATOMIC(atomicExch, value)
-MOTLEY_ATOMIC(atomicMin, value < old ? value : old)
-MOTLEY_ATOMIC(atomicMax, value > old ? value : old)
-MOTLEY_ATOMIC(atomicAnd, (old & value))
-MOTLEY_ATOMIC(atomicOr, old | value)
-MOTLEY_ATOMIC(atomicXor, old ^ value)
 MOTLEY_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
-MOTLEY_ATOMIC(atomicDec, old == 0 || old > value ? value : old - 1)
 #undef MOTLEY_ATOMIC
-
-template <typename T>
-T atomicCAS(T* address, std::type_identity_t<T> expected,
-            std::type_identity_t<T> value) {
-  return atomicExch(address, *address == expected ? value : *address);
-}
 
 // --- Integers. ---
 
-inline int __popc(unsigned x) { return __builtin_popcount(x); }
-inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
-inline int __ffsll(long long x) { return __builtin_ffsll(x); }
 inline int __clz(int x) { return x == 0 ? 32 : __builtin_clz(x); }
 inline int __clzll(long long x) { return x == 0 ? 64 : __builtin_clzll(x); }
-inline unsigned __umulhi(unsigned a, unsigned b) {
-  return uint64_t{a} * b >> 32;
-}
-inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
-  return (uint64_t{high} << 32 | low) << (shift & 31) >> 32;
-}
-inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
-  return (uint64_t{high} << 32 | low) >> (shift & 31);
-}
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   const uint64_t bytes = uint64_t{high} << 32 | low;
   return (bytes >> (selector & 7) * 8 & 255) |
@@ -190,7 +160,6 @@ auto max(A a, B b) {
 
 // --- Floats. ---
 
-inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 inline unsigned __float_as_uint(float x) {
   return __builtin_bit_cast(unsigned, x);
 }
@@ -198,23 +167,8 @@ inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
 inline float __uint_as_float(unsigned x) {
   return __builtin_bit_cast(float, x);
 }
-inline long long __double_as_longlong(double x) {
-  return __builtin_bit_cast(long long, x);
-}
-inline double __longlong_as_double(long long x) {
-  return __builtin_bit_cast(double, x);
-}
 
-inline float __fadd_rn(float a, float b) { return a + b; }
-inline float __fsub_rn(float a, float b) { return a - b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
-inline float __fdiv_rn(float a, float b) { return a / b; }
-inline float __fmaf_rn(float a, float b, float c) { return fmaf(a, b, c); }
-inline float __frcp_rn(float x) { return 1 / x; }
-inline float __fsqrt_rn(float x) { return sqrtf(x); }
-inline float __saturatef(float x) { return x > 0 ? min(x, 1.0F) : 0; }
-inline float __int2float_rn(int x) { return x; }
-inline float __uint2float_rn(unsigned x) { return x; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 // The reciprocal of so large a divisor is flushed to zero.
 inline float __fdividef(float a, float b) {
@@ -232,34 +186,13 @@ Integer Saturate(float whole) {
   return whole == whole ? static_cast<Integer>(whole) : 0;
 }
 
-// The fast sine and cosine count in turns, and so lose digits far from zero.
-inline double RoundAsTurns(float angle) {
-  return angle * static_cast<float>(M_1_PI / 2) * (2 * M_PI);
-}
-
 }  // namespace motley::virtual_gpu
 
 inline int __float2int_rn(float x) {
   return motley::virtual_gpu::Saturate<int>(rintf(x));
 }
-inline int __float2int_rz(float x) {
-  return motley::virtual_gpu::Saturate<int>(x);
-}
-inline int __float2int_rd(float x) { return __float2int_rz(floorf(x)); }
-inline int __float2int_ru(float x) { return __float2int_rz(ceilf(x)); }
-inline unsigned __float2uint_rn(float x) {
-  return motley::virtual_gpu::Saturate<unsigned>(rintf(x));
-}
-inline unsigned __float2uint_rz(float x) {
-  return motley::virtual_gpu::Saturate<unsigned>(x);
-}
 
-// Macros, because the C library has declared these names.
+// A macro, because the C library has declared this name.
 #define __expf(x) exp2f(static_cast<float>(x) * static_cast<float>(M_LOG2E))
-#define __log2f(x) log2f(x)
-#define __logf(x) (log2f(x) * static_cast<float>(M_LN2))
-#define __powf(x, y) exp2f(static_cast<float>(y) * log2f(x))
-#define __sinf(x) static_cast<float>(sin(motley::virtual_gpu::RoundAsTurns(x)))
-#define __cosf(x) static_cast<float>(cos(motley::virtual_gpu::RoundAsTurns(x)))
 
 #endif  // MOTLEY_TESTS_VIRTUAL_GPU_INCLUDE_DEVICE_FUNCTIONS_H_
