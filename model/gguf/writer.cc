@@ -55,10 +55,6 @@ void GgufWriter::SetBool(absl::string_view key, bool value) {
   values_[std::string(key)] = Scalar(ValueType::kBool, value);
 }
 
-void GgufWriter::SetUint16(absl::string_view key, uint16_t value) {
-  values_[std::string(key)] = Scalar(ValueType::kUint16, value);
-}
-
 void GgufWriter::SetUint32(absl::string_view key, uint32_t value) {
   values_[std::string(key)] = Scalar(ValueType::kUint32, value);
 }

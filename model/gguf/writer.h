@@ -27,7 +27,6 @@ class GgufWriter {
   // Other readers insist on each key's exact type. Setting a key again replaces
   // its value.
   void SetBool(absl::string_view key, bool value);
-  void SetUint16(absl::string_view key, uint16_t value);
   void SetUint32(absl::string_view key, uint32_t value);
   void SetInt32(absl::string_view key, int32_t value);
   void SetFloat(absl::string_view key, float value);

@@ -15,6 +15,7 @@
 #include "coordinator/chat/reply/reply_constraint.h"
 #include "coordinator/chat/reply/reply_parser.h"
 #include "gtest/gtest.h"
+#include "tests/chat/parse_reply.h"
 
 namespace motley {
 namespace {

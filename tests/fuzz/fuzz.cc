@@ -34,6 +34,8 @@
 #include "model/gguf/gguf_file.h"
 #include "model/hub/json.h"
 #include "model/hub/safetensors.h"
+#include "tests/chat/parse_reply.h"
+#include "tests/grammar/matches.h"
 #include "tests/grammar/piece_tokenizer.h"
 #include "topology/json.h"
 #include "topology/read.h"
@@ -125,7 +127,7 @@ absl::StatusOr<std::string> Wander(absl::string_view gbnf) {
     CHECK(matcher.Accept(token) || !matcher.status().ok());
     absl::StrAppend(&text, tokenizer.Piece(token));
   }
-  return matcher.complete() ? text : "";
+  return MayEnd(matcher) ? text : "";
 }
 
 absl::Status FuzzGbnf(absl::string_view bytes) {

@@ -12,6 +12,7 @@
 #include "coordinator/chat/grammar/grammar.h"
 #include "coordinator/chat/grammar/json_schema.h"
 #include "model/tokenizer/utf8.h"
+#include "tests/grammar/matches.h"
 #include "tests/grammar/piece_tokenizer.h"
 #include "tests/support/status_matchers.h"
 
@@ -22,10 +23,6 @@ using testing::HasSubstr;
 using Texts = std::vector<std::string>;
 
 constexpr int32_t kEnd = PieceTokenizer::kEnd;
-
-bool Matches(GrammarMatcher matcher, absl::string_view text) {
-  return matcher.AcceptText(text) && matcher.complete();
-}
 
 std::vector<int32_t> TokensOf(const TokenMask& mask) {
   std::vector<int32_t> tokens;
@@ -156,7 +153,7 @@ TEST_F(GbnfTest, AControlTokenMatchesItsSpellingOnlyIfAsked) {
                        compiler_.Compile(gbnf, {PieceTokenizer::kControl}));
   EXPECT_EQ(Shown(*asked.Allowed()), "<control> <");
   EXPECT_FALSE(plain.Accept(PieceTokenizer::kControl));
-  EXPECT_TRUE(asked.Accept(PieceTokenizer::kControl) && asked.complete());
+  EXPECT_TRUE(asked.Accept(PieceTokenizer::kControl) && MayEnd(asked));
 }
 
 TEST_F(GbnfTest, DraftsAndRefusalsLeaveThePlaceAlone) {
@@ -393,7 +390,7 @@ TEST(MaskTest, AgreesWithTryingEachTokenByteByByte) {
   std::mt19937 random(1);
   for (const std::string& gbnf : grammars) {
     ASSERT_OK_AND_ASSIGN(GrammarMatcher matcher, compiler.Compile(gbnf));
-    for (std::string text; text.size() < 400 && !matcher.complete();) {
+    for (std::string text; text.size() < 400 && !MayEnd(matcher);) {
       std::vector<int32_t> want;
       for (int32_t token = 2; token < tokenizer.size(); ++token) {
         if (GrammarMatcher(matcher).AcceptText(tokenizer.Piece(token))) {

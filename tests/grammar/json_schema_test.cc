@@ -13,6 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
 #include "coordinator/chat/grammar/grammar.h"
+#include "tests/grammar/matches.h"
 #include "tests/grammar/piece_tokenizer.h"
 #include "tests/support/status_matchers.h"
 
@@ -32,10 +33,6 @@ class SchemaTest : public testing::Test {
   absl::StatusOr<GrammarMatcher> Compile(absl::string_view schema) const {
     ASSIGN_OR_RETURN(const std::string gbnf, SchemaToGbnf(schema));
     return compiler_.Compile(gbnf);
-  }
-
-  static bool Matches(GrammarMatcher matcher, absl::string_view text) {
-    return matcher.AcceptText(text) && matcher.complete();
   }
 
   void Check(const std::vector<Case>& cases) const {

@@ -30,7 +30,6 @@ class WriterTest : public testing::Test {
 
 TEST_F(WriterTest, ValuesAndTensorsReadBack) {
   writer_.SetBool("bool", true);
-  writer_.SetUint16("u16", 65535);
   writer_.SetUint32("u32", 1);
   writer_.SetUint32("u32", 4'000'000'000);
   writer_.SetInt32("i32", -5);
@@ -51,7 +50,6 @@ TEST_F(WriterTest, ValuesAndTensorsReadBack) {
   ASSERT_OK_AND_ASSIGN(const GgufFile file, GgufFile::Open(path_));
   const Metadata& metadata = file.metadata();
   EXPECT_EQ(metadata.Int("bool").value(), 1);
-  EXPECT_EQ(metadata.Int("u16").value(), 65535);
   EXPECT_EQ(metadata.Int("u32").value(), 4'000'000'000);
   EXPECT_EQ(metadata.Int("i32").value(), -5);
   EXPECT_EQ(metadata.Float("float").value(), 0.25);

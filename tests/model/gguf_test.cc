@@ -36,6 +36,7 @@ std::string File(const std::vector<std::string>& keys,
 std::string GoodFile() {
   return File(
       {Text("small") + U32(1) + Raw(int8_t{-3}),
+       Text("short") + U32(2) + Raw(uint16_t{65535}),
        Text("half") + U32(6) + Raw(0.5F), Text("name") + U32(8) + Text("模型"),
        Text("words") + U32(9) + U32(8) + U64(2) + Text("") + Text("b"),
        Text("nested") + U32(9) + U32(9) + U64(1) + U32(0) + U64(1) + "x",
@@ -48,6 +49,7 @@ TEST(GgufTest, ReadsValuesAndFindsTensors) {
   ASSERT_OK_AND_ASSIGN(const GgufContents contents, ParseGguf(file));
   const Metadata& metadata = contents.metadata;
   EXPECT_EQ(metadata.Int("small").value(), -3);
+  EXPECT_EQ(metadata.Int("short").value(), 65535);
   EXPECT_EQ(metadata.Float("small").value(), -3);
   EXPECT_EQ(metadata.Float("half").value(), 0.5);
   EXPECT_EQ(metadata.String("name").value(), "模型");

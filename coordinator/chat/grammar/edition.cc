@@ -79,11 +79,6 @@ std::pair<std::shared_ptr<Edition>, State> Edition::Successor(
   return {next, fresh.bytes() > kFullBytes / 2 ? kTooCostly : state};
 }
 
-bool Edition::IsComplete(State state) const {
-  const absl::MutexLock lock(&mutex_);
-  return automaton_.IsComplete(state);
-}
-
 std::shared_ptr<const TokenMask> Edition::MaskAt(State state) {
   const absl::MutexLock lock(&mutex_);
   automaton_.BeginTask();

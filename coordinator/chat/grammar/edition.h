@@ -51,7 +51,6 @@ class Edition {
   // A new edition, which holds only `state`, and its number there.
   std::pair<std::shared_ptr<Edition>, State> Successor(State state) const;
 
-  bool IsComplete(State state) const;
   // Null if that is too costly.
   std::shared_ptr<const TokenMask> MaskAt(State state);
 

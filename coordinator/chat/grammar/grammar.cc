@@ -115,10 +115,6 @@ bool GrammarMatcher::MoveTo(int32_t state) {
   return state_ != kTooCostly;
 }
 
-bool GrammarMatcher::complete() const {
-  return state_ != kTooCostly && edition_->IsComplete(state_);
-}
-
 absl::Status GrammarMatcher::status() const {
   if (state_ != kTooCostly) return absl::OkStatus();
   return absl::InvalidArgumentError(

@@ -32,9 +32,6 @@ class GrammarMatcher {
   bool Accept(int32_t token);
   bool AcceptText(absl::string_view bytes);
 
-  // Whether the text so far is a whole match.
-  bool complete() const;
-
   // InvalidArgument once the grammar has proved too costly to follow. From then
   // on nothing is allowed.
   absl::Status status() const;

@@ -39,15 +39,6 @@ std::optional<CallReading> ReadCallInClosedThought(absl::string_view text,
   return reading;
 }
 
-void Append(ReplyPart part, std::vector<ReplyPart>& parts) {
-  if (part.kind != Kind::kCall && !parts.empty() &&
-      parts.back().kind == part.kind) {
-    parts.back().text += part.text;
-  } else {
-    parts.push_back(std::move(part));
-  }
-}
-
 }  // namespace
 
 ReplyParser::ReplyParser(const ReplyRules& rules)
@@ -266,8 +257,9 @@ CallReading ReplyParser::TakeCall(Scanner& in, bool bare_json) {
 void ReplyParser::Emit(Kind kind, absl::string_view text) {
   if (text.empty()) return;
   if (kind == Kind::kText) has_text_ = true;
-  Append({rules_.thoughts_in_text ? Kind::kText : kind, std::string(text)},
-         parts_);
+  if (rules_.thoughts_in_text) kind = Kind::kText;
+  if (parts_.empty() || parts_.back().kind != kind) parts_.push_back({kind});
+  absl::StrAppend(&parts_.back().text, text);
 }
 
 void ReplyParser::EmitCall(CallReading::Call call) {
@@ -278,19 +270,6 @@ void ReplyParser::EmitCall(CallReading::Call call) {
 
 void ReplyParser::EmitTag(absl::string_view tag) {
   if (rules_.thoughts_in_text) Emit(Kind::kThought, tag);
-}
-
-std::vector<ReplyPart> ParseReply(const ReplyRules& rules,
-                                  absl::Span<const absl::string_view> pieces,
-                                  bool ended) {
-  ReplyParser parser(rules);
-  std::vector<ReplyPart> parts;
-  const auto add = [&parts](std::vector<ReplyPart> more) {
-    for (ReplyPart& part : more) Append(std::move(part), parts);
-  };
-  for (const absl::string_view piece : pieces) add(parser.Push(piece));
-  add(parser.Finish(ended));
-  return parts;
 }
 
 }  // namespace motley

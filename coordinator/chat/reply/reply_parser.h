@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "absl/strings/string_view.h"
-#include "absl/types/span.h"
 #include "coordinator/chat/reply/call_reader.h"
 #include "coordinator/chat/reply/reply_rules.h"
 #include "coordinator/chat/reply/scanner.h"
@@ -89,12 +88,6 @@ class ReplyParser {
   size_t undecided_bytes_ = 0;  // What the last Drain() left of `held_`.
   std::vector<ReplyPart> parts_;
 };
-
-// Parses the answer that `pieces` make up, and joins neighbouring parts of one
-// kind, so that the result is the same however it is cut.
-std::vector<ReplyPart> ParseReply(const ReplyRules& rules,
-                                  absl::Span<const absl::string_view> pieces,
-                                  bool ended);
 
 }  // namespace motley
 
