@@ -4,10 +4,10 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
+#include "model/gguf/printable.h"
 #include "model/tokenizer/pair_merger.h"
 #include "model/tokenizer/text_encoder.h"
 #include "model/tokenizer/word_pattern.h"
@@ -57,7 +57,7 @@ absl::StatusOr<Dialect> ReadDialect(const Metadata& metadata) {
   return absl::UnimplementedError(absl::StrFormat(
       "the pre-tokenizer \"%s\" (tokenizer.ggml.pre) is not supported. Use a "
       "model with qwen2, qwen35, llama-bpe, gpt-2 or smollm.",
-      absl::CHexEscape(name.substr(0, 64))));
+      Printable(name)));
 }
 
 using MergeTable = absl::flat_hash_map<std::pair<int32_t, int32_t>, Merge>;

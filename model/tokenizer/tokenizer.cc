@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "base/status.h"
+#include "model/gguf/printable.h"
 #include "model/tokenizer/pair_merger.h"
 #include "model/tokenizer/special_tokens.h"
 #include "model/tokenizer/text_encoder.h"
@@ -98,7 +98,7 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(
     return absl::UnimplementedError(absl::StrFormat(
         "the tokenizer \"%s\" (tokenizer.ggml.model) is not supported. Use a "
         "model with gpt2 (byte-level BPE) or llama (SentencePiece).",
-        absl::CHexEscape(kind.substr(0, 64))));
+        Printable(kind)));
   }
   ASSIGN_OR_RETURN(
       Vocabulary vocabulary,

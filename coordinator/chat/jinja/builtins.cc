@@ -3,10 +3,10 @@
 #include <ctime>
 #include <string>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "coordinator/chat/jinja/access.h"
 #include "coordinator/chat/jinja/print.h"
+#include "model/gguf/printable.h"
 
 namespace motley::jinja {
 namespace {
@@ -64,9 +64,8 @@ constexpr NamedBuiltin kGlobals[] = {
 
 void FailUnknown(Budget& budget, absl::string_view kind,
                  absl::string_view name) {
-  budget.Fail(absl::StrCat("the ", kind, " '",
-                           absl::CHexEscape(name.substr(0, 64)),
-                           "' is not supported"));
+  budget.Fail(
+      absl::StrCat("the ", kind, " '", Printable(name), "' is not supported"));
 }
 
 }  // namespace

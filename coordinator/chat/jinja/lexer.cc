@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -15,6 +14,7 @@
 #include "absl/strings/strip.h"
 #include "base/status.h"
 #include "coordinator/chat/jinja/string_algorithms.h"
+#include "model/gguf/printable.h"
 #include "model/tokenizer/utf8.h"
 
 namespace motley::jinja {
@@ -226,7 +226,7 @@ class Lexer {
       bytes = 1;
     if (bytes == 0) {
       return Error(absl::StrCat("unexpected character '",
-                                absl::CHexEscape(rest_.substr(0, 1)), "'"));
+                                Printable(rest_.substr(0, 1)), "'"));
     }
     Add(is_name ? Token::Kind::kName : Token::Kind::kSymbol,
         rest_.substr(0, bytes));

@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "coordinator/chat/jinja/lexer.h"
+#include "model/gguf/printable.h"
 
 namespace motley::jinja {
 
@@ -78,10 +78,9 @@ class TokenStream {
     next_ = tokens_.size();
   }
   void FailExpecting(absl::string_view wanted) {
-    Fail(absl::StrCat(
-        "expected ", wanted, ", not ",
-        at_end() ? "the end"
-                 : "'" + absl::CHexEscape(Peek().text.substr(0, 40)) + "'"));
+    const std::string seen =
+        at_end() ? "the end" : absl::StrCat("'", Printable(Peek().text), "'");
+    Fail(absl::StrCat("expected ", wanted, ", not ", seen));
   }
 
  private:
