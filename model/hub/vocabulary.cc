@@ -10,7 +10,6 @@
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "google/protobuf/unknown_field_set.h"
-#include "model/tokenizer/control_spelling.h"
 
 namespace motley::hub {
 namespace {
@@ -229,11 +228,11 @@ absl::StatusOr<Vocabulary> ParseTokenizerJson(const Json& json, int64_t size) {
   RETURN_IF_ERROR(RecognisePipeline(json, vocabulary));
 
   for (const auto& [text, id] : model["vocab"].Members()) {
-    TokenKind kind = TokenKind::kNormal;
+    TokenType kind = TokenType::kNormal;
     if (vocabulary.pre_tokenizer.empty()) {
-      if (text == model["unk_token"].String()) kind = TokenKind::kUnknown;
+      if (text == model["unk_token"].String()) kind = TokenType::kUnknown;
       if (text.size() == 6 && absl::StartsWith(text, "<0x") && text[5] == '>') {
-        kind = TokenKind::kByte;
+        kind = TokenType::kByte;
       }
     }
     RETURN_IF_ERROR(
@@ -279,7 +278,7 @@ absl::StatusOr<Vocabulary> ParseSentencePiece(absl::string_view bytes,
     RETURN_IF_ERROR(
         SetToken(id++,
                  {std::string(piece.String(kText)),
-                  static_cast<TokenKind>(kind), piece.Float(kScore)},
+                  static_cast<TokenType>(kind), piece.Float(kScore)},
                  vocabulary));
   }
   return vocabulary;
@@ -290,8 +289,8 @@ absl::Status AddToken(int64_t id, const Json& token, Vocabulary& vocabulary) {
   if (text.empty()) return Damaged("an added token has no text");
   if (id >= 0 && id < std::ssize(vocabulary.tokens)) {
     const Token& old = vocabulary.tokens[id];
-    if (old.text == text && old.kind != TokenKind::kNormal &&
-        old.kind != TokenKind::kUserDefined) {
+    if (old.text == text && old.kind != TokenType::kNormal &&
+        old.kind != TokenType::kUserDefined) {
       return absl::OkStatus();
     }
   }
@@ -299,7 +298,7 @@ absl::Status AddToken(int64_t id, const Json& token, Vocabulary& vocabulary) {
       token["special"].Bool() == true || IsSpelledAsControl(text);
   return SetToken(id,
                   {std::string(text),
-                   control ? TokenKind::kControl : TokenKind::kUserDefined},
+                   control ? TokenType::kControl : TokenType::kUserDefined},
                   vocabulary);
 }
 

@@ -11,22 +11,13 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "model/hub/json.h"
+#include "model/tokenizer/token_type.h"
 
 namespace motley::hub {
 
-// The values are those of GGUF, and of SentencePiece too.
-enum class TokenKind : uint8_t {
-  kNormal = 1,
-  kUnknown,
-  kControl,
-  kUserDefined,
-  kUnused,
-  kByte,
-};
-
 struct Token {
   std::string text;  // Empty if the id is not in use.
-  TokenKind kind = TokenKind::kUnused;
+  TokenType kind = TokenType::kUnused;
   float score = 0;
 };
 

@@ -9,7 +9,6 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "base/status.h"
-#include "model/tokenizer/control_spelling.h"
 #include "model/tokenizer/utf8.h"
 
 namespace motley {

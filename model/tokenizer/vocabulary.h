@@ -14,20 +14,11 @@
 #include "absl/types/span.h"
 #include "model/gguf/metadata.h"
 #include "model/tokenizer/infill_tokens.h"
+#include "model/tokenizer/token_type.h"
 
 namespace motley {
 
 inline constexpr int32_t kNoToken = -1;
-
-// The values are GGUF's ids.
-enum class TokenType : uint8_t {
-  kNormal = 1,
-  kUnknown,
-  kControl,
-  kUserDefined,  // Ordinary text that is always one token, such as <think>.
-  kUnused,
-  kByte,  // <0x0A>
-};
 
 // How a file writes the bytes of its normal tokens.
 enum class Spelling : uint8_t {
