@@ -335,6 +335,7 @@ TEST(ToolTest, TheSchemaDecidesAnArgumentsType) {
       {R"({"enum": ["1", "2"]})", "2", R"("2")"},
       {R"({"enum": [1, 2]})", "2", "2"},
       {R"({"allOf": [{"$ref": "#/$defs/id"}]})", "5", R"("5")"},
+      {R"({"$ref": "#/%24defs/id"})", "5", R"("5")"},
       {R"({"type": "string", "nullable": true})", "null", "null"},
       {R"({"$ref": "#/properties/p"})", "5", "5"},
       {R"({"$ref": "#/nowhere"})", "05", R"("05")"},

@@ -122,4 +122,15 @@ std::optional<int> ConsumeCount(absl::string_view& text) {
   return count;
 }
 
+std::string PercentDecoded(absl::string_view text) {
+  std::string decoded;
+  while (!text.empty()) {
+    const char c = text[0];
+    text.remove_prefix(1);
+    decoded +=
+        static_cast<char>(c == '%' ? ConsumeHex(text, 2).value_or(c) : c);
+  }
+  return decoded;
+}
+
 }  // namespace motley::grammar

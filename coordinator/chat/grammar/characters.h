@@ -51,6 +51,9 @@ std::optional<char32_t> ConsumeHex(absl::string_view& text, size_t digits);
 inline constexpr int kLargestCount = 1'000'000'000;
 std::optional<int> ConsumeCount(absl::string_view& text);
 
+// Undoes the escapes of a URI, such as %20. A stray % stays.
+std::string PercentDecoded(absl::string_view text);
+
 }  // namespace motley::grammar
 
 #endif  // MOTLEY_COORDINATOR_CHAT_GRAMMAR_CHARACTERS_H_

@@ -101,17 +101,6 @@ int TypeOf(const Json& value) {
   return value.is_null() ? kNull : kBoolean;
 }
 
-std::string PercentDecoded(absl::string_view text) {
-  std::string decoded;
-  while (!text.empty()) {
-    const char c = text[0];
-    text.remove_prefix(1);
-    decoded +=
-        static_cast<char>(c == '%' ? ConsumeHex(text, 2).value_or(c) : c);
-  }
-  return decoded;
-}
-
 }  // namespace
 
 std::string JsonString(absl::string_view text) {

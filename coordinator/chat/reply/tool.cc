@@ -12,6 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/types/span.h"
+#include "coordinator/chat/grammar/characters.h"
 
 namespace motley {
 namespace {
@@ -76,9 +77,11 @@ void Narrow(ValueRange& range, const ValueRange& other) {
   if ((range.types & LooseJson::kString) == 0) range.strings.clear();
 }
 
-class SchemaReader {
+// Unlike grammar::SchemaReader it refuses nothing, and joins the alternatives
+// of a schema where that one keeps them apart.
+class ParameterReader {
  public:
-  SchemaReader(const LooseJson& root, Tool& tool)
+  ParameterReader(const LooseJson& root, Tool& tool)
       : root_(root), tool_(tool), steps_(kStepsPerByte * tool.schema.size()) {}
 
   // `binding` is false inside one of several alternatives.
@@ -90,8 +93,9 @@ class SchemaReader {
       Add(property, pointer, binding);
     }
     if (const LooseJson* target = Referent(schema)) {
-      AddParameters(*target, schema.Find("$ref")->text.substr(1), binding,
-                    depth + 1);
+      const std::string uri =
+          grammar::PercentDecoded(schema.Find("$ref")->text);
+      AddParameters(*target, uri.substr(1), binding, depth + 1);
     }
     for (const absl::string_view key : {"allOf", "anyOf", "oneOf"}) {
       int index = 0;
@@ -150,8 +154,9 @@ class SchemaReader {
   const LooseJson* Referent(const LooseJson& schema) {
     const LooseJson* reference = schema.Find("$ref");
     if (reference == nullptr) return nullptr;
-    absl::string_view path = reference->text;
-    if (!Spend(path.size()) || !absl::ConsumePrefix(&path, "#")) return nullptr;
+    const std::string& uri = reference->text;
+    if (!Spend(uri.size()) || !uri.starts_with('#')) return nullptr;
+    const std::string path = grammar::PercentDecoded(uri.substr(1));
     const LooseJson* at = &root_;
     for (const absl::string_view step :
          absl::StrSplit(path, '/', absl::SkipEmpty())) {
@@ -264,7 +269,7 @@ Tool Tool::FromSchema(std::string name, absl::string_view schema) {
   root.items.push_back(
       {.type = LooseJson::kString, .text = "object", .key = "type"});
   Tool tool = {.name = std::move(name), .schema = root.Dump()};
-  SchemaReader(root, tool).AddParameters(root, "", /*binding=*/true, 0);
+  ParameterReader(root, tool).AddParameters(root, "", /*binding=*/true, 0);
   return tool;
 }
 
