@@ -1,4 +1,4 @@
-#include "tests/hub/image_files.h"
+#include "tests/model/image_files.h"
 
 // jpeglib.h needs FILE declared.
 // clang-format off

@@ -1,7 +1,7 @@
 // Image files for tests, written by the formats' own libraries.
 
-#ifndef MOTLEY_TESTS_HUB_IMAGE_FILES_H_
-#define MOTLEY_TESTS_HUB_IMAGE_FILES_H_
+#ifndef MOTLEY_TESTS_MODEL_IMAGE_FILES_H_
+#define MOTLEY_TESTS_MODEL_IMAGE_FILES_H_
 
 #include <cstdint>
 #include <string>
@@ -51,4 +51,4 @@ std::string ExifWith(int orientation, bool big_endian);
 
 }  // namespace motley
 
-#endif  // MOTLEY_TESTS_HUB_IMAGE_FILES_H_
+#endif  // MOTLEY_TESTS_MODEL_IMAGE_FILES_H_

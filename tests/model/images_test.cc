@@ -11,7 +11,7 @@
 #include "model/images/decode.h"
 #include "model/images/fit.h"
 #include "model/images/resize.h"
-#include "tests/hub/image_files.h"
+#include "tests/model/image_files.h"
 
 namespace motley {
 namespace {
