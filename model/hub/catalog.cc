@@ -160,8 +160,7 @@ absl::StatusOr<Image> ImageOf(const ListedModel& model) {
   }
   ASSIGN_OR_RETURN(image.blobs, ReadOllamaManifest(json));
   for (size_t b = image.files.size(); b < image.blobs.size(); ++b) {
-    image.files.push_back(absl::StrCat(model.ollama->place.blobs, "/",
-                                       image.blobs[b].file_name()));
+    image.files.push_back(PathOf(model.ollama->place, image.blobs[b]));
   }
   return image;
 }
@@ -297,8 +296,7 @@ absl::Status CopyInCatalog(const std::string& source,
     // A model works without its licence or its encoder.
     if (blob.kind != "model" && hub::SizeOf(file) != blob.bytes) continue;
     RETURN_IF_ERROR(hub::CheckWithin(hub::AllFolders(), file));
-    RETURN_IF_ERROR(hub::LinkOrCopy(
-        file, absl::StrCat(place.blobs, "/", blob.file_name()), reporter));
+    RETURN_IF_ERROR(hub::LinkOrCopy(file, hub::PathOf(place, blob), reporter));
   }
   RETURN_IF_ERROR(WriteAtomically(place.manifest, [&](const ByteSink& sink) {
     return sink(image.manifest);

@@ -26,10 +26,6 @@ constexpr char kVariable[] = "MOTLEY_OLLAMA_REGISTRY";
 constexpr char kManifestType[] =
     "application/vnd.docker.distribution.manifest.v2+json";
 
-std::string PathOf(const OllamaPlace& place, const OllamaBlob& blob) {
-  return absl::StrCat(place.blobs, "/", blob.file_name());
-}
-
 RemoteFile RemoteOf(const OllamaBlob& blob) {
   return {absl::StrCat("layer ", blob.sha256.substr(0, 12)), blob.bytes,
           blob.sha256};

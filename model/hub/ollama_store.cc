@@ -45,7 +45,7 @@ absl::StatusOr<OllamaModel> Open(const OllamaPlace& place) {
   OllamaModel model = {.place = place};
   for (const OllamaBlob& blob : *blobs) {
     model.bytes += blob.bytes;
-    const std::string file = absl::StrCat(place.blobs, "/", blob.file_name());
+    const std::string file = PathOf(place, blob);
     if (blob.kind == "projector") model.projector = file;
     for (const auto& [kind, path] : {std::pair("model", &model.weights),
                                      std::pair("params", &model.params),
@@ -65,6 +65,10 @@ absl::StatusOr<OllamaModel> Open(const OllamaPlace& place) {
 }
 
 }  // namespace
+
+std::string PathOf(const OllamaPlace& place, const OllamaBlob& blob) {
+  return absl::StrCat(place.blobs, "/", blob.file_name());
+}
 
 std::vector<std::string> OllamaStores() {
   if (const std::string set = Environment("OLLAMA_MODELS"); !set.empty()) {

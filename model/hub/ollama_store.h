@@ -13,6 +13,8 @@
 
 namespace motley::hub {
 
+struct OllamaBlob;
+
 // Where a model is, or would be.
 struct OllamaPlace {
   OllamaName name;
@@ -20,6 +22,8 @@ struct OllamaPlace {
   std::string blobs;  // A folder.
   bool in_own_store = false;
 };
+
+std::string PathOf(const OllamaPlace& place, const OllamaBlob& blob);
 
 // The paths of a model's files. All but the weights may be empty.
 struct OllamaModel {
