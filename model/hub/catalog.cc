@@ -21,6 +21,7 @@
 #include "base/status.h"
 #include "base/units.h"
 #include "model/hub/json.h"
+#include "model/hub/names.h"
 #include "model/hub/ollama_pull.h"
 #include "model/hub/pull.h"
 #include "model/hub/store_files.h"

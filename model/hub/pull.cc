@@ -22,7 +22,7 @@
 #include "model/hub/ollama_pull.h"
 #include "model/hub/repository.h"
 #include "model/hub/safetensors.h"
-#include "model/hub/store.h"
+#include "model/hub/shelf.h"
 #include "model/tokenizer/tokenizer.h"
 
 namespace motley {
