@@ -8,6 +8,7 @@
 #include <cstdio>
 
 #include "absl/strings/str_format.h"
+#include "base/input.h"
 #include "base/status.h"
 #include "base/units.h"
 
@@ -34,16 +35,9 @@ absl::Status Print(absl::string_view text) {
 void Tell(absl::string_view line) { absl::FPrintF(stderr, "%s\n", line); }
 
 absl::StatusOr<std::string> ReadStandardInput() {
-  std::string input;
-  char buffer[64 * kKiB];
-  while (input.size() <= kMaxInputBytes) {
-    const ssize_t bytes = read(STDIN_FILENO, buffer, sizeof(buffer));
-    if (bytes == 0) return input;
-    if (bytes > 0) input.append(buffer, bytes);
-    if (bytes < 0 && errno != EINTR) {
-      return SystemError("Cannot read standard input");
-    }
-  }
+  absl::StatusOr<std::string> input = ReadToEndOrLimit(
+      STDIN_FILENO, kMaxInputBytes, "Cannot read standard input");
+  if (!input.ok() || std::ssize(*input) <= kMaxInputBytes) return input;
   return absl::InvalidArgumentError(
       absl::StrFormat("Standard input passes the limit of %s. Split it.",
                       FormatBytes(kMaxInputBytes)));

@@ -1,14 +1,15 @@
 #include "topology/read.h"
 
 #include <fcntl.h>
-#include <iconv.h>
 #include <unistd.h>
 
+#include <optional>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "base/file_descriptor.h"
+#include "base/input.h"
 #include "base/status.h"
 #include "base/units.h"
 #include "topology/complete.h"
@@ -30,35 +31,20 @@ absl::StatusOr<std::string> ReadBytes(const std::string& path) {
                                 ? dup(STDIN_FILENO)
                                 : open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file.valid()) return SystemError("Cannot open it");
-  std::string bytes;
-  char piece[16 * kKiB];
-  while (const ssize_t size = read(file.get(), piece, sizeof(piece))) {
-    if (size < 0) return SystemError("Cannot read it");
-    bytes.append(piece, size);
-    if (std::ssize(bytes) <= kMaxFileBytes) continue;
-    return absl::InvalidArgumentError(absl::StrCat(
-        "It has over ", FormatBytes(kMaxFileBytes), ". ", kFormats));
-  }
-  return bytes;
+  absl::StatusOr<std::string> bytes =
+      ReadToEndOrLimit(file.get(), kMaxFileBytes, "Cannot read it");
+  if (!bytes.ok() || std::ssize(*bytes) <= kMaxFileBytes) return bytes;
+  return absl::InvalidArgumentError(
+      absl::StrCat("It has over ", FormatBytes(kMaxFileBytes), ". ", kFormats));
 }
 
 // PowerShell's `>` writes UTF-16.
 std::string AsUtf8(std::string bytes) {
   if (bytes.starts_with("\xEF\xBB\xBF")) return bytes.substr(3);
-  if (!bytes.starts_with("\xFF\xFE") && !bytes.starts_with("\xFE\xFF")) {
-    return bytes;
+  if (std::optional<DecodedUtf16> decoded = DecodeUtf16(bytes)) {
+    return std::move(decoded->utf8);
   }
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<intptr_t>(converter) == -1) return bytes;
-  std::string text(2 * bytes.size(), '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  size_t in_left = bytes.size();
-  size_t out_left = text.size();
-  iconv(converter, &in, &in_left, &out, &out_left);
-  iconv_close(converter);
-  text.resize(text.size() - out_left);
-  return text;
+  return bytes;
 }
 
 // Copied from a terminal, it may have a prompt below it.

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <string>
 
+#include "base/input.h"
 #include "base/mapped_memory.h"
 #include "base/units.h"
 #include "tests/support/status_matchers.h"
@@ -32,6 +33,30 @@ TEST(ParseBytesTest, ReadsSizesAsPeopleWriteThem) {
   for (const char* text : {"", "G", "-1G", "nan", "inf", "2X", "1e30", "1MG"}) {
     EXPECT_EQ(ParseBytes(text), std::nullopt) << text;
   }
+}
+
+TEST(DecodeUtf16Test, ReadsEitherOrderUpToTheFirstFlaw) {
+  const struct {
+    const char* name;
+    std::string bytes, want;
+    size_t used_bytes;
+  } kCases[] = {
+      {"only the mark", "\xFF\xFE", "", 2},
+      {"little-endian", {"\xFF\xFEx\0\xE9\0\xAC\x20", 8}, "x\u00E9\u20AC", 8},
+      {"big-endian", {"\xFE\xFF\0x\x20\xAC", 6}, "x\u20AC", 6},
+      {"a pair", "\xFE\xFF\xD8\x3D\xDE\x42", "\U0001F642", 6},
+      {"half a unit", "\xFE\xFF\x20\xAC\x20", "\u20AC", 4},
+      {"a first half at the end", "\xFE\xFF\xD8\x3D", "", 2},
+      {"a first half alone", "\xFE\xFF\xD8\x3D\x20\xAC", "", 2},
+      {"two second halves", "\xFE\xFF\xDE\x42\xDE\x42", "", 2},
+  };
+  for (const auto& c : kCases) {
+    SCOPED_TRACE(c.name);
+    const DecodedUtf16 decoded = DecodeUtf16(c.bytes).value();
+    EXPECT_EQ(decoded.utf8, c.want);
+    EXPECT_EQ(decoded.used_bytes, c.used_bytes);
+  }
+  EXPECT_FALSE(DecodeUtf16("plain").has_value());
 }
 
 TEST(MappedMemoryTest, SaysWhyAPathIsNoFile) {
