@@ -69,7 +69,8 @@ constexpr Variable kVariables[] = {
     {"LLAMA_ARG_MAIN_GPU", "--main-gpu"},
     {"LLAMA_ARG_N_CPU_MOE", "--n-cpu-moe"},
     {"LLAMA_ARG_CPU_MOE", "--cpu-moe", Kind::kIfOn, "--n-cpu-moe"},
-    {"LLAMA_ARG_OVERRIDE_TENSOR", "--override-tensor"},
+    {"LLAMA_ARG_OVERRIDE_TENSOR", "--override-tensor", Kind::kValue,
+     "--n-cpu-moe"},
     {"LLAMA_ARG_CACHE_TYPE_K", "--cache-type-k"},
     {"LLAMA_ARG_CACHE_TYPE_V", "--cache-type-v"},
     {"LLAMA_ARG_CACHE_RAM", "--cache-ram"},
@@ -106,10 +107,11 @@ constexpr Variable kVariables[] = {
     {"LLAMA_ARG_CHAT_TEMPLATE_KWARGS", "--chat-template-kwargs"},
 };
 
-// These are read elsewhere.
-constexpr absl::string_view kKnownPrefixes[] = {
-    "LLAMA_ARG_API_KEY", "LLAMA_ARG_SSL_", "LLAMA_ARG_CORS_",
-    "LLAMA_ARG_TIMEOUT"};
+// These are read in access_flags.h.
+constexpr absl::string_view kAccessVariables[] = {
+    "LLAMA_ARG_API_KEY",      "LLAMA_ARG_API_KEY_FILE",
+    "LLAMA_ARG_SSL_KEY_FILE", "LLAMA_ARG_SSL_CERT_FILE",
+    "LLAMA_ARG_CORS_ORIGINS", "LLAMA_ARG_TIMEOUT"};
 
 // Switches that ask, when they are on, for what motley always does.
 constexpr absl::string_view kAlwaysOn[] = {"OLLAMA_FLASH_ATTENTION",
@@ -200,9 +202,7 @@ absl::string_view WhyIgnored(absl::string_view name, absl::string_view value) {
   }
   const bool is_read =
       absl::c_any_of(kVariables, [&](auto& v) { return v.name == name; }) ||
-      absl::c_any_of(kKnownPrefixes, [&](absl::string_view prefix) {
-        return absl::StartsWith(name, prefix);
-      });
+      absl::c_linear_search(kAccessVariables, name);
   return is_read || !absl::StartsWith(name, "LLAMA_ARG_")
              ? ""
              : "motley has no such setting";

@@ -271,6 +271,23 @@ TEST(VariablesTest, FlagsComeBeforeLlamaServersAndThoseBeforeOllamas) {
   EXPECT_EQ(told.plan.encoder_path, "p.gguf");
 }
 
+TEST(VariablesTest, ACountOfLayersComesBeforeTheirPatterns) {
+  const Variables variables = {{"LLAMA_ARG_OVERRIDE_TENSOR", "exps=CPU"}};
+  const auto plain = Parse<ServeCommand>("serve a", variables);
+  EXPECT_EQ(plain.plan.hosted_layers, PlanOptions::kAllLayers);
+  const auto told = Parse<ServeCommand>("serve a -ncmoe 5", variables);
+  EXPECT_EQ(told.plan.hosted_layers, 5);
+}
+
+TEST(VariablesTest, NamesAnAccessSettingThatIsNotRead) {
+  const Variables variables = {{"LLAMA_ARG_CORS_METHODS", "GET"},
+                               {"LLAMA_ARG_CORS_ORIGINS", "*"}};
+  ASSERT_OK_AND_ASSIGN(const CommandLine line,
+                       ParseCommandLine(Words("serve"), variables));
+  EXPECT_THAT(line.notices,
+              ElementsAre(HasSubstr("Ignoring LLAMA_ARG_CORS_METHODS")));
+}
+
 TEST(VariablesTest, NamesThoseThatAreWrongOrDoNothing) {
   for (const char* name : {"OLLAMA_KEEP_ALIVE", "OLLAMA_SCHED_SPREAD",
                            "OLLAMA_KV_CACHE_TYPE", "LLAMA_ARG_CTX_SIZE"}) {
