@@ -30,7 +30,7 @@ class ListFlag {
 
   bool has_empty_use() const {
     return std::ranges::any_of(lists_, [](const std::string& list) {
-      return SplitDevices(list).empty();
+      return SplitList(list).empty();
     });
   }
 
@@ -41,7 +41,7 @@ class ListFlag {
       const char* value = std::getenv(name);
       if (value != nullptr) absl::StrAppend(&all, ",", value);
     }
-    return SplitDevices(all);
+    return SplitList(all);
   }
 
  private:

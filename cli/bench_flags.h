@@ -64,7 +64,7 @@ class BenchFlags {
                                                   int lowest, int highest) {
     std::vector<int> numbers;
     bool valid = true;
-    for (const std::string& text : SplitDevices(list)) {
+    for (const std::string& text : SplitList(list)) {
       int& number = numbers.emplace_back();
       valid &= absl::SimpleAtoi(text, &number) && number >= lowest &&
                number <= highest;

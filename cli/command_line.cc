@@ -377,7 +377,7 @@ class Parser {
 
   Command FinishWorker() {
     AgentOptions& agent = worker_.agent;
-    agent.devices = SplitDevices(worker_devices_);
+    agent.devices = SplitList(worker_devices_);
     if (agent.threads == -1 || agent.threads == 0) agent.threads.reset();
     return worker_;
   }

@@ -57,13 +57,14 @@ CLI::Option* AddFlag(CLI::App& app, const char* names, const char* value_name,
   return option;
 }
 
-inline std::vector<std::string> SplitDevices(absl::string_view list) {
-  std::vector<std::string> devices;
-  for (const absl::string_view device :
+// At its commas. The items are trimmed, and blank ones are left out.
+inline std::vector<std::string> SplitList(absl::string_view list) {
+  std::vector<std::string> items;
+  for (const absl::string_view item :
        absl::StrSplit(list, ',', absl::SkipWhitespace())) {
-    devices.emplace_back(absl::StripAsciiWhitespace(device));
+    items.emplace_back(absl::StripAsciiWhitespace(item));
   }
-  return devices;
+  return items;
 }
 
 }  // namespace motley

@@ -89,8 +89,8 @@ class PlanFlags {
     PlanOptions plan = plan_;
     if (plan.threads == -1 || plan.threads == 0) plan.threads.reset();
     if (plan.parallel == -1) plan.parallel.reset();
-    plan.devices = SplitDevices(devices_);
-    plan.expert_hosts = SplitDevices(expert_hosts_);
+    plan.devices = SplitList(devices_);
+    plan.expert_hosts = SplitList(expert_hosts_);
     RETURN_IF_ERROR(FinishRotary(plan.rotary));
     ASSIGN_OR_RETURN(plan.cache.keys,
                      ParseCacheType("-ctk", key_type_, notices));

@@ -11,7 +11,6 @@
 #include "absl/strings/str_cat.h"
 #include "base/units.h"
 #include "cli/flags.h"
-#include "cli/llama_flags.h"
 #include "topology/sources.h"
 
 namespace motley {
@@ -37,8 +36,8 @@ class RigFlags {
   const std::string& from() const { return from_; }
 
   absl::StatusOr<ImaginedRig> Finish() const {
-    ImaginedRig rig = {.cards = SplitDevices(cards_),
-                       .cpus = SplitDevices(cpus_),
+    ImaginedRig rig = {.cards = SplitList(cards_),
+                       .cpus = SplitList(cpus_),
                        .nvlink = nvlink_};
     if (!ram_) return rig;
     // Nobody buys RAM by the MiB.
