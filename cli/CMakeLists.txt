@@ -15,6 +15,4 @@ add_executable(motley
 target_link_libraries(motley PRIVATE
   motley_api motley_chat motley_cli motley_engine motley_gguf motley_hub
   motley_tokenizer motley_topology PkgConfig::libedit)
-if(TARGET motley-worker-cpu)
-  add_dependencies(motley motley-worker-cpu)
-endif()
+add_dependencies(motley motley-worker-cpu)

@@ -26,8 +26,8 @@ struct TrialResult {
   }
 
   std::vector<double> rates;  // Each round's tokens a second, ascending.
-  // For all rounds. In these, busy_seconds, messages and bytes count no more.
-  double seconds = 0;
+  double seconds = 0;         // Of all rounds.
+  // Their busy_seconds, messages and bytes are those of the rounds alone.
   std::vector<WorkerStatus> workers;
   std::vector<LinkStatus> links;
 };

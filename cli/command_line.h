@@ -12,8 +12,8 @@ namespace motley {
 
 struct CommandLine {
   Command command;
-  std::vector<std::string>
-      notices;  // About settings that were dropped or changed.
+  // About settings that were dropped or changed.
+  std::vector<std::string> notices;
 };
 
 // `arguments` leaves out the program's name. `serve` also reads those of

@@ -2,7 +2,6 @@
 #define MOTLEY_CLI_CONNECT_H_
 
 #include <memory>
-#include <string>
 
 #include "absl/status/statusor.h"
 #include "cli/client.h"

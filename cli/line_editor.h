@@ -18,8 +18,8 @@ class LineEditor {
   ~LineEditor();
 
   // A line that ends in a backslash goes on in the next, and pasted text keeps
-  // its line breaks and tabs. Returns nothing at the
-  // end of input, and an empty message after a signal that CatchSignals() took.
+  // its line breaks and tabs. Returns nothing at the end of input, and an empty
+  // message after a signal that CatchSignals() took.
   std::optional<std::string> ReadMessage();
 
  private:

@@ -16,8 +16,8 @@ namespace motley {
 
 struct TranslatedFlags {
   std::vector<std::string> arguments;
-  std::vector<std::string>
-      notices;  // For each flag that was dropped or reread.
+  // For each flag that was dropped or reread.
+  std::vector<std::string> notices;
 };
 
 // Gives flags such as -np, which a usual parser reads as -n -p, their long

@@ -59,7 +59,8 @@ absl::StatusOr<LogitSpool> LogitSpool::Create(
     return absl::ResourceExhaustedError(absl::StrFormat(
         "One chunk's logits take %s, but the spool holds %s. Pass a smaller "
         "-c, or --spool %dM.",
-        FormatBytes(needed), FormatBytes(bytes), (needed + kMiB - 1) / kMiB));
+        FormatBytes(needed), FormatBytes(bytes),
+        DivideRoundingUp(needed, kMiB)));
   }
   return LogitSpool(std::move(file), std::move(folder), vocabulary,
                     std::min(bytes, free_bytes) / row_bytes);

@@ -51,12 +51,17 @@ SamplerSettings RecommendedBy(const Metadata& metadata) {
   return sampler;
 }
 
-// None for a reranker.
-std::optional<Pooling> PoolingOf(const Metadata& metadata) {
+// Such as "qwen3.context_length" for "context_length".
+std::string ArchitectureKey(const Metadata& metadata, absl::string_view name) {
   const absl::string_view architecture =
       metadata.String("general.architecture").value_or("");
+  return absl::StrCat(architecture, ".", name);
+}
+
+// None for a reranker.
+std::optional<Pooling> PoolingOf(const Metadata& metadata) {
   const int64_t type =
-      metadata.Int(absl::StrCat(architecture, ".pooling_type")).value_or(0);
+      metadata.Int(ArchitectureKey(metadata, "pooling_type")).value_or(0);
   if (type == 4) return std::nullopt;
   if (type == 1) return Pooling::kMean;
   return type == 2 ? Pooling::kCls : Pooling::kLast;
@@ -96,11 +101,9 @@ void SetContext(const ServeCommand& options, const Metadata& metadata,
   }
   if (wished) each = std::max<int64_t>(*wished, each.value_or(kLeastContext));
   if (!each) return;
-  const absl::string_view architecture =
-      metadata.String("general.architecture").value_or("");
   // A stretched context can be longer than the trained one.
   if (!plan.rotary.factor) {
-    const std::string key = absl::StrCat(architecture, ".context_length");
+    const std::string key = ArchitectureKey(metadata, "context_length");
     each = std::clamp<int64_t>(metadata.Int(key).value_or(*each), 1, *each);
   }
   plan.context_tokens = std::min<int64_t>(*each * parts, kMaxTokens);

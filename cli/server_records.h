@@ -1,6 +1,6 @@
 // How commands find the servers that their user runs on this machine.
 //
-// Each server keeps a file in a folder that only the user can enter:
+// Each server keeps a file in a folder that only the user can write to:
 // $MOTLEY_RUNTIME_DIR, $XDG_RUNTIME_DIR/motley or $TMPDIR/motley-UID. It holds
 // a lock on the file, so a record whose server was killed is known to be stale.
 

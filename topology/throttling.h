@@ -1,4 +1,5 @@
-// Cards that run below their speed, for heat or for want of power.
+// Cards that run below their speed, for heat or for want of power, and how hot
+// the CPUs are.
 
 #ifndef MOTLEY_TOPOLOGY_THROTTLING_H_
 #define MOTLEY_TOPOLOGY_THROTTLING_H_

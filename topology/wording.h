@@ -21,7 +21,7 @@ std::string RatesText(const DeviceRates& rates);
 // "15.9 GiB, Pascal sm_60"
 std::string MemoryAndArchitecture(const Gpu& gpu);
 
-// "2 sockets, 36 cores, 72 threads, 251.5 GiB of RAM, 2 cards"
+// "2 sockets, 2 NUMA nodes, 36 cores, 72 threads, 251.5 GiB of RAM, 2 cards"
 std::string Summary(const Topology& topology);
 
 // A line for each kind: "8 efficiency cores: CPUs 4-11".
