@@ -20,6 +20,7 @@ import gguf
 import numpy as np
 
 from support import tiny_vocabulary
+from support.gguf_files import finish
 from support.programs import Motley, Server
 from support.random_tensors import RARER_TYPES, TYPES, Array, random_rows
 
@@ -95,10 +96,7 @@ def write_model(type_name: str, path: Path) -> None:
             add_matrix(writer, f"blk.{layer}.{name}", type_name, *shape)
     for name in norms:
         writer.add_tensor(f"{name}.weight", np.ones(WIDTH, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
 
 
 def motley_rate(server: Server) -> float:

@@ -6,6 +6,7 @@ import pytest
 
 from support import reference, tiny_vocabulary
 from support.completions import random_prompt
+from support.gguf_files import copy_with
 from support.grpc_client import connect
 from support.programs import wait_until
 
@@ -79,7 +80,7 @@ def test_dimensions_and_scaling(server, model):
 @pytest.mark.parametrize(("flags", "pooling"), [((), "mean"), (("--pooling", "cls"), "cls")])
 def test_the_file_chooses_pooling_and_eos(motley, model, tmp_path, flags, pooling):
     changes = {"qwen35.pooling_type": 1, "tokenizer.ggml.add_eos_token": True}
-    path = tiny_vocabulary.copy_with_markup(model.path, tmp_path / "embedder.gguf", changes)
+    path = copy_with(model.path, tmp_path / "embedder.gguf", changes)
     server = motley.serve(path, "-c", CONTEXT, "-t", 1, *flags)
     ended = [*b"123", tiny_vocabulary.IM_END]
     got = embed(server, ["123", "123<|im_end|>", list(b"123")])
@@ -89,7 +90,7 @@ def test_the_file_chooses_pooling_and_eos(motley, model, tmp_path, flags, poolin
 
 def test_a_reranker_gives_no_embeddings(motley, model, tmp_path):
     changes = {"qwen35.pooling_type": 4}
-    path = tiny_vocabulary.copy_with_markup(model.path, tmp_path / "reranker.gguf", changes)
+    path = copy_with(model.path, tmp_path / "reranker.gguf", changes)
     response = motley.serve(path, "-c", CONTEXT).http.post("/v1/embeddings", json={"input": "1"})
     assert response.status_code >= 400 and "is a reranker" in response.text
 

@@ -6,12 +6,12 @@ import math
 import resource
 import socket
 
-import gguf
 import httpx
 import openai
 import pytest
 
 from support import tiny_vocabulary
+from support.gguf_files import copy_with
 from support.programs import wait_until
 from support.raw_http import connect, post, reply_on
 
@@ -142,28 +142,10 @@ def test_a_huge_message_is_refused_untokenized(server):
     assert error["n_prompt_tokens"] > error["n_ctx"] == CONTEXT
 
 
-def with_floats(source, target, floats):
-    """Copies a model, and adds these keys."""
-    reader = gguf.GGUFReader(source)
-    writer = gguf.GGUFWriter(target, "llama")
-    for key, field in reader.fields.items():
-        if not key.startswith("GGUF.") and key != "general.architecture":
-            writer.add_key_value(key, field.contents(), *field.types)
-    for key, value in floats.items():
-        writer.add_float32(key, value)
-    for tensor in reader.tensors:
-        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return target
-
-
 def test_defaults_come_from_flags_then_the_file(motley, tiny_model):
-    recommended = {"temp": 0.25, "top_k": 20, "top_p": 0.5, "min_p": math.nan}
+    recommended = {"temp": 0.25, "top_k": 20.0, "top_p": 0.5, "min_p": math.nan}
     floats = {f"general.sampling.{name}": value for name, value in recommended.items()}
-    path = with_floats(tiny_model("llama").path, motley.home / "m.gguf", floats)
+    path = copy_with(tiny_model("llama").path, motley.home / "m.gguf", floats)
     penalties = "--repeat_penalty 2 --repeat-last-n 9 --presence-penalty 3 --frequency-penalty -4"
     server = motley.serve(path, "--top-p", 0.75, "--n-predict", 2, "-s", 7, *penalties.split())
     assert server.post("/completion", prompt="a")["generation_settings"] == {

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from support import reference, tiny_vocabulary
+from support.gguf_files import copy_with
 
 # Digits merge with nothing, so each byte is a token: three chunks of 150, and a rest.
 TEXT = "\n".join(f"{n * n}北😀" for n in range(100, 138))
@@ -45,7 +46,7 @@ def predictions(model, bos=()):
 @pytest.mark.parametrize("bos", [(), (tiny_vocabulary.END_OF_TEXT,)])
 def test_it_scores_the_second_half_of_each_chunk(measure, model, tmp_path, bos):
     changes = {"tokenizer.ggml.add_bos_token": bool(bos)}
-    path = tiny_vocabulary.copy_with_markup(model.path, tmp_path / "model.gguf", changes)
+    path = copy_with(model.path, tmp_path / "model.gguf", changes)
     result = measure(path, "--json", "--devices", "cpu,cpu", "-ub", 50)
     got, (_, surprises) = report(result), predictions(model, bos)
     want = np.exp(surprises.mean())

@@ -11,6 +11,7 @@ import pytest
 
 from support.checkpoints import edit_json, write_checkpoint
 from support.full_disk import run_out_of_room
+from support.gguf_files import finish
 from support.programs import wait_until
 from support.stand_in_hub import stand_in_hub
 from support.tiny_encoder import EncoderSpec, write_encoder
@@ -281,10 +282,7 @@ def test_a_split_model_arrives_whole_and_is_found_by_name(motley, hub, tiny_mode
 def test_the_default_passes_over_a_file_with_types_that_cannot_run(motley, hub, tmp_path):
     writer = gguf.GGUFWriter(tmp_path / FILE, "llama")
     writer.add_tensor("t", np.zeros((1, 292), np.uint8), raw_dtype=gguf.GGMLQuantizationType.Q8_K)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
     hub.repositories["a/b"] = {FILE: (tmp_path / FILE).read_bytes(), "m-Q8_0.gguf": DATA}
     assert pull(motley, "a/b").name == "m-Q8_0.gguf"
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from support import tiny_vocabulary
 from support.random_tensors import Array, random_rows
-from support.tiny_models import Spec, _metadata, _Tensors
+from support.tiny_models import Spec, Tensors, add_metadata
 
 _HYBRID: dict[str, Any] = {
     "context": 262144,
@@ -56,7 +56,7 @@ _SHAPES: dict[str, tuple[str, int, dict[str, Any]]] = {
 _DISTINCT_ROWS = 509
 
 
-class _Shapes(_Tensors):
+class _Shapes(Tensors):
     """Notes each matrix's shape and type, and draws none."""
 
     def __init__(self, spec: Spec, vocabulary: int):
@@ -90,13 +90,7 @@ def write_large_model(
     spec = Spec(architecture, tensor_type, **(sizes | changes))
     tensors = _Shapes(spec, vocabulary)
     writer = gguf.GGUFWriter(path, architecture)
-    for key, value in _metadata(spec).items():
-        if isinstance(value, list):
-            writer.add_array(f"{architecture}.{key}", value)
-        elif isinstance(value, float):
-            writer.add_float32(f"{architecture}.{key}", value)
-        else:
-            writer.add_uint32(f"{architecture}.{key}", int(value))
+    add_metadata(writer, spec)
     if filled:
         tiny_vocabulary.add_to(writer, spec.template, vocabulary, unmerged=tokens)
     else:  # Only their number counts, and bytes are quick to write.

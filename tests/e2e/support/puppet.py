@@ -16,6 +16,7 @@ import gguf
 import numpy as np
 
 from support import tiny_vocabulary
+from support.gguf_files import finish
 from support.programs import ROOT
 
 _TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
@@ -110,8 +111,5 @@ def write_puppet(path: Path, scripts: Mapping[str, str], form: str = "xml_calls"
     tiny_vocabulary.add_to(writer, template(form), user_defined=special, unmerged=pieces)
     for name, values in tensors.items():
         writer.add_tensor(f"{name}.weight", values)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
     return path

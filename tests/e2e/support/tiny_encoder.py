@@ -8,11 +8,11 @@ import dataclasses
 import struct
 import zlib
 from pathlib import Path
-from typing import Any
 
 import gguf
 import numpy as np
 
+from support.gguf_files import Stored, begin_copy, finish, tensors_of
 from support.random_tensors import Array, random_rows
 
 PATCH = 16
@@ -45,12 +45,11 @@ class TinyEncoder:
     weights: dict[str, Array]  # As f32, under llama.cpp's names; a matrix is [out, in].
 
 
-_Stored = dict[str, tuple[Array, gguf.GGMLQuantizationType]]
 _F32, _F16 = gguf.GGMLQuantizationType.F32, gguf.GGMLQuantizationType.F16
 
 
-def _draw(s: EncoderSpec) -> _Stored:
-    stored: _Stored = {}
+def _draw(s: EncoderSpec) -> Stored:
+    stored: Stored = {}
 
     def rng(name: str) -> np.random.Generator:
         return np.random.default_rng([s.seed, zlib.crc32(name.encode())])
@@ -95,16 +94,7 @@ def _add_sizes(writer: gguf.GGUFWriter, prefix: str, s: EncoderSpec) -> None:
     writer.add_array(f"{prefix}.vision.image_std", list(s.deviation))
 
 
-def _finish(writer: gguf.GGUFWriter, stored: _Stored) -> None:
-    for name, (data, tensor_type) in stored.items():
-        writer.add_tensor(name, data, raw_dtype=tensor_type)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
-def _as_floats(stored: _Stored) -> dict[str, Array]:
+def _as_floats(stored: Stored) -> dict[str, Array]:
     return {name: gguf.quants.dequantize(*tensor) for name, tensor in stored.items()}
 
 
@@ -125,7 +115,7 @@ def write_encoder(spec: EncoderSpec, path: Path) -> TinyEncoder:
     writer.add_uint32("clip.vision.projection_dim", spec.output_width)
     writer.add_float32("clip.vision.attention.layer_norm_epsilon", EPSILON)
     writer.add_array("clip.vision.is_deepstack_layers", [spec.deepstack] * spec.layers)
-    _finish(writer, stored)
+    finish(writer, stored)
     return TinyEncoder(spec, path, _as_floats(stored))
 
 
@@ -142,11 +132,11 @@ _OLLAMA_NAMES = {
 }
 
 
-def _as_ollama_writes(stored: _Stored) -> _Stored:
+def _as_ollama_writes(stored: Stored) -> Stored:
     stored = dict(stored)
     frames = np.stack([stored.pop(f"v.patch_embd.weight{end}")[0] for end in ("", ".1")], axis=2)
     stored["v.patch_embd.weight"] = frames.reshape(-1, 2, PATCH, PATCH), _F16
-    renamed: _Stored = {}
+    renamed: Stored = {}
     for name, (data, tensor_type) in stored.items():
         new_name = name
         for theirs, ollamas in _OLLAMA_NAMES.items():
@@ -163,15 +153,11 @@ def write_into_model(spec: EncoderSpec, model: Path, path: Path) -> TinyEncoder:
     """Writes a copy of `model` that also holds the encoder, in Ollama's layout."""
     reader = gguf.GGUFReader(model)
     architecture = reader.fields["general.architecture"].contents()
-    writer = gguf.GGUFWriter(path, architecture)
-    for key, field in reader.fields.items():
-        if not key.startswith(("GGUF.", "general.architecture", f"{architecture}.vision.")):
-            kinds: Any = field.types
-            writer.add_key_value(key, field.contents(), *kinds)
+    writer = begin_copy(reader, path, lambda key: key.startswith(f"{architecture}.vision."))
     _add_sizes(writer, architecture, spec)
     stored = _draw(spec)
-    text = {t.name: (t.data, t.tensor_type) for t in reader.tensors if not t.name.startswith("v.")}
-    _finish(writer, text | _as_ollama_writes(stored))
+    text = {name: each for name, each in tensors_of(reader).items() if not name.startswith("v.")}
+    finish(writer, text | _as_ollama_writes(stored))
     return TinyEncoder(spec, path, _as_floats(stored))
 
 

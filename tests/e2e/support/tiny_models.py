@@ -13,6 +13,7 @@ import gguf
 import numpy as np
 
 from support import tiny_vocabulary
+from support.gguf_files import Stored, Value, add_value, finish
 from support.random_tensors import Array, block_weights, random_rows
 
 CONVERTIBLE = ["llama", "qwen2", "qwen3", "qwen3moe", "qwen35", "qwen35moe"]
@@ -104,15 +105,12 @@ class TinyModel:
         return self.paths[0]
 
 
-_Stored = dict[str, tuple[Array, gguf.GGMLQuantizationType]]
-
-
-class _Tensors:
+class Tensors:
     """Draws a model's tensors. Each depends only on the seed, its name and its shape."""
 
     def __init__(self, spec: Spec):
         self.spec = spec
-        self.stored: _Stored = {}
+        self.stored: Stored = {}
 
         loudness = np.full(tiny_vocabulary.SIZE, 0.3)
         loudness[tiny_vocabulary.PRINTABLE] = 3
@@ -202,8 +200,8 @@ class _Tensors:
         self.matrix(f"{at}ffn_down{suffix}.weight", hidden, width, *experts)
 
 
-def _metadata(s: Spec) -> dict[str, int | float | str | list[int]]:
-    keys: dict[str, int | float | str | list[int]] = {
+def _metadata(s: Spec) -> dict[str, Value]:
+    keys: dict[str, Value] = {
         "block_count": s.layers,
         "context_length": s.context,
         "embedding_length": s.width,
@@ -252,7 +250,13 @@ def _metadata(s: Spec) -> dict[str, int | float | str | list[int]]:
     return keys
 
 
-def _join_by_key_head(s: Spec, stored: _Stored, at: str) -> None:
+def add_metadata(writer: gguf.GGUFWriter, spec: Spec) -> None:
+    for key, value in _metadata(spec).items():
+        if key != spec.without:
+            add_value(writer, f"{spec.architecture}.{key}", value)
+
+
+def _join_by_key_head(s: Spec, stored: Stored, at: str) -> None:
     """Lays out one delta net's projections as Qwen3-Next does."""
 
     def join(name: str, *parts: Array) -> None:
@@ -288,7 +292,7 @@ def _drafter_as_ollama_writes(name: str, values: Array) -> dict[str, Array]:
     return {"mtp." + own.get(name, f"layers.0.{name}"): values}
 
 
-def _as_ollama_writes(s: Spec, stored: _Stored) -> _Stored:
+def _as_ollama_writes(s: Spec, stored: Stored) -> Stored:
     f16 = gguf.GGMLQuantizationType.F16
     written = {
         "v.patch_embed.weight": (np.ones((3, 2, 16, 16), np.float16), f16),
@@ -304,7 +308,7 @@ def _as_ollama_writes(s: Spec, stored: _Stored) -> _Stored:
 
 def write_model(spec: Spec, path: Path) -> TinyModel:
     """Writes `path`, or with several parts, files named after it."""
-    stored = _Tensors(spec).stored
+    stored = Tensors(spec).stored
     stored.pop(spec.without, None)
     if spec.nan_in:
         stored[spec.nan_in][0].fill(np.nan)
@@ -322,24 +326,7 @@ def write_model(spec: Spec, path: Path) -> TinyModel:
     per_part = -(-len(stored) // spec.parts) if spec.parts > 1 else 0
     writer = gguf.GGUFWriter(path, spec.architecture, split_max_tensors=per_part)
     writer.add_name(path.stem)
-    for key, value in _metadata(spec).items():
-        if key == spec.without:
-            continue
-        if isinstance(value, list):
-            writer.add_array(f"{spec.architecture}.{key}", value)
-        elif isinstance(value, str):
-            writer.add_string(f"{spec.architecture}.{key}", value)
-        elif isinstance(value, bool):
-            writer.add_bool(f"{spec.architecture}.{key}", value)
-        elif isinstance(value, float):
-            writer.add_float32(f"{spec.architecture}.{key}", value)
-        else:
-            writer.add_uint32(f"{spec.architecture}.{key}", value)
+    add_metadata(writer, spec)
     tiny_vocabulary.add_to(writer, spec.template)
-    for name, (data, tensor_type) in stored.items():
-        writer.add_tensor(name, data, raw_dtype=tensor_type)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer, stored)
     return TinyModel(spec, writer.format_shard_names(path), weights)

@@ -1,11 +1,12 @@
 """A byte-level BPE vocabulary with ChatML. The id of byte b is b."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import gguf
+
+from support.gguf_files import copy_with
 
 TEMPLATE = (
     "{% for message in messages %}"
@@ -82,30 +83,11 @@ MARKUP = {
 }
 
 
-def copy_with_markup(model: Path, path: Path, changes: Mapping[str, int] | None = None) -> Path:
-    """Writes a copy of `model` that has MARKUP, and `changes` to its metadata."""
-    reader = gguf.GGUFReader(model)
-    writer = gguf.GGUFWriter(path, reader.fields["general.architecture"].contents())
-    for key, field in reader.fields.items():
-        if key.startswith(("GGUF.", "general.architecture")) or key in (changes or {}):
-            continue
-        value = field.contents()
-        for spelling, token in MARKUP.items():
-            if key == "tokenizer.ggml.tokens":
-                value[token] = spelling
-            elif key == "tokenizer.ggml.token_type":
-                value[token] = gguf.TokenType.CONTROL
-        kinds: Any = field.types
-        writer.add_key_value(key, value, *kinds)
-    for key, number in (changes or {}).items():
-        if isinstance(number, bool):
-            writer.add_bool(key, number)
-        else:
-            writer.add_uint32(key, number)
-    for tensor in reader.tensors:
-        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
+def copy_with_markup(model: Path, path: Path) -> Path:
+    """Writes a copy of `model` that has MARKUP."""
+    fields = gguf.GGUFReader(model).fields
+    tokens_key, types_key = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
+    tokens, types = fields[tokens_key].contents(), fields[types_key].contents()
+    for spelling, token in MARKUP.items():
+        tokens[token], types[token] = spelling, int(gguf.TokenType.CONTROL)
+    return copy_with(model, path, {tokens_key: tokens, types_key: types})
