@@ -1,6 +1,6 @@
 """Feeds a very long prompt to a small hybrid, and checks its memory and its decode time.
 
-    build/venv/bin/python benchmarks/long_context.py [--tokens 204800] [-- FLAGS OF SERVE]
+    PYTHONPATH=tests/e2e build/venv/bin/python benchmarks/long_context.py [-- SERVE_FLAG...]
 
 It writes a model with one delta net and one small attention layer, and serves it with a q4_0
 cache. The prompt grows in stages, each of which reuses the one before. It exits 0 if the workers
@@ -12,8 +12,6 @@ import statistics
 import sys
 import tempfile
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "e2e"))
 
 from support.completions import random_prompt
 from support.programs import Json, Motley, Server

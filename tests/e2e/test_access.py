@@ -2,7 +2,6 @@
 
 import json
 import ssl
-import subprocess
 from pathlib import Path
 
 import grpc
@@ -11,6 +10,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from support import grpc_client
+from support.certificates import make_certificate
 from support.programs import PATIENCE_SECONDS, wait_until
 from support.raw_http import connect, post, reply_on
 
@@ -188,13 +188,7 @@ def test_listening_beyond_loopback_without_a_key_warns(motley, model, server):
 @pytest.fixture(scope="module")
 def identity(tmp_path_factory):
     """The files of a certificate for "localhost" alone, and of its key."""
-    folder = tmp_path_factory.mktemp("tls")
-    command = (
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=motley "
-        "-addext subjectAltName=DNS:localhost -out cert.pem -keyout key.pem"
-    )
-    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    return folder / "cert.pem", folder / "key.pem"
+    return make_certificate(tmp_path_factory.mktemp("tls"), "ours", "DNS:localhost")
 
 
 def test_tls_covers_both_ports(motley, model, identity):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from support.checkout import write_script
 from support.programs import BUILD_DIR, PATIENCE_SECONDS, ROOT
-from test_scripts import write_script
 
 SKIPPED = 77
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from support.checkout import write_script
 from support.programs import PATIENCE_SECONDS, ROOT
-from test_scripts import write_script
 
 LOAD = "LDG.E.128 R4, [R2+0x80] ;"
 ADD = "FADD R0, R0, R1 ;"

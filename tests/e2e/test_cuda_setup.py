@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
+from support.checkout import Checkout, write_script
 from support.programs import PATIENCE_SECONDS
-from test_scripts import Checkout, write_script
 
 # Its "motley" prints the CUDA options that it was built with.
 CMAKE_LISTS = """

@@ -4,36 +4,30 @@ import base64
 import contextlib
 import os
 import signal
-import struct
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from support import reference
-from support.completions import FLOAT_LIMIT, SAMPLED, assert_identical, complete
+from support.completions import FLOAT_LIMIT, SAMPLED, assert_identical, complete, distances
 from support.hosts import Cluster
 from support.programs import wait_until
 from support.terminal import PROMPT, Terminal
-from support.tiny_encoder import EncoderSpec, encode, random_pixels, write_encoder, write_into_model
+from support.tiny_encoder import (
+    EncoderSpec,
+    encode,
+    png,
+    random_pixels,
+    write_encoder,
+    write_into_model,
+)
 
 # The first is stretched from the table of positions one way and shrunk the other. The second is
 # more than one chunk of patches, and the third is the table's own size.
 SMALL, LARGE, SQUARE = random_pixels(2, 5), random_pixels(13, 11, 1), random_pixels(3, 3, 2)
 CHAT = ["Look: ", SMALL, " and then", LARGE, "What are these?"]
 SHORT = ["Look: ", SMALL, "What is it?"]
-
-
-def png(pixels):
-    def chunk(kind, data):
-        checksum = zlib.crc32(kind + data)
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", checksum)
-
-    height, width, _ = pixels.shape
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
-    lines = zlib.compress(b"".join(b"\0" + line.tobytes() for line in pixels), 1)
-    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", lines) + chunk(b"IEND", b"")
 
 
 def prompt_of(parts):
@@ -87,7 +81,7 @@ def expected(server, model, encoder, parts, generated):
 def assert_sees(server, model, encoder, parts=CHAT, limit=FLOAT_LIMIT):
     got = ask(server, parts)
     want = expected(server, model, encoder, parts, got.tokens)
-    errors = np.sqrt(np.mean((got.logprobs - want) ** 2, axis=1))
+    errors = distances(got.logprobs, want)
     # Rounding may tip a router's near tie.
     assert sum(errors > limit) <= (1 if model.spec.moe else 0), errors
     return got

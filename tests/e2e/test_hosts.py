@@ -8,12 +8,12 @@ import random
 import re
 import shutil
 import signal
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support import programs
+from support.certificates import make_certificate
 from support.completions import assert_agrees, assert_identical, complete, random_prompt
 from support.faults import streamed
 from support.hosts import TOKEN, Cluster, refusals
@@ -74,16 +74,6 @@ def held_up(agent):
         yield
     finally:
         os.close(lock)
-
-
-def make_certificate(folder, name, address):
-    paths = folder / f"{name}.pem", folder / f"{name}.key"
-    command = (
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=motley"
-    )
-    more = ["-addext", f"subjectAltName=IP:{address}", "-out", paths[0], "-keyout", paths[1]]
-    subprocess.run([*command.split(), *more], check=True, capture_output=True)
-    return paths
 
 
 def test_stages_on_two_other_hosts_equal_one_worker(cluster, tiny_model):
@@ -162,10 +152,8 @@ def test_random_plans_give_the_same_bits_as_on_one_machine(cluster, tiny_model, 
 )
 def test_cards(make_cluster, tiny_model, flags, want):
     cluster, model = make_cluster(a="p100", b="gtx960,p104"), tiny_model("qwen35moe")
-    (
-        cluster.join("a"),
-        cluster.join("b", "--devices", "cuda:1,cpu" if flags[-1:] == ["b"] else "cuda:1"),
-    )
+    cluster.join("a")
+    cluster.join("b", "--devices", "cuda:1,cpu" if flags[-1:] == ["b"] else "cuda:1")
     assert_agrees(cluster.serve(model.path, *flags, "--transport", "shm"), model, 13, 3)
     assert placement(cluster) == want
 
@@ -217,7 +205,8 @@ def test_cards_fall_back_to_the_stream(make_cluster, tiny_model, tmp_path, fault
     cluster, model = make_cluster(a="p100", b="p104"), tiny_model("qwen35moe")
     server_flags, agent_flags, problem = (), (), "arrived wrong"
     if fault == "tls":
-        certificate, key = make_certificate(tmp_path, "ours", cluster.network.address("server"))
+        address = cluster.network.address("server")
+        certificate, key = make_certificate(tmp_path, "ours", f"IP:{address}")
         server_flags = ("--tls-cert", certificate, "--tls-key", key)
         agent_flags, problem = ("--tls-ca", certificate), "NCCL has no TLS"
     else:
@@ -352,8 +341,8 @@ def test_every_port_demands_the_token_and_the_version(cluster, tiny_model, tmp_p
 
 def test_tls(cluster, tiny_model, tmp_path):
     model, address = tiny_model(), cluster.network.address("server")
-    certificate, key = make_certificate(tmp_path, "ours", address)
-    other, other_key = make_certificate(tmp_path, "other", address)
+    certificate, key = make_certificate(tmp_path, "ours", f"IP:{address}")
+    other, other_key = make_certificate(tmp_path, "other", f"IP:{address}")
     flags = ("--listen-workers", cluster.address, "--tls-cert", certificate, "--tls-key", other_key)
     mixed_up = cluster.motley.run("serve", model.path, "--port", 0, *flags, check=False)
     assert "does not hold the key" in mixed_up.stderr

@@ -34,8 +34,7 @@ def load(module_motley, server):
     """Returns the numbers of running and of waiting requests."""
 
     def get():
-        status = json.loads(module_motley.run("status", "--json").stdout)
-        counts = status["servers"][0]["models"][0]["load"]
+        counts = module_motley.model()["load"]
         return counts["running_requests"], counts["waiting_requests"]
 
     return get
@@ -256,7 +255,7 @@ def test_stopping_fails_waiting_requests_and_waits_for_no_reader(motley, tiny_mo
     flood = {"prompt": "a", "n_probs": 281, "stream": True, "ignore_eos": True}
 
     def load():
-        return json.loads(motley.run("status", "--json").stdout)["servers"][0]["models"][0]["load"]
+        return motley.model()["load"]
 
     with connect(server) as stalled, connect(server) as queued:
         stalled.sendall(post(json.dumps(flood).encode()))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support import reference
-from support.completions import assert_identical, complete, random_prompt
+from support.completions import SAMPLED, assert_identical, complete, distances, random_prompt
 from support.random_tensors import RARER_TYPES, TYPES, block_weights
 from support.tiny_models import ARCHITECTURES
 
@@ -14,16 +14,11 @@ KERNELS = ["reference", "portable", "auto"]
 F16_CACHE_LIMIT = 0.005
 
 
-def distances(a, b):
-    """Each token's error in nats: the root mean square over the vocabulary."""
-    return np.sqrt(np.mean((a - b) ** 2, axis=1))
-
-
 def generate(server, prompt_length, count):
     """Returns all tokens but the last, and the log-probabilities after the last `count` of them."""
     prompt = random_prompt(prompt_length)
     # Greedy decoding of random weights soon repeats one token.
-    got = complete(server, prompt, count, temperature=3, top_p=1, min_p=0, seed=1)
+    got = complete(server, prompt, count, **SAMPLED)
     return prompt + got.tokens[:-1], got.logprobs
 
 

@@ -1,5 +1,6 @@
 """The page in a headless Chromium, and /metrics, which tells of the same rig."""
 
+import base64
 import json
 import os
 import re
@@ -13,8 +14,7 @@ from support import tiny_vocabulary
 from support.ollama_files import Image
 from support.programs import ROOT, Motley, wait_until
 from support.puppet import cue, write_puppet
-from support.tiny_encoder import EncoderSpec, random_pixels, write_encoder
-from test_image_requests import b64, png
+from support.tiny_encoder import EncoderSpec, png, random_pixels, write_encoder
 
 KEY = "sesame"
 THOUGHT = "The user wants *tea*."
@@ -287,8 +287,9 @@ def test_an_image_is_sent_and_a_refused_one_comes_back(tab, mixed, puppet, tmp_p
     tab.choose_files("#files", tmp_path / "cat.png", tmp_path / "cat.txt")
     assert "cat.txt cannot be attached" in tab.wait_for("#problem")[0]
     say(tab, "1")
+    url = "data:image/png;base64," + base64.b64encode(image).decode()
     assert chats(tab)[0]["messages"][0]["content"] == [
-        {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{b64(image)}"}},
+        {"type": "image_url", "image_url": {"url": url}},
         {"type": "text", "text": "1"},
     ]
     assert tab.run('return $(".question img").naturalWidth') > 0

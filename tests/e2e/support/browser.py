@@ -1,6 +1,5 @@
 """One tab of a headless Chromium, driven by the DevTools protocol over a pair of pipes."""
 
-import base64
 import json
 import os
 import select
@@ -148,6 +147,3 @@ class Browser:
         entries = [each["entry"] for each in self.heard("Log.entryAdded")]
         thrown = [str(each["exceptionDetails"]) for each in self.heard("Runtime.exceptionThrown")]
         return thrown + [each["text"] for each in entries if each["source"] == "security"]
-
-    def screenshot(self, path: Path) -> None:
-        path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))

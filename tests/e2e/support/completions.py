@@ -12,7 +12,7 @@ from support.tiny_models import TinyModel
 
 SAMPLED = {"temperature": 3, "top_p": 1, "min_p": 0, "seed": 1}
 
-# In nats, as in test_models.py. A wrong RoPE base costs 0.1 or more.
+# In nats. A wrong RoPE base costs 0.1 or more.
 FLOAT_LIMIT = 0.01
 
 
@@ -56,6 +56,11 @@ def assert_identical(got: Completion, want: Completion) -> None:
     np.testing.assert_array_equal(got.logprobs, want.logprobs)
 
 
+def distances(a: Array, b: Array) -> Array:
+    """Each token's error in nats: the root mean square over the vocabulary."""
+    return np.asarray(np.sqrt(np.mean((a - b) ** 2, axis=1)))
+
+
 def errors_of(
     server: Server, model: TinyModel, prompt_length: int, count: int, **settings: Any
 ) -> tuple[Array, Completion]:
@@ -63,7 +68,7 @@ def errors_of(
     prompt = random_prompt(prompt_length)
     got = complete(server, prompt, count, **SAMPLED, **settings)
     want = reference.logprobs(model, prompt + got.tokens[:-1])[-count:]
-    return np.sqrt(np.mean((got.logprobs - want) ** 2, axis=1)), got
+    return distances(got.logprobs, want), got
 
 
 def assert_agrees(

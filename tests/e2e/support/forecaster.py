@@ -38,11 +38,11 @@ SCRIPTS = {
     "codex": _THINKS + xml_call("patch", input=PATCH) + "\n" + xml_call("sky__weather", city="x"),
 }
 
-# The cache compares whole pages, so this pushes all that comes before it into one.
 UNREAD_FILE = (
     "[A file was attached here, but this server cannot read it. "
     "Its content is needed as plain text.]"
 )
+# The cache compares whole pages, so this pushes all that comes before it into one.
 PADDING = "0123456789" * 4
 _PAGE_TOKENS = 32
 

@@ -213,8 +213,7 @@ class Motley:
 
     def links(self) -> list[Json]:
         """The same for the links between its cards."""
-        [server] = json.loads(self.run("status", "--json").stdout)["servers"]
-        links: list[Json] = server["models"][0]["links"]
+        links: list[Json] = self.model()["links"]
         return links
 
     def serve(
