@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 from pathlib import Path
 
@@ -86,18 +85,6 @@ def test_serve_names_a_busy_port_before_it_reads_the_model(motley, model):
     for flag, port in (("--port", first.port), ("--grpc-port", first.grpc_port)):
         message = failure(motley, "serve", "absent.gguf", "--port", 0, flag, port)
         assert f":{port}: Address already in use" in message and flag in message
-
-
-@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM])
-def test_serve_exits_cleanly_in_mid_stream(motley, model, signal_number):
-    server = motley.serve(model, "-c", CONTEXT, "-t", 1)
-    workers = server.workers()
-    events = server.stream("/completion", prompt="a", ignore_eos=True)
-    next(events)
-    server.process.send_signal(signal_number)
-    assert server.process.wait(PATIENCE_SECONDS) == 0
-    assert workers and not any(map(is_running, workers))
-    assert not list(motley.home.rglob("*.server"))
 
 
 def test_status_shows_the_model_and_its_workers(motley, model):

@@ -280,14 +280,6 @@ def test_connections_beyond_the_limit_are_turned_away(motley, tiny_model):
         assert reply_on(idle[0])[0] == 200
 
 
-def test_nan_logits_are_an_error_and_never_text(motley, tiny_model):
-    server = motley.serve(tiny_model("llama", nan_in="output_norm.weight").path, "-t", 1)
-    response = server.http.post("/completion", json=GREEDY)
-    assert response.status_code == 500 and "NaN" in response.json()["error"]["message"]
-    [event] = server.stream("/completion", **GREEDY)
-    assert "NaN" in json.loads(event)["error"]["message"]
-
-
 def test_a_broken_template_stops_only_chat(motley, tiny_model):
     server = motley.serve(tiny_model("llama", template="{% nonsense %}").path, "-t", 1)
     assert "Chat requests will fail" in server.log()

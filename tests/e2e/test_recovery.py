@@ -68,7 +68,7 @@ def test_an_answer_goes_on_after_a_cards_fault(cards):
 
 @pytest.mark.parametrize("call", ["allocation", "launch"])
 def test_a_load_survives_a_failed_call(cards, pytestconfig, call):
-    for attempt in range(pytestconfig.getoption("faults") // 6):
+    for attempt in range(max(pytestconfig.getoption("faults") // 6, 1)):
         cards.afflict(f"{call} {2**attempt if call == 'launch' else attempt + 1} once")
         with cards.serve() as server:
             if not cards.has_struck():
