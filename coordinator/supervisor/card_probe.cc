@@ -90,10 +90,9 @@ internal::CardList ProbeCards() {
   // The usual two ways to hide all cards, which need no CUDA to understand.
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   if (visible != nullptr && (*visible == '\0' || *visible == '-')) return {};
-  return ProbeCards(
-      {.program = CudaWorkerPath(),
-       .program_is_named = std::getenv("MOTLEY_CUDA_WORKER") != nullptr,
-       .has_driver = HasNvidiaDriver()});
+  return ProbeCards({.program = CudaWorkerPath(),
+                     .program_is_named = !NamedCudaWorker().empty(),
+                     .has_driver = HasNvidiaDriver()});
 }
 
 internal::Card ProbeAgain(internal::Card card) {

@@ -15,10 +15,14 @@ std::string BesideThisProgram(const char* name) {
 
 }  // namespace
 
-std::string CudaWorkerPath() {
+std::string NamedCudaWorker() {
   const char* path = std::getenv("MOTLEY_CUDA_WORKER");
-  if (path != nullptr && *path != '\0') return path;
-  return BesideThisProgram("motley-worker-cuda");
+  return path != nullptr ? path : "";
+}
+
+std::string CudaWorkerPath() {
+  const std::string named = NamedCudaWorker();
+  return named.empty() ? BesideThisProgram("motley-worker-cuda") : named;
 }
 
 Invocation CardInvocation(const internal::Card& card) {

@@ -10,8 +10,11 @@
 
 namespace motley {
 
-// $MOTLEY_CUDA_WORKER, or else the one beside the running program, which a
-// build without CUDA lacks.
+// $MOTLEY_CUDA_WORKER. Empty names none.
+std::string NamedCudaWorker();
+
+// That, or else the one beside the running program, which a build without CUDA
+// lacks.
 std::string CudaWorkerPath();
 
 // Both leave the arguments to the caller. A card's program sees no other card,

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <string>
@@ -44,6 +45,13 @@ TEST(CardProbeTest, AMissingWorkerIsAProblemOnlyIfOneIsExpected) {
   EXPECT_NE(
       ProbeCards({.program = "/absent", .program_is_named = true}).problem(),
       "");
+}
+
+TEST(CardProbeTest, AnEmptyVariableNamesNoWorker) {
+  setenv("MOTLEY_CUDA_WORKER", "", 1);
+  const std::string problem = ProbeCards().problem();
+  unsetenv("MOTLEY_CUDA_WORKER");
+  EXPECT_EQ(problem, ProbeCards().problem());
 }
 
 TEST(CardProbeTest, NoCardIsAProblemOnlyIfThereIsADriver) {
