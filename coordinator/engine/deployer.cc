@@ -90,8 +90,7 @@ absl::StatusOr<Deployer> Deployer::For(const GgufFile& file,
     own.model_files_.emplace_back(path);
   }
   if (model.encoder) own.encoder_file_.emplace_back(model.encoder->path);
-  own.programs_ = {FileStamp(WorkerInvocation({}).path),
-                   FileStamp(CudaWorkerPath())};
+  own.programs_ = StampWorkerPrograms();
   return own;
 }
 

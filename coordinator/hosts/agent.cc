@@ -93,8 +93,7 @@ absl::StatusOr<Settings> ReadSettings(const AgentOptions& options) {
     RETURN_IF_ERROR(Listen(*settings.listen, "--listen", "--listen").status());
   }
   ASSIGN_OR_RETURN(settings.store, MakeShareStore(options.store));
-  settings.programs = {FileStamp(WorkerInvocation({}).path),
-                       FileStamp(CudaWorkerPath())};
+  settings.programs = StampWorkerPrograms();
   return settings;
 }
 

@@ -13,6 +13,8 @@ std::string BesideThisProgram(const char* name) {
       .replace_filename(name);
 }
 
+std::string CpuWorkerPath() { return BesideThisProgram("motley-worker-cpu"); }
+
 }  // namespace
 
 std::string NamedCudaWorker() {
@@ -32,7 +34,11 @@ Invocation CardInvocation(const internal::Card& card) {
 
 Invocation WorkerInvocation(const internal::WorkerPlan& worker) {
   if (worker.has_cuda()) return CardInvocation(worker.cuda().card());
-  return {.path = BesideThisProgram("motley-worker-cpu")};
+  return {.path = CpuWorkerPath()};
+}
+
+std::vector<FileStamp> StampWorkerPrograms() {
+  return {FileStamp(CpuWorkerPath()), FileStamp(CudaWorkerPath())};
 }
 
 }  // namespace motley

@@ -4,7 +4,9 @@
 #define MOTLEY_COORDINATOR_SUPERVISOR_WORKER_PROGRAMS_H_
 
 #include <string>
+#include <vector>
 
+#include "base/file_stamp.h"
 #include "coordinator/supervisor/child_process.h"
 #include "motley/internal/plan.pb.h"
 
@@ -21,6 +23,9 @@ std::string CudaWorkerPath();
 // so it takes no memory there.
 Invocation CardInvocation(const internal::Card& card);
 Invocation WorkerInvocation(const internal::WorkerPlan& worker);
+
+// As they are now: the CPU worker, and then the CUDA worker.
+std::vector<FileStamp> StampWorkerPrograms();
 
 }  // namespace motley
 
