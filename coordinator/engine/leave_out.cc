@@ -4,7 +4,6 @@
 #include <string>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
 #include "base/status.h"
 
 namespace motley {
@@ -26,7 +25,7 @@ void Withdraw(const Absence& absence, Offer& offer) {
   const Component& gone = absence.component;
   std::vector<std::string> cards;
   for (internal::Card& card : *offer.cards.mutable_cards()) {
-    const std::string name = absl::StrCat("cuda:", card.index());
+    const std::string name = NameOfCard(card);
     if (gone.kind == Kind::kHost || gone == CardOf(offer, gone.machine, card)) {
       card.set_problem(absence.reason);
     } else if (offer.Lends(name)) {
@@ -68,8 +67,7 @@ Component DeviceOf(const internal::WorkerPlan& worker) {
 }
 
 Component CardOf(const Offer& offer, int machine, const internal::Card& card) {
-  return {offer.NameOf(absl::StrCat("cuda:", card.index())), Kind::kCard,
-          machine};
+  return {offer.NameOf(NameOfCard(card)), Kind::kCard, machine};
 }
 
 Component HostOf(const Offer& offer, int machine) {

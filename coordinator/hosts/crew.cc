@@ -19,7 +19,7 @@ bool IsLent(const internal::WorkerPlan& worker, const Offer& offer) {
   if (!worker.has_cuda()) return offer.Lends("cpu");
   return std::ranges::any_of(offer.cards.cards(), [&](const auto& card) {
     return card.uuid() == worker.cuda().card().uuid() &&
-           offer.Lends(absl::StrCat("cuda:", card.index()));
+           offer.Lends(NameOfCard(card));
   });
 }
 

@@ -31,10 +31,6 @@ const internal::Card* CardNamed(absl::string_view name,
   return index < cards.cards_size() ? &cards.cards(index) : nullptr;
 }
 
-std::string NameOf(const internal::Card& card) {
-  return absl::StrCat("cuda:", card.index());
-}
-
 // Why `card` cannot join the devices, or nothing if it can.
 std::string Obstacle(const internal::Card* card, const Offer& offer,
                      const std::vector<Device>& devices) {
@@ -43,7 +39,7 @@ std::string Obstacle(const internal::Card* card, const Offer& offer,
     if (cards.cards().empty()) return "no card was found.";
     return absl::StrFormat("the last card is cuda:%d.", cards.cards_size() - 1);
   }
-  if (!offer.Lends(NameOf(*card))) return kNotLent;
+  if (!offer.Lends(NameOfCard(*card))) return kNotLent;
   if (!card->problem().empty()) {
     return absl::StrCat("the ", card->name(), " cannot be used. ",
                         card->problem());
@@ -85,7 +81,7 @@ void AddMachine(Offers offers, int machine, bool or_cpu,
   if (!offer.devices.empty()) return;
   if (AllowsCards(options)) {
     for (const internal::Card& card : offer.cards.cards()) {
-      places.push_back({machine, NameOf(card)});
+      places.push_back({machine, NameOfCard(card)});
     }
   }
   if (or_cpu && !HasUsableCard(offer, options)) {
@@ -264,7 +260,9 @@ absl::StatusOr<std::vector<Device>> ChooseDevices(
       if (!may_use_cards || (one_card && place != main_place)) continue;
       device.card = CardNamed(name, offer.cards);
       obstacle = Obstacle(device.card, offer, devices);
-      if (device.is_card()) device.name = offer.NameOf(NameOf(*device.card));
+      if (device.is_card()) {
+        device.name = offer.NameOf(NameOfCard(*device.card));
+      }
     } else if (is("vulkan") || is("rocm") || is("sycl")) {
       obstacle = "cards run only through CUDA, under names such as cuda:0.";
     } else if (is("none")) {

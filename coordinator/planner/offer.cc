@@ -143,6 +143,10 @@ absl::StatusOr<Place> PlaceOf(absl::string_view entry, Offers offers,
       flag, entry, absl::StrJoin(hosts, ", "), hosts.front()));
 }
 
+std::string NameOfCard(const internal::Card& card) {
+  return absl::StrCat("cuda:", card.index());
+}
+
 bool IsDevice(absl::string_view name, absl::string_view kind) {
   if (!absl::StartsWithIgnoreCase(name, kind)) return false;
   name.remove_prefix(kind.size());

@@ -62,6 +62,9 @@ struct Place {
 absl::StatusOr<Place> PlaceOf(absl::string_view entry, Offers offers,
                               absl::string_view flag);
 
+// Such as "cuda:1": its name on its own machine.
+std::string NameOfCard(const internal::Card& card);
+
 // Whether `name` is `kind`, alone or with a number: "cpu", "cuda:1", "CUDA1".
 bool IsDevice(absl::string_view name, absl::string_view kind);
 

@@ -46,20 +46,13 @@ absl::Status CheckRange(absl::string_view flag, std::optional<int> value,
 
 // Only an NCCL that is demanded may cost the model memory. What it really takes
 // is measured before the model loads.
-void LeaveRoomForNccl(std::vector<Offer>& offers) {
-  for (Offer& offer : offers) {
-    for (internal::Card& card : *offer.cards.mutable_cards()) {
-      const int64_t bytes = std::min(card.total_bytes() / 8, 512 * kMiB);
-      card.set_free_bytes(std::max<int64_t>(card.free_bytes() - bytes, 0));
+void LeaveReserves(const PlanOptions& options, internal::CardList& cards) {
+  for (internal::Card& card : *cards.mutable_cards()) {
+    int64_t bytes = options.card_reserve_bytes;
+    if (options.transport == "nccl") {
+      bytes += std::min(card.total_bytes() / 8, 512 * kMiB);
     }
-  }
-}
-
-void LeaveReserve(int64_t bytes, std::vector<Offer>& offers) {
-  for (Offer& offer : offers) {
-    for (internal::Card& card : *offer.cards.mutable_cards()) {
-      card.set_free_bytes(std::max<int64_t>(card.free_bytes() - bytes, 0));
-    }
+    card.set_free_bytes(std::max<int64_t>(card.free_bytes() - bytes, 0));
   }
 }
 
@@ -281,9 +274,10 @@ absl::StatusOr<Planned> MakePlan(const ModelSpec& model, Offers offers,
                                  const PlanOptions& options) {
   RETURN_IF_ERROR(CheckOptions(options));
   std::vector<Offer> rated(offers.begin(), offers.end());
-  for (Offer& offer : rated) EstimateNodes(offer);
-  if (options.transport == "nccl") LeaveRoomForNccl(rated);
-  LeaveReserve(options.card_reserve_bytes, rated);
+  for (Offer& offer : rated) {
+    EstimateNodes(offer);
+    LeaveReserves(options, offer.cards);
+  }
   return options.neighbours.empty()
              ? PlanWithin(model, rated, options)
              : PlanAmongNeighbours(model, rated, options);
