@@ -296,13 +296,4 @@ MemoryUse MemoryOf(const internal::Plan& plan) {
   return use;
 }
 
-absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
-                                 const internal::CardList& cards,
-                                 const PlanOptions& options, Offers others) {
-  std::vector<Offer> offers = {
-      {.machine = machine, .cards = cards, .threads = options.threads}};
-  offers.insert(offers.end(), others.begin(), others.end());
-  return MakePlan(model, offers, options);
-}
-
 }  // namespace motley

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "base/machine.h"
 #include "coordinator/planner/forecast.h"
 #include "coordinator/planner/offer.h"
 #include "coordinator/planner/plan_options.h"
@@ -34,13 +33,7 @@ struct Planned {
 absl::StatusOr<Planned> MakePlan(const ModelSpec& model, Offers offers,
                                  const PlanOptions& options);
 
-// The same, with rates that are estimated from the cores and the cards' names.
-// `others` are the machines that have joined, from machine 1 on.
-absl::StatusOr<Planned> MakePlan(const ModelSpec& model, const Machine& machine,
-                                 const internal::CardList& cards,
-                                 const PlanOptions& options,
-                                 Offers others = {});
-
+// What the plan takes of the coordinator's machine.
 MemoryUse MemoryOf(const internal::Plan& plan);
 
 // The part of MakePlan()'s checks that depends on no model and no machine.

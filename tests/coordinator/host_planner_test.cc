@@ -31,17 +31,6 @@ Offer Lending(Offer offer, std::vector<std::string> devices, int threads) {
   return offer;
 }
 
-ModelSpec WithExperts(ModelSpec model) {
-  const WeightSource up = ShapeOnly(512, model.width(), 16);
-  for (BlockSpec& block : model.blocks) {
-    block.feed_forward =
-        MoeSpec{.experts_per_row = 8,
-                .router = ShapeOnly(16, model.width()),
-                .routed = {up, up, ShapeOnly(model.width(), 512, 16)}};
-  }
-  return model;
-}
-
 // Such as "a/cpu@1 0-4 t3s": its machine, layers and threads, and whether it
 // spins or waits its turn.
 std::string Summary(const internal::Plan& plan) {
@@ -104,7 +93,7 @@ TEST(HostPlannerTest, BudgetsEachDeviceAgainstItsOwnMachine) {
     SCOPED_TRACE(c.name);
     ASSERT_OK_AND_ASSIGN(
         const Planned planned,
-        MakePlan(WithExperts(DenseModel(12)), Own(), {}, c.options, c.others));
+        MakePlan(MoeModel(12, 16), Own(), {}, c.options, c.others));
     EXPECT_EQ(Summary(planned.plan), c.want);
     EXPECT_THAT(absl::StrJoin(planned.notices, "\n"), HasSubstr(c.notice));
   }
@@ -130,7 +119,7 @@ TEST(HostPlannerTest, MachinesTogetherHoldWhatNoneCouldAlone) {
 }
 
 TEST(HostPlannerTest, RefusesWhatIsNotThere) {
-  const ModelSpec model = WithExperts(DenseModel(2));
+  const ModelSpec model = MoeModel(2, 16);
   const Offer others[] = {Lending(Host("a", 8, 8, {4096}), {"cuda:0"}, 1)};
   const auto refusal = [&](const PlanOptions& options, Offers offers) {
     return MessageOf(MakePlan(model, Own(), {}, options, offers));

@@ -5,13 +5,29 @@
 
 #include <vector>
 
+#include "absl/status/statusor.h"
+#include "base/machine.h"
 #include "base/units.h"
+#include "coordinator/planner/planner.h"
 #include "model/architectures/model_spec.h"
 #include "motley/internal/plan.pb.h"
 
 namespace motley {
 
 inline constexpr int kTooOld = -1;
+
+// With rates that are estimated from the cores and the cards' names. `others`
+// are the machines that have joined, from machine 1 on.
+inline absl::StatusOr<Planned> MakePlan(const ModelSpec& model,
+                                        const Machine& machine,
+                                        const internal::CardList& cards,
+                                        const PlanOptions& options,
+                                        Offers others = {}) {
+  std::vector<Offer> offers = {
+      {.machine = machine, .cards = cards, .threads = options.threads}};
+  offers.insert(offers.end(), others.begin(), others.end());
+  return MakePlan(model, offers, options);
+}
 
 // Cards with so many MiB, all free.
 inline internal::CardList Cards(const std::vector<int>& sizes) {
@@ -33,8 +49,8 @@ inline WeightSource ShapeOnly(int rows, int cols, int matrices = 1) {
   return {TensorType::kQ4_K, &kNeverRead, matrices, rows, cols, {{0, rows}}};
 }
 
-// A layer has 119 MiB of weights, and 4 KiB of cache for each
-// token; the head has 72 MiB, and a card's workspace is about as large.
+// A layer has 119 MiB of weights, and 4 KiB of cache for each token; the head
+// has 72 MiB, and a card's workspace is about as large.
 inline ModelSpec DenseModel(int layers) {
   constexpr int kWidth = 4096;
   const BlockSpec block = {
@@ -52,15 +68,15 @@ inline ModelSpec DenseModel(int layers) {
           .head = ShapeOnly(32768, kWidth)};
 }
 
-// A layer has 432 MiB of experts.
-inline ModelSpec MoeModel(int layers) {
+// 128 experts take 432 MiB of a layer.
+inline ModelSpec MoeModel(int layers, int experts = 128) {
   ModelSpec model = DenseModel(layers);
   for (BlockSpec& block : model.blocks) {
-    const WeightSource up = ShapeOnly(512, model.width(), 128);
+    const WeightSource up = ShapeOnly(512, model.width(), experts);
     block.feed_forward =
         MoeSpec{.experts_per_row = 8,
-                .router = ShapeOnly(128, model.width()),
-                .routed = {up, up, ShapeOnly(model.width(), 512, 128)}};
+                .router = ShapeOnly(experts, model.width()),
+                .routed = {up, up, ShapeOnly(model.width(), 512, experts)}};
   }
   return model;
 }

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "absl/strings/str_join.h"
+#include "tests/coordinator/planner_cases.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tiny_model.h"
 

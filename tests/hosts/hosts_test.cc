@@ -14,6 +14,7 @@
 #include "coordinator/hosts/share_transfer.h"
 #include "coordinator/hosts/wires.h"
 #include "coordinator/planner/planner.h"
+#include "tests/coordinator/planner_cases.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tiny_model.h"
 
