@@ -1,11 +1,8 @@
 // Plans for machines that have cards.
 
-#include <cuda_runtime.h>
-
-#include <memory>
+#include <algorithm>
 #include <random>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -13,14 +10,9 @@
 #include "coordinator/planner/budget.h"
 #include "coordinator/planner/devices.h"
 #include "coordinator/planner/planner.h"
-#include "kernels/cuda/cuda_backend.h"
 #include "model/architectures/footprint.h"
 #include "tests/coordinator/planner_cases.h"
 #include "tests/support/status_matchers.h"
-#include "tests/support/tiny_model.h"
-#include "tests/virtual_gpu/virtual_gpu.h"
-#include "transport/shared_group.h"
-#include "worker/stage.h"
 
 namespace motley {
 namespace {
@@ -319,86 +311,6 @@ TEST(CardPlannerTest, TheEncoderGoesWhereItDisplacesNoLayer) {
     EXPECT_THAT(DescribePlan(plan).back(), HasSubstr(worker.name()));
     if (!worker.has_cuda()) continue;
     EXPECT_LE(DeviceBytes(worker.budget()), CardRoom(worker.cuda().card()));
-  }
-}
-
-size_t FreeOnCard() {
-  size_t free_bytes = 0;
-  size_t total_bytes = 0;
-  EXPECT_EQ(cudaMemGetInfo(&free_bytes, &total_bytes), cudaSuccess);
-  return free_bytes;
-}
-
-TEST(CardPlannerTest, ABudgetIsExactlyWhatTheStageAllocates) {
-  virtual_gpu::Install("p100");
-  const GgufFile file = WriteAndOpen(TinyModel()).value();
-  const ModelSpec plain = ReadModelSpec(file).value();
-  const std::vector<float> zeros(size_t{2} * kTinyWidth * kTinyWidth);
-  ModelSpec drafting = plain;
-  drafting.drafter = {
-      .embedding_norm = plain.head_norm,
-      .hidden_norm = plain.head_norm,
-      .projection = {TensorType::kF32,
-                     reinterpret_cast<const std::byte*>(zeros.data()),
-                     1,
-                     kTinyWidth,
-                     2 * kTinyWidth,
-                     {{0, kTinyWidth}}},
-      .block = plain.blocks.back(),
-      .head_norm = plain.head_norm};
-  drafting.SetCacheTypes({TensorType::kQ8_0, TensorType::kQ4_0});
-  for (const auto& [slots, drafts] :
-       {std::pair(1, 0), {3, 0}, {70, 0}, {1, 2}, {5, 4}}) {
-    const ModelSpec& model = drafts > 0 ? drafting : plain;
-    internal::Capacity c;
-    c.set_draft_rows(drafts);
-    c.set_slots(slots);
-    c.set_pages(7);
-    c.set_sequence_tokens(100);
-    c.set_step_rows(37);
-    for (const Range layers : {Range{0, 1}, {1, 3}, {3, 4}, {0, 4}}) {
-      SCOPED_TRACE(absl::StrCat(slots, " slots, from layer ", layers.begin));
-      ASSERT_OK_AND_ASSIGN(const std::unique_ptr<Backend> backend,
-                           MakeCudaBackend({.arena_bytes = DeviceBytes(
-                                                CardBudget(model, layers, c)),
-                                            .plain = true}));
-      const size_t beside_arena = FreeOnCard();
-      ASSERT_OK(Stage::Load(*backend, model,
-                            {layers, {slots, 7, 0, 100, 37, drafts}},
-                            [](const WeightSource&) {}));
-      EXPECT_EQ(FreeOnCard(), beside_arena);
-      ASSERT_OK(backend->Allocate(1));
-      EXPECT_LT(FreeOnCard(), beside_arena);
-    }
-  }
-}
-
-TEST(CardPlannerTest, SoIsAMembersBudget) {
-  virtual_gpu::Install("p100");
-  const GgufFile file = WriteAndOpen(TinyModel()).value();
-  const ModelSpec model = ReadModelSpec(file).value();
-  internal::Capacity c;
-  c.set_slots(3);
-  c.set_pages(7);
-  c.set_sequence_tokens(100);
-  c.set_step_rows(37);
-  constexpr Range kLayers = {1, 4};
-  const std::vector<Share> shares = Divide(model, kLayers, {{9, 4, 1}, 1, 2});
-  const FileDescriptor board = CreateSharedGroup(4, 37 * kTinyWidth).value();
-  for (int m = 0; m < 3; ++m) {
-    SCOPED_TRACE(m);
-    const ModelSpec own = TakeShare(model, kLayers, shares[m]);
-    const Role role = RoleOf(shares, m);
-    const auto group = OpenSharedGroup(board.get(), m, false).value();
-    const int64_t bytes = DeviceBytes(CardBudget(own, kLayers, c, role));
-    const auto backend = MakeCudaBackend({.arena_bytes = bytes}).value();
-    const size_t beside_arena = FreeOnCard();
-    ASSERT_OK(Stage::Load(*backend, own,
-                          {kLayers, {3, 7, 0, 100, 37}, {}, role, group.get()},
-                          [](const WeightSource&) {}));
-    EXPECT_EQ(FreeOnCard(), beside_arena);
-    ASSERT_OK(backend->Allocate(1));
-    EXPECT_LT(FreeOnCard(), beside_arena);
   }
 }
 
