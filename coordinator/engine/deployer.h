@@ -76,7 +76,7 @@ class Deployer {
   std::optional<EncoderNeeds> encoder_;
   std::vector<FileStamp> model_files_;
   std::vector<FileStamp> encoder_file_;  // At most one.
-  std::vector<FileStamp> programs_;
+  std::vector<FileStamp> programs_;      // Of StampWorkerPrograms().
 };
 
 // What the file says of a model. It has no slots and no cache.

@@ -121,7 +121,7 @@ absl::StatusOr<RequestId> Dispatcher::Submit(TokenRequest request,
 }
 
 absl::StatusOr<std::shared_ptr<const EncodedImage>> Dispatcher::EncodeImage(
-    const Image& image, absl::FunctionRef<bool()> wanted) {
+    const Image& image, Wanted wanted) {
   RETURN_IF_ERROR(info().images.status());
   return images_.Encode(image, wanted);
 }
@@ -261,7 +261,7 @@ void Dispatcher::FailForGood(const absl::Status& reason) {
   if (pipeline_ != nullptr) pipeline_->Stop();
 }
 
-absl::Status Dispatcher::AwaitEncoder(absl::FunctionRef<bool()> wanted) {
+absl::Status Dispatcher::AwaitEncoder(Wanted wanted) {
   const absl::MutexLock lock(&mutex_);
   const auto settled = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return status_.state != EngineState::kLoading || !status_.waiting.empty();
@@ -272,8 +272,7 @@ absl::Status Dispatcher::AwaitEncoder(absl::FunctionRef<bool()> wanted) {
   return info().images.status();
 }
 
-absl::Status Dispatcher::HoldSteps(absl::Time from,
-                                   absl::FunctionRef<bool()> wanted) {
+absl::Status Dispatcher::HoldSteps(absl::Time from, Wanted wanted) {
   const absl::MutexLock lock(&mutex_);
   if (!encoder_hinders_steps_) return absl::OkStatus();
   const auto idle = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {

@@ -12,6 +12,7 @@
 #include "coordinator/engine/deployer.h"
 #include "coordinator/engine/engine.h"
 #include "coordinator/engine/image_queue.h"
+#include "coordinator/engine/waiting.h"
 #include "coordinator/scheduler/scheduler.h"
 #include "coordinator/supervisor/pipeline.h"
 
@@ -46,7 +47,7 @@ class Dispatcher : public Engine, private ImageQueue::Device {
   absl::StatusOr<RequestId> Submit(TokenRequest request,
                                    std::shared_ptr<TokenSink> sink) override;
   absl::StatusOr<std::shared_ptr<const EncodedImage>> EncodeImage(
-      const Image& image, absl::FunctionRef<bool()> wanted) override;
+      const Image& image, Wanted wanted) override;
   std::shared_ptr<const EncodedImage> RecallImage(int32_t id) override;
   void Cancel(RequestId id) override;
 
@@ -79,9 +80,8 @@ class Dispatcher : public Engine, private ImageQueue::Device {
   void FailForGood(const absl::Status& reason);
 
  private:
-  absl::Status AwaitEncoder(absl::FunctionRef<bool()> wanted) override;
-  absl::Status HoldSteps(absl::Time from,
-                         absl::FunctionRef<bool()> wanted) override;
+  absl::Status AwaitEncoder(Wanted wanted) override;
+  absl::Status HoldSteps(absl::Time from, Wanted wanted) override;
   void ReleaseSteps() override;
   absl::StatusOr<internal::EncodeImageResponse> Work(
       const internal::EncodeImageRequest& request) override;

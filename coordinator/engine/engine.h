@@ -19,8 +19,8 @@
 
 namespace motley {
 
-// The model, and what the plan in force makes room for. The last four fields
-// change when the model is planned again.
+// The model, and what the plan in force makes room for. The fields from `slots`
+// on change when the model is planned again.
 struct EngineInfo {
   std::string architecture;
   int layers = 0;

@@ -38,7 +38,7 @@ ImageQueue::ImageQueue(Device& device, ImageRules rules, int width,
              kRememberedIds) {}
 
 absl::StatusOr<std::shared_ptr<const EncodedImage>> ImageQueue::Encode(
-    const Image& image, absl::FunctionRef<bool()> wanted) {
+    const Image& image, Wanted wanted) {
   RETURN_IF_ERROR(Check(image));
   const ImageCache::Key key = ImageCache::KeyOf(image);
   const absl::MutexLock lock(&mutex_);
@@ -98,8 +98,8 @@ absl::StatusOr<EncodedImage> ImageQueue::ComputeThroughFaults(
                      "was given up");
 }
 
-absl::StatusOr<EncodedImage> ImageQueue::Compute(
-    const Image& image, absl::FunctionRef<bool()> wanted) {
+absl::StatusOr<EncodedImage> ImageQueue::Compute(const Image& image,
+                                                 Wanted wanted) {
   EncodedImage encoded = {.rows = image.height / rules_.cell_pixels,
                           .cols = image.width / rules_.cell_pixels};
   encoded.embeddings.resize(int64_t{encoded.tokens()} * width_);

@@ -4,7 +4,6 @@
 #include <list>
 #include <memory>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
@@ -29,12 +28,11 @@ class ImageQueue {
     virtual ~Device() = default;
 
     // Waits until the workers have loaded.
-    virtual absl::Status AwaitEncoder(absl::FunctionRef<bool()> wanted) = 0;
+    virtual absl::Status AwaitEncoder(Wanted wanted) = 0;
 
     // Returns when no step is in the encoder's way. None is begun after `from`
     // or after the return, until ReleaseSteps().
-    virtual absl::Status HoldSteps(absl::Time from,
-                                   absl::FunctionRef<bool()> wanted) = 0;
+    virtual absl::Status HoldSteps(absl::Time from, Wanted wanted) = 0;
     virtual void ReleaseSteps() = 0;
 
     // The worker's EncodeImage call. If the workers that AwaitEncoder() found
@@ -49,16 +47,15 @@ class ImageQueue {
   ImageQueue(Device& device, ImageRules rules, int width, int cache_tokens);
 
   // See Engine::EncodeImage() and RecallImage().
-  absl::StatusOr<std::shared_ptr<const EncodedImage>> Encode(
-      const Image& image, absl::FunctionRef<bool()> wanted);
+  absl::StatusOr<std::shared_ptr<const EncodedImage>> Encode(const Image& image,
+                                                             Wanted wanted);
   std::shared_ptr<const EncodedImage> Recall(int32_t id);
 
  private:
   absl::Status Check(const Image& image) const;
   absl::StatusOr<EncodedImage> ComputeThroughFaults(const Image& image,
                                                     Wanted wanted);
-  absl::StatusOr<EncodedImage> Compute(const Image& image,
-                                       absl::FunctionRef<bool()> wanted);
+  absl::StatusOr<EncodedImage> Compute(const Image& image, Wanted wanted);
 
   Device& device_;
   const ImageRules rules_;

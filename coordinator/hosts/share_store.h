@@ -36,7 +36,6 @@ class ShareCopy {
                                         const internal::PieceList& list,
                                         const std::stop_token& stop);
 
-  const std::string& folder() const { return folder_; }
   ModelFiles files() const { return mapped_; }
 
   // The disk space that the pieces still lacked at Open().

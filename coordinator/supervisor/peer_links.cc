@@ -32,8 +32,7 @@ int64_t SeatsOf(const internal::Plan& plan, int worker) {
 const char* HintsOnHanging(bool across_hosts) {
   return across_hosts
              ? "A firewall can hang a link, and so can a wrong interface, "
-               "which "
-               "NCCL_SOCKET_IFNAME corrects."
+               "which NCCL_SOCKET_IFNAME corrects."
              : "An IOMMU, PCIe ACS or a virtual machine can hang a link; "
                "NCCL_P2P_DISABLE=1 may help.";
 }

@@ -118,7 +118,7 @@ class Pipeline {
   std::vector<grpc::ClientContext*> calls_ ABSL_GUARDED_BY(mutex_);
   absl::Notification failed_;
 
-  // Every step takes this one, so nothing waits on it. It comes second.
+  // Every step takes this one, so nothing waits on it. It comes after mutex_.
   absl::Mutex watchdog_mutex_;
   Watchdog watchdog_ ABSL_GUARDED_BY(watchdog_mutex_);
 

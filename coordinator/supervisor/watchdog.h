@@ -27,8 +27,8 @@ class Watchdog {
   // What a worker is doing besides steps.
   enum class Duty : uint8_t {
     kNone,
-    kAwaitingShare,  // Its pulses queue behind that, for long on a slow
-                     // network.
+    // Its pulses queue behind that, for long on a slow network.
+    kAwaitingShare,
     kLoadingEncoder,
     kLoading,
     kEncoding,
