@@ -65,4 +65,22 @@ std::optional<DecodedUtf16> DecodeUtf16(absl::string_view bytes) {
   return decoded;
 }
 
+bool JsonNestsDeeperThan(int levels, absl::string_view text) {
+  int depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      if (c == '\\') ++i;
+    } else if (c == '[' || c == '{') {
+      if (++depth > levels) return true;
+    } else if (c == ']' || c == '}') {
+      --depth;
+    }
+  }
+  return false;
+}
+
 }  // namespace motley

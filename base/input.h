@@ -26,6 +26,10 @@ struct DecodedUtf16 {
 // Nothing unless `bytes` begin with one of UTF-16's byte order marks.
 std::optional<DecodedUtf16> DecodeUtf16(absl::string_view bytes);
 
+// Ask before parsing: copying or printing a deep value would overflow the
+// stack.
+bool JsonNestsDeeperThan(int levels, absl::string_view text);
+
 }  // namespace motley
 
 #endif  // MOTLEY_BASE_INPUT_H_

@@ -12,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/types/span.h"
+#include "base/input.h"
 #include "base/status.h"
 #include "nlohmann/json.hpp"
 #include "topology/complete.h"
@@ -24,6 +25,7 @@ using Json = nlohmann::ordered_json;
 using Names = absl::Span<const char* const>;
 
 constexpr int kVersion = 1;
+constexpr int kMaxDepth = 32;
 constexpr double kMaxCount = 1e6;
 constexpr double kMaxBytes = 1e15;
 constexpr double kMaxRate = 1e18;
@@ -240,6 +242,12 @@ std::string TopologyToJson(const Topology& topology) {
 }
 
 absl::StatusOr<Topology> TopologyFromJson(absl::string_view text) {
+  if (JsonNestsDeeperThan(kMaxDepth, text)) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("The JSON nests over %d deep, so it is not from "
+                        "`motley topology --json`.",
+                        kMaxDepth));
+  }
   Json json;
   try {
     json = Json::parse(text.begin(), text.end());

@@ -2,33 +2,13 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "base/input.h"
 #include "base/mapped_memory.h"
 #include "base/status.h"
 #include "base/units.h"
 #include "nlohmann/json.hpp"
 
 namespace motley::hub {
-namespace {
-
-bool NestsTooDeeply(absl::string_view text) {
-  int depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '"') {
-      in_string = !in_string;
-    } else if (in_string) {
-      if (c == '\\') ++i;
-    } else if (c == '[' || c == '{') {
-      if (++depth > Json::kMaxDepth) return true;
-    } else if (c == ']' || c == '}') {
-      --depth;
-    }
-  }
-  return false;
-}
-
-}  // namespace
 
 absl::StatusOr<Json> Json::Parse(absl::string_view text,
                                  absl::string_view source) {
@@ -39,7 +19,7 @@ absl::StatusOr<Json> Json::Parse(absl::string_view text,
   if (text.size() > kMaxBytes) {
     return damaged("it has over " + FormatBytes(kMaxBytes) + " of JSON");
   }
-  if (NestsTooDeeply(text)) {
+  if (JsonNestsDeeperThan(kMaxDepth, text)) {
     return damaged(absl::StrCat("its JSON nests over ", kMaxDepth, " deep"));
   }
   try {

@@ -231,6 +231,9 @@ TEST(FilesTest, SaysWhatIsWrong) {
       {R"({"gpus": [{}], "links": [{"a": 0, "b": 1}]})", "two of the 1 cards"},
       {R"({"version": 2, "gpus": []})", "version 2"},
       {R"({"gpus": [)", "damaged"},
+      {R"({"a": )" + std::string(200'000, '[') + std::string(200'000, ']') +
+           R"(, "gpus": []})",
+       "nests over 32 deep"},
   };
   for (const auto& [text, want] : cases) {
     EXPECT_THAT(MessageOf(ParseTopology(text)), HasSubstr(want));
