@@ -9,6 +9,7 @@
 
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "coordinator/scheduler/token_request.h"
 #include "kernels/sampling.h"
 
 namespace motley {
@@ -17,9 +18,8 @@ namespace motley {
 class AnswerFlags {
  public:
   void AddTo(CLI::App& app, const char* group) {
-    constexpr double kHuge = 1e9;  // The most that the engine takes.
     const CLI::Range fraction(0.0, 1.0);
-    const CLI::Range any(-kHuge, kHuge);
+    const CLI::Range any(-kMaxSetting, kMaxSetting);
     for (CLI::Option* option : {
              AddFlag(app, "-n,--max-tokens", "N", flags_.max_tokens,
                      "(--n-predict) The most tokens in an answer"),
@@ -41,7 +41,7 @@ class AnswerFlags {
                      "The tokens that the penalties see; -1 is the most (64)"),
              AddFlag(app, "--repeat-penalty", "X", flags_.repeat_penalty,
                      "Divides their logits (1)")
-                 ->check(CLI::Range(0.0, kHuge)),
+                 ->check(CLI::Range(0.0, kMaxSetting)),
              AddFlag(app, "--frequency-penalty", "X", flags_.frequency_penalty,
                      "Subtracted for each time that one occurs (0)")
                  ->check(any),

@@ -23,7 +23,7 @@ class BenchFlags {
     app.add_flag("--kernels", kernels_,
                  "Instead, print each card's kernels beside its ceiling")
         ->excludes(model);
-    const CLI::Range tokens(0, kMostTokens);
+    const CLI::Range tokens(0, kMaxContext);
     AddFlag(app, "-p,--n-prompt", "N", bench_.prompt_tokens,
             "Tokens in the prompt that is timed; 0 skips it (512)")
         ->check(tokens);
@@ -51,14 +51,12 @@ class BenchFlags {
       return absl::InvalidArgumentError(
           "With -p 0 and -n 0 there is nothing to time. Leave one out.");
     }
-    ASSIGN_OR_RETURN(bench_.depths, Numbers("-d", depths_, 0, kMostTokens));
+    ASSIGN_OR_RETURN(bench_.depths, Numbers("-d", depths_, 0, kMaxContext));
     ASSIGN_OR_RETURN(bench_.clients, Numbers("--clients", clients_, 1, 256));
     return bench_;
   }
 
  private:
-  static constexpr int kMostTokens = 1 << 24;
-
   static absl::StatusOr<std::vector<int>> Numbers(absl::string_view flag,
                                                   absl::string_view list,
                                                   int lowest, int highest) {

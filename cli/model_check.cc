@@ -16,6 +16,7 @@
 #include "base/units.h"
 #include "model/gguf/gguf_file.h"
 #include "model/gguf/printable.h"
+#include "model/hub/shelf.h"
 #include "model/hub/store.h"
 #include "model/hub/store_files.h"
 

@@ -24,7 +24,6 @@ namespace {
 
 // Ollama's default. A request's `num_ctx` does not make a context shorter.
 constexpr int kLeastContext = 4096;
-constexpr int kMaxTokens = 1 << 24;  // The most that the planner takes.
 
 // Takes the value that the file recommends, if it has one from 0 to `highest`.
 template <typename T>
@@ -106,7 +105,7 @@ void SetContext(const ServeCommand& options, const Metadata& metadata,
     const std::string key = ArchitectureKey(metadata, "context_length");
     each = std::clamp<int64_t>(metadata.Int(key).value_or(*each), 1, *each);
   }
-  plan.context_tokens = std::min<int64_t>(*each * parts, kMaxTokens);
+  plan.context_tokens = std::min<int64_t>(*each * parts, kMaxContext);
 }
 
 // What --chat-template or --chat-template-file gives. Empty without them.

@@ -11,14 +11,12 @@
 #include "absl/strings/str_join.h"
 #include "base/mapped_memory.h"
 #include "base/status.h"
+#include "coordinator/scheduler/token_request.h"
 #include "glog/logging.h"
 #include "model/hub/json.h"
 
 namespace motley {
 namespace {
-
-constexpr double kHuge = 1e9;        // The most that the engine takes.
-constexpr int kMaxTokens = 1 << 24;  // Likewise, of a context.
 
 // Each of these returns whether it could use the value.
 
@@ -56,11 +54,11 @@ bool TakeStops(const hub::Json& value, std::vector<std::string>& setting) {
 
 bool TakeContext(const hub::Json& value, PlanOptions& plan) {
   int64_t tokens = 0;
-  if (!Take(value, 1, kHuge, tokens)) return false;
+  if (!Take(value, 1, kMaxSetting, tokens)) return false;
   // Ollama's is of one request, and -c of all.
   if (!plan.context_tokens) {
-    plan.context_tokens = static_cast<int>(
-        std::clamp<int64_t>(tokens * plan.parallel.value_or(1), 1, kMaxTokens));
+    plan.context_tokens = static_cast<int>(std::clamp<int64_t>(
+        tokens * plan.parallel.value_or(1), 1, kMaxContext));
   }
   return true;
 }
@@ -68,18 +66,18 @@ bool TakeContext(const hub::Json& value, PlanOptions& plan) {
 bool TakeParameter(absl::string_view name, const hub::Json& value,
                    RequestDefaults& defaults, PlanOptions& plan) {
   SamplerSettings& s = defaults.sampler;
-  if (name == "temperature") return Take(value, 0, kHuge, s.temperature);
+  if (name == "temperature") return Take(value, 0, kMaxSetting, s.temperature);
   if (name == "top_k") return Take(value, 0, INT_MAX, s.top_k);
   if (name == "top_p") return Take(value, 0, 1, s.top_p);
   if (name == "min_p") return Take(value, 0, 1, s.min_p);
   if (name == "repeat_penalty") {
-    return Take(value, 1 / kHuge, kHuge, s.repeat_penalty);
+    return Take(value, 1 / kMaxSetting, kMaxSetting, s.repeat_penalty);
   }
   if (name == "frequency_penalty") {
-    return Take(value, -kHuge, kHuge, s.frequency_penalty);
+    return Take(value, -kMaxSetting, kMaxSetting, s.frequency_penalty);
   }
   if (name == "presence_penalty") {
-    return Take(value, -kHuge, kHuge, s.presence_penalty);
+    return Take(value, -kMaxSetting, kMaxSetting, s.presence_penalty);
   }
   if (name == "repeat_last_n") {
     std::optional<int> window;

@@ -51,7 +51,7 @@ class ServeFlags {
     for (CLI::Option* option : {
              AddFlag(app, "--request-context", "N", serve_.request_context,
                      "Tokens of cache for each of -np, unless -c is given")
-                 ->check(CLI::Range(1, kMost)),
+                 ->check(CLI::Range(1, kMaxContext)),
              AddFlag(app, "--max-queue", "N", serve_.pool.waiting_requests,
                      "Requests that may wait; more get 503 (512)")
                  ->check(CLI::Range(1, kMost)),

@@ -5,12 +5,12 @@
 #include <openssl/evp.h>
 #include <openssl/pem.h>
 #include <openssl/x509.h>
-#include <unistd.h>
 
 #include <memory>
 
 #include "absl/strings/str_format.h"
 #include "base/file_descriptor.h"
+#include "base/input.h"
 #include "base/status.h"
 #include "base/units.h"
 
@@ -107,14 +107,8 @@ absl::StatusOr<std::string> ReadSmallFile(const std::string& path,
   const std::string what = absl::StrCat(flag, " ", path);
   const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file.valid()) return SystemError(what);
-  std::string text;
-  while (std::ssize(text) <= kMiB) {
-    char block[4096];
-    const ssize_t bytes = read(file.get(), block, sizeof(block));
-    if (bytes < 0) return SystemError(what);
-    if (bytes == 0) return text;
-    text.append(block, bytes);
-  }
+  absl::StatusOr<std::string> text = ReadToEndOrLimit(file.get(), kMiB, what);
+  if (!text.ok() || std::ssize(*text) <= kMiB) return text;
   return absl::InvalidArgumentError(
       absl::StrCat(what, " is larger than 1 MiB. Is it the right file?"));
 }

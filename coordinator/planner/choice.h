@@ -14,8 +14,6 @@
 
 namespace motley {
 
-inline constexpr int kMaxContext = 1 << 24;
-
 // How much of the usual context, 32,768 tokens for each of -np, a plan has; 1
 // with -c. Nothing that was not asked for may lower it.
 double UsualPart(const internal::Capacity& capacity,

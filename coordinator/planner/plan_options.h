@@ -12,6 +12,8 @@
 
 namespace motley {
 
+inline constexpr int kMaxContext = 1 << 24;  // In tokens.
+
 // What models take of the coordinator's machine.
 struct MemoryUse {
   int64_t ram_bytes = 0;

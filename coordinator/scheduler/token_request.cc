@@ -18,18 +18,17 @@ absl::Status CheckToken(int32_t token, absl::string_view where,
 }
 
 absl::Status CheckSampler(const SamplerSettings& s, int vocabulary) {
-  constexpr double kHuge = 1e9;
   const struct {
     const char* name;
     double value, lowest, highest;
   } settings[] = {
-      {"temperature", s.temperature, 0, kHuge},
+      {"temperature", s.temperature, 0, kMaxSetting},
       {"top_k", static_cast<double>(s.top_k), 0, INT_MAX},
       {"top_p", s.top_p, 0, 1},
       {"min_p", s.min_p, 0, 1},
-      {"repeat_penalty", s.repeat_penalty, 1 / kHuge, kHuge},
-      {"frequency_penalty", s.frequency_penalty, -kHuge, kHuge},
-      {"presence_penalty", s.presence_penalty, -kHuge, kHuge},
+      {"repeat_penalty", s.repeat_penalty, 1 / kMaxSetting, kMaxSetting},
+      {"frequency_penalty", s.frequency_penalty, -kMaxSetting, kMaxSetting},
+      {"presence_penalty", s.presence_penalty, -kMaxSetting, kMaxSetting},
       {"The penalties' window", static_cast<double>(s.penalty_window), 0,
        kMaxPenaltyWindow},
       {"The number of log-probabilities", static_cast<double>(s.top_logprobs),

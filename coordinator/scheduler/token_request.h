@@ -20,6 +20,9 @@ namespace motley {
 
 using RequestId = int64_t;
 
+// The largest temperature or penalty.
+inline constexpr double kMaxSetting = 1e9;
+
 // What the encoder has made of an image: a token for each cell, row by row.
 struct EncodedImage {
   int tokens() const { return rows * cols; }

@@ -12,6 +12,7 @@
 #include "base/status.h"
 #include "model/hub/json.h"
 #include "model/hub/names.h"
+#include "model/hub/shelf.h"
 #include "model/hub/store_files.h"
 
 namespace motley {

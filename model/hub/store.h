@@ -12,7 +12,6 @@
 #include "absl/strings/string_view.h"
 #include "model/hub/ollama_store.h"
 #include "model/hub/progress.h"
-#include "model/hub/shelf.h"
 
 namespace motley {
 

@@ -1,2 +1,2 @@
 motley_test(hub
-  SOURCES names_test.cc quantize_test.cc safetensors_test.cc DEPS motley_hub)
+  SOURCES names_test.cc safetensors_test.cc DEPS motley_hub)

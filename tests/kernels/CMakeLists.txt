@@ -1,6 +1,6 @@
 motley_test(kernels
   SOURCES cpu_backend_test.cc formats_test.cc half_test.cc kernel_set_test.cc
-          sampler_test.cc thread_pool_test.cc
+          quantize_test.cc sampler_test.cc thread_pool_test.cc
   DEPS motley_cpu)
 
 # Sanitizers change what is inlined, and their builds are not shipped.
