@@ -2,37 +2,23 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cmath>
 #include <mutex>
 #include <utility>
 
 #include "absl/time/clock.h"
 #include "base/progress.h"
 #include "base/status.h"
+#include "kernels/scans.h"
 
 namespace motley {
 namespace {
 
 constexpr size_t kMostSlices = 1 << 15;
 
-// Every stage but the last runs this on its whole output, so it is written for
-// the compiler to vectorise. Only a finite number times 0 is 0.
-bool IsFinite(absl::Span<const float> values) {
-  constexpr size_t kLanes = 16;
-  float sums[kLanes] = {};
-  for (; values.size() >= kLanes; values.remove_prefix(kLanes)) {
-    const float* block = values.data();
-    for (size_t i = 0; i < kLanes; ++i) sums[i] += block[i] * 0;
-  }
-  const auto is_finite = [](float value) { return std::isfinite(value); };
-  return std::ranges::all_of(sums, is_finite) &&
-         std::ranges::all_of(values, is_finite);
-}
-
 void SignSpoiledRows(int stage, absl::Span<const float> stream, Step& step) {
   const size_t width = stream.size() / step.rows.size();
   for (StepSequence& s : step.sequences) {
-    if (s.spoiled_stage < 0 && !IsFinite(stream.first(s.rows * width))) {
+    if (s.spoiled_stage < 0 && !AllFinite(stream.first(s.rows * width))) {
       s.spoiled_stage = stage;
     }
     stream.remove_prefix(s.rows * width);
@@ -48,7 +34,7 @@ void SignSpoiledResults(int stage, const Step& step,
     SequenceResult& result = results[i];
     const bool spoiled =
         s.output_rows > 0 ? result.error_code == absl::StatusCode::kInternal
-                          : s.spoiled_stage >= 0 || !IsFinite(result.readout);
+                          : s.spoiled_stage >= 0 || !AllFinite(result.readout);
     if (!spoiled) continue;
     result.error_code = absl::StatusCode::kInternal;
     result.spoiled_stage = s.spoiled_stage >= 0 ? s.spoiled_stage : stage;

@@ -7,31 +7,10 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "kernels/reference/sampling_rules.h"
+#include "kernels/scans.h"
 
 namespace motley {
 namespace {
-
-// The first index from `at` on whose value passes `test`, or the end. It skips
-// whole runs, in a loop that compilers vectorise.
-template <typename Test>
-size_t Find(absl::Span<const float> values, size_t at, Test test) {
-  constexpr size_t kRun = 64;
-  for (; at + kRun <= values.size(); at += kRun) {
-    const float* run = &values[at];
-    int passed = 0;
-    for (size_t i = 0; i < kRun; ++i) passed += test(run[i]) ? 1 : 0;
-    if (passed > 0) break;
-  }
-  while (at < values.size() && !test(values[at])) ++at;
-  return at;
-}
-
-bool AllFinite(absl::Span<const float> values) {
-  constexpr uint32_t kExponent = 0x7f800000;
-  return Find(values, 0, [](float value) {
-           return (std::bit_cast<uint32_t>(value) & kExponent) == kExponent;
-         }) == values.size();
-}
 
 // The logarithm of the softmax's denominator.
 double LogSumExp(absl::Span<const float> logits, float largest) {
@@ -137,7 +116,8 @@ void Sampler::KeepLikeliest(absl::Span<const float> logits, size_t count,
   };
   candidates_.clear();
   const auto next_from = [&](size_t token) {
-    return Find(logits, token, [floor](float logit) { return logit > floor; });
+    return FindFrom(logits, token,
+                    [floor](float logit) { return logit > floor; });
   };
   for (size_t token = next_from(0); token < logits.size();
        token = next_from(token + 1)) {
