@@ -98,7 +98,7 @@ def main() -> None:
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder, Motley() as motley:
-        models = args.models or write_models(Path(folder))
+        models = [model.resolve() for model in args.models] or write_models(Path(folder))
         cases: list[tuple[Path, tuple[str, ...]]] = [(model, ()) for model in models]
         if not args.no_sweep:
             workers = json.loads(motley.run("plan", models[0], "--json").stdout)["workers"]
