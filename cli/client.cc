@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/synchronization/notification.h"
+#include "base/grpc_status.h"
 #include "base/status.h"
 #include "cli/access.h"
 #include "coordinator/hosts/certificates.h"
@@ -22,11 +23,6 @@ namespace motley {
 namespace {
 
 constexpr std::chrono::seconds kStatusTimeout(5);
-
-absl::Status FromGrpc(const grpc::Status& status) {
-  return {static_cast<absl::StatusCode>(status.error_code()),
-          status.error_message()};
-}
 
 std::string HostAndPort(absl::string_view address) {
   address = absl::StripSuffix(absl::StripPrefix(address, "http://"), "/");

@@ -18,6 +18,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
+#include "base/grpc_status.h"
 #include "base/logging.h"
 #include "base/progress.h"
 #include "base/status.h"
@@ -45,11 +46,6 @@ absl::Status HoldThreadTo(
   for (const int cpu : cpus) CPU_SET(cpu, &set);
   if (sched_setaffinity(0, sizeof(set), &set) == 0) return absl::OkStatus();
   return SystemError("cannot keep to the cores of one NUMA node");
-}
-
-grpc::Status ToGrpc(const absl::Status& status) {
-  return {static_cast<grpc::StatusCode>(status.code()),
-          std::string(status.message())};
 }
 
 // Whether the process has been reading a file or the swap device, or filling

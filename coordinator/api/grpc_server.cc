@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "base/grpc_status.h"
 #include "base/status.h"
 #include "coordinator/api/grpc_dialect.h"
 #include "coordinator/api/write_watchdog.h"
@@ -29,12 +30,6 @@ constexpr int kMaxIdleMs = 5 * 60 * 1000;
 constexpr absl::Duration kWatchInterval = absl::Milliseconds(100);
 // For open calls to send their last status.
 constexpr std::chrono::seconds kStopGrace(1);
-
-grpc::Status ToGrpc(const absl::Status& status) {
-  // The message travels in a header, which clients limit to 8 KiB once escaped.
-  return {static_cast<grpc::StatusCode>(status.code()),
-          std::string(status.message().substr(0, 2000))};
-}
 
 absl::string_view MetadataOf(const grpc::ServerContext& context,
                              const char* key) {

@@ -210,14 +210,4 @@ std::string CallerOf(const grpc::ServerContext& context) {
                              {{"%5B", ""}, {"%5D", ""}});
 }
 
-grpc::Status ToGrpcStatus(const absl::Status& status) {
-  return {static_cast<grpc::StatusCode>(status.code()),
-          std::string(status.message())};
-}
-
-absl::Status FromGrpcStatus(const grpc::Status& status) {
-  return {static_cast<absl::StatusCode>(status.error_code()),
-          status.error_message()};
-}
-
 }  // namespace motley

@@ -82,9 +82,6 @@ absl::StatusOr<NetworkRoute> RouteTo(
 // The caller's address, without its port.
 std::string CallerOf(const grpc::ServerContext& context);
 
-grpc::Status ToGrpcStatus(const absl::Status& status);
-absl::Status FromGrpcStatus(const grpc::Status& status);
-
 }  // namespace motley
 
 #endif  // MOTLEY_COORDINATOR_HOSTS_ACCESS_H_

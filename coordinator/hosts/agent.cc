@@ -14,6 +14,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
+#include "base/grpc_status.h"
 #include "base/status.h"
 #include "coordinator/hosts/crew.h"
 #include "coordinator/hosts/hello.h"
@@ -161,14 +162,14 @@ absl::Status JoinOnce(const AgentOptions& options, const Settings& settings,
   const std::unique_ptr<Stream> stream =
       internal::Coordinator::NewStub(route.channel)->Join(&context);
   Order order;
-  if (!stream->Read(&order)) return FromGrpcStatus(stream->Finish());
+  if (!stream->Read(&order)) return FromGrpc(stream->Finish());
 
   std::vector<std::string> said_before;
   ASSIGN_OR_RETURN(Offer offer, LookAround(options, said_before));
   Report report;
   *report.mutable_hello() = ToHello(offer);
   stream->Write(report);
-  if (!stream->Read(&order)) return FromGrpcStatus(stream->Finish());
+  if (!stream->Read(&order)) return FromGrpc(stream->Finish());
   LOG(INFO) << "Joined " << settings.coordinator.ToString() << " as host "
             << order.welcome() << (settings.authority ? ", with TLS." : ".");
 

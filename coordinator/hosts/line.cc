@@ -7,6 +7,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
+#include "base/grpc_status.h"
 #include "grpcpp/channel.h"
 #include "motley/internal/hosts.grpc.pb.h"
 
@@ -82,7 +83,7 @@ class SwitchboardService final : public Switchboard,
       grpc::ServerContext* context,
       grpc::ServerReaderWriter<Frame, Frame>* stream) override {
     const absl::Status admitted = token_.Admit(*context);
-    if (!admitted.ok()) return ToGrpcStatus(admitted);
+    if (!admitted.ok()) return ToGrpc(admitted);
     Frame first;
     Call call = {*context, *stream};
     if (!stream->Read(&first) || !Add(first.key(), call)) {

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/synchronization/mutex.h"
+#include "base/grpc_status.h"
 #include "base/status.h"
 #include "coordinator/hosts/hello.h"
 #include "coordinator/hosts/pieces.h"
@@ -130,7 +131,7 @@ class RosterService final : public Roster,
     LOG_IF(WARNING, !status.ok() && !absl::IsResourceExhausted(status))
         << "Refused a worker at " << CallerOf(*context) << ": "
         << status.message();
-    return ToGrpcStatus(status);
+    return ToGrpc(status);
   }
 
  private:

@@ -5,6 +5,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "base/grpc_status.h"
 #include "base/status.h"
 #include "grpcpp/client_context.h"
 
@@ -50,8 +51,7 @@ class GrpcLinkCalls final : public LinkCalls {
       const grpc::Status own =
           (stub.*method)(&contexts[i], requests[i], &responses[i]);
       const absl::MutexLock lock(&mutex);
-      status.Update({static_cast<absl::StatusCode>(own.error_code()),
-                     own.error_message()});
+      status.Update(FromGrpc(own));
       ++answered;
     };
     std::vector<std::jthread> threads;

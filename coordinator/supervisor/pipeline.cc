@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "base/grpc_status.h"
 #include "base/status.h"
 #include "coordinator/supervisor/launch.h"
 #include "coordinator/supervisor/link_calls.h"
@@ -189,8 +190,7 @@ absl::Status Pipeline::Call(
   const grpc::Status status = call(&context);
   const absl::MutexLock lock(&mutex_);
   std::erase(calls_, &context);
-  return {static_cast<absl::StatusCode>(status.error_code()),
-          status.error_message()};
+  return FromGrpc(status);
 }
 
 void Pipeline::SetDuty(const Worker& worker, Duty duty) {
