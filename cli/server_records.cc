@@ -26,21 +26,21 @@ namespace {
 
 constexpr char kExtension[] = ".server";
 
-std::string Variable(const char* name) {
+std::string ValueOfVariable(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
 }
 
 std::string FolderName() {
-  std::string chosen = Variable("MOTLEY_RUNTIME_DIR");
+  std::string chosen = ValueOfVariable("MOTLEY_RUNTIME_DIR");
   if (!chosen.empty()) return chosen;
   // After `su`, this may still name another user's folder.
-  const std::string runtime = Variable("XDG_RUNTIME_DIR");
+  const std::string runtime = ValueOfVariable("XDG_RUNTIME_DIR");
   struct stat info = {};
   if (stat(runtime.c_str(), &info) == 0 && info.st_uid == geteuid()) {
     return runtime + "/motley";
   }
-  const std::string temporary = Variable("TMPDIR");
+  const std::string temporary = ValueOfVariable("TMPDIR");
   return absl::StrCat(temporary.empty() ? "/tmp" : temporary, "/motley-",
                       geteuid());
 }

@@ -1,3 +1,5 @@
+set(CMAKE_UNITY_BUILD OFF)  # Generated files repeat their private names.
+
 # motley_proto(NAME FILES proto... [SERVICES proto...])
 # Defines motley_NAME. Its headers are included as "motley/v1/inference.pb.h".
 function(motley_proto name)

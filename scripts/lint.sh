@@ -5,20 +5,25 @@
 #   scripts/lint.sh --install          only installs the tools
 #
 # By default it checks every file that git does not ignore. clang-tidy needs a
-# finished build with tests, and sees a header through the sources that include
-# it, and a .cu file as the virtual GPU compiles it. It skips a source whose
-# inputs are as they were when it last passed.
+# finished build with tests. It sees a header through the sources that include
+# it, a source in its batch, and a .cu file as the virtual GPU compiles it. It
+# skips what has the inputs that it had when it last passed.
 set -euo pipefail
 # shellcheck source=scripts/setup.sh
 source "$(dirname -- "$(readlink -f -- "${BASH_SOURCE[0]}")")/setup.sh"
 
 readonly LLVM=22
 
-# Runs clang-tidy on one source. A pass is recorded as the checksums of all the
-# files that were read, under a name made from the tool, settings and flags.
+# Prints the batches in which a source is compiled, or else the source.
+batches_of() {
+  grep -lF "/$1\"" "${batches[@]}" /dev/null || echo "$1"
+}
+
+# Runs clang-tidy on one source or batch. A pass is recorded as the checksums of
+# all the files that were read, under a name made from the tool, settings and flags.
 tidy() {
   local source=$1 commands record log inputs
-  if ! commands=$(grep -F "/$source" "$BUILD_DIR/compile_commands.json"); then
+  if ! commands=$(grep -F "/${source#/}" "$BUILD_DIR/compile_commands.json"); then
     say "clang-tidy passes over $source, which is not built in $BUILD_DIR."
     return
   fi
@@ -28,8 +33,8 @@ tidy() {
   # With -H, the compiler lists each header behind some dots. Its warnings are
   # the build's business, and so are sanitizers, whose headers Clang may lack.
   touch "$record.started"
-  if ! log=$("clang-tidy-$LLVM" --quiet -p "$BUILD_DIR" --extra-arg=-H --extra-arg=-w \
-    --extra-arg=-fno-sanitize=all "$source" 2>&1); then
+  if ! log=$("clang-tidy-$LLVM" --quiet -p "$BUILD_DIR" --config-file=.clang-tidy \
+    --extra-arg=-H --extra-arg=-w --extra-arg=-fno-sanitize=all "$source" 2>&1); then
     say "$(grep -Ev '^\.+ ' <<<"$log")"
     return 1
   fi
@@ -49,9 +54,12 @@ tidy_all() {
   TIDY_KEY=$({ "clang-tidy-$LLVM" --version && cat .clang-tidy && declare -f tidy; } | sha256sum)
   export BUILD_DIR LLVM TIDY_KEY
   export -f say tidy
+  local batches source
+  mapfile -t batches < <(sed -En 's|^ *"file": "(.*/Unity/.*)",?$|\1|p' \
+    "$BUILD_DIR/compile_commands.json")
   # shellcheck disable=SC2016 # The inner shell expands $1.
-  printf '%s\0' "$@" | xargs -0 -n 1 -P "${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}" \
-    bash -c 'tidy "$1"' tidy
+  for source; do batches_of "$source"; done | sort -u |
+    xargs -d '\n' -n 1 -P "${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}" bash -c 'tidy "$1"' tidy
 }
 
 install_tools() {

@@ -7,7 +7,7 @@
 namespace motley {
 namespace {
 
-struct Model {
+struct CpuModel {
   absl::string_view key;  // Squeezed, it is also part of the CPU's own name.
   absl::string_view name;
   int performance_cores;
@@ -19,7 +19,7 @@ struct Model {
 };
 
 // clang-format off
-constexpr Model kModels[] = {
+constexpr CpuModel kCpuModels[] = {
   //                                       P   E  SMT GHz  GB/s  core
   {"desktop",      "6-core desktop CPU",   6,  0, 2, 3.8,  51.2, 15},
   {"e5-2673v3",    "Xeon E5-2673 v3",     12,  0, 2, 2.7,  42.7,  9},  // DDR3
@@ -45,7 +45,7 @@ constexpr Model kModels[] = {
 // clang-format on
 
 // Of two channels of DDR4-3200, a read gets 40 GB/s.
-constexpr double kSustainedPart = 40 / 51.2;
+constexpr double kCpuSustainedPart = 40 / 51.2;
 // What the AVX2 products reach on a core with two 256-bit multipliers.
 constexpr double kFp32OpsPerCycle = 24;
 constexpr double kInt8OpsPerCycle = 48;
@@ -55,10 +55,10 @@ double SpeedOf(CoreKind kind) {
   return kind == CoreKind::kEfficiency ? 0.45 : 0.25;
 }
 
-const Model* Find(absl::string_view name) {
+const CpuModel* Find(absl::string_view name) {
   constexpr size_t kShortestEnding = 5;  // "5950x" will do.
   const std::string wanted = Squeezed(name);
-  for (const Model& model : kModels) {
+  for (const CpuModel& model : kCpuModels) {
     const std::string key = Squeezed(model.key);
     if (absl::StrContains(wanted, key) ||
         (wanted.size() >= kShortestEnding && absl::EndsWith(key, wanted))) {
@@ -69,9 +69,9 @@ const Model* Find(absl::string_view name) {
 }
 
 // Two channels on a desktop; on a server, about one for every four cores.
-Model GuessModel(const NumaNode& node, int nodes_in_socket) {
+CpuModel GuessModel(const NumaNode& node, int nodes_in_socket) {
   const std::string name = Squeezed(node.cpu_name);
-  Model model = kModels[0];
+  CpuModel model = kCpuModels[0];
   for (const char* family : {"xeon", "epyc", "threadripper", "power"}) {
     if (!absl::StrContains(name, family)) continue;
     model.all_core_gigahertz = 2.8;
@@ -85,7 +85,7 @@ Model GuessModel(const NumaNode& node, int nodes_in_socket) {
 }  // namespace
 
 std::optional<NumaNode> CatalogueCpu(absl::string_view name) {
-  const Model* model = Find(name);
+  const CpuModel* model = Find(name);
   if (model == nullptr) return std::nullopt;
   NumaNode node = {.cpu_name = std::string(model->name)};
   int cpu = 0;
@@ -101,8 +101,8 @@ std::optional<NumaNode> CatalogueCpu(absl::string_view name) {
 }
 
 void EstimateRates(NumaNode& node, int nodes_in_socket) {
-  const Model* known = Find(node.cpu_name);
-  const Model model =
+  const CpuModel* known = Find(node.cpu_name);
+  const CpuModel model =
       known != nullptr ? *known : GuessModel(node, nodes_in_socket);
   double cycles = 0;
   for (CpuCore& core : node.cores) {
@@ -113,7 +113,7 @@ void EstimateRates(NumaNode& node, int nodes_in_socket) {
       1e9 * model.gigabytes_per_second * node.sockets / nodes_in_socket;
   node.rates = {.origin = known != nullptr ? RateOrigin::kCatalogue
                                            : RateOrigin::kGuessed,
-                .bytes_per_second = kSustainedPart * peak,
+                .bytes_per_second = kCpuSustainedPart * peak,
                 .peak_bytes_per_second = peak,
                 .fp32_ops_per_second = kFp32OpsPerCycle * cycles,
                 .int8_ops_per_second = kInt8OpsPerCycle * cycles};
@@ -123,7 +123,7 @@ void EstimateRates(NumaNode& node, int nodes_in_socket) {
 
 std::vector<std::string> CatalogueCpuNames() {
   std::vector<std::string> names;
-  for (const Model& model : kModels) names.emplace_back(model.key);
+  for (const CpuModel& model : kCpuModels) names.emplace_back(model.key);
   return names;
 }
 

@@ -16,7 +16,7 @@ namespace motley {
 namespace {
 
 // Longer than a card takes over half a layer when it generates.
-constexpr absl::Duration kSpinTime = absl::Milliseconds(5);
+constexpr absl::Duration kGroupSpinTime = absl::Milliseconds(5);
 
 class SharedGroup final : public Group {
  public:
@@ -39,7 +39,7 @@ class SharedGroup final : public Group {
   void Await(uint32_t round, const std::function<void()>& rest) override {
     if (AllArrived(round)) return;
     const absl::Time start = absl::Now();
-    if (spin_ && SpinUntil([&] { return AllArrived(round); }, kSpinTime))
+    if (spin_ && SpinUntil([&] { return AllArrived(round); }, kGroupSpinTime))
       return;
     rest();
     const std::atomic_ref sleeping(seats()[board_.own].sleeping);

@@ -20,7 +20,7 @@ namespace {
 constexpr int64_t kLineBytes = 64;
 
 // Long enough for the coordinator to answer a token with the next step.
-constexpr absl::Duration kSpinTime = absl::Microseconds(300);
+constexpr absl::Duration kRingSpinTime = absl::Microseconds(300);
 
 // A count that one process raises and the other waits on.
 struct alignas(kLineBytes) Counter {
@@ -87,7 +87,8 @@ class SharedRing final : public Channel {
 
   absl::StatusOr<Bytes> Receive(absl::Time deadline) override {
     header_.released.Raise(next_);
-    if (spin_) SpinUntil([&] { return header_.sent.value > next_; }, kSpinTime);
+    if (spin_)
+      SpinUntil([&] { return header_.sent.value > next_; }, kRingSpinTime);
     RETURN_IF_ERROR(header_.sent.AwaitAbove(next_, cancelled_, deadline));
     uint64_t size = 0;
     std::memcpy(&size, NextSlot(), sizeof(size));

@@ -15,7 +15,7 @@ namespace motley {
 namespace {
 
 constexpr int kRememberedIds = 1 << 16;
-constexpr int kMostFaults = 3;  // That one image may cause.
+constexpr int kMostImageFaults = 3;  // That one image may cause.
 // How far the encoder gets ahead of the steps before it is their turn.
 constexpr absl::Duration kTurn = absl::Milliseconds(200);
 
@@ -83,7 +83,7 @@ absl::Status ImageQueue::Check(const Image& image) const {
 absl::StatusOr<EncodedImage> ImageQueue::ComputeThroughFaults(
     const Image& image, Wanted wanted) {
   absl::StatusOr<EncodedImage> encoded;
-  for (int faults = 0; faults < kMostFaults;) {
+  for (int faults = 0; faults < kMostImageFaults;) {
     encoded = Compute(image, wanted);
     if (encoded.ok()) {
       RETURN_IF_ERROR(CheckFinite(*encoded));

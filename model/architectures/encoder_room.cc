@@ -5,13 +5,13 @@
 #include "kernels/card_memory.h"
 #include "kernels/scratch.h"
 #include "model/architectures/encoder_spec.h"
+#include "model/architectures/footprint.h"
 
 namespace motley {
 namespace {
 
 // Enough rows for products to be bound by arithmetic.
 constexpr int kChunkPatches = 512;
-constexpr int64_t kFloatBytes = sizeof(float);
 
 template <typename Visitor>
 void ForEachAffine(const EncoderSpec& encoder, Visitor visit) {

@@ -8,8 +8,6 @@
 namespace motley {
 namespace {
 
-constexpr int64_t kFloatBytes = sizeof(float);
-
 // Memory that is kept adds up, and memory that is used in turn is shared.
 Footprint operator+(const Footprint& a, const Footprint& b) {
   return {.weight_bytes = a.weight_bytes + b.weight_bytes,

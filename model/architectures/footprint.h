@@ -12,6 +12,8 @@
 
 namespace motley {
 
+inline constexpr int64_t kFloatBytes = sizeof(float);
+
 struct Footprint {
   // With the head and the drafter if the range ends the model. Never with the
   // embedding, whose rows are read from the file as they are needed.

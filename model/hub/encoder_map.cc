@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kChannels = 3;
 constexpr int64_t kFrames = 2;  // Of video, in a patch. An image is repeated.
 constexpr int64_t kMerge = 2;   // Patches along the side of a token.
-constexpr int64_t kMaxSize = 1 << 16;
+constexpr int64_t kMaxEncoderSize = 1 << 16;
 constexpr float kNormEpsilon = 1e-6F;
 
 struct EncoderConfig {
@@ -71,11 +71,11 @@ absl::StatusOr<EncoderConfig> ReadEncoderConfig(const Json& json,
                {"num_position_embeddings", 2304, config.positions}};
   for (const auto& [key, usual, value] : sizes) {
     value = json[key].is_null() ? usual : json[key].Int().value_or(0);
-    if (value < 1 || value > kMaxSize) {
+    if (value < 1 || value > kMaxEncoderSize) {
       return absl::InvalidArgumentError(absl::StrFormat(
           "vision_config's %s must be a whole number from 1 to %d. Restore the "
           "model's own config.json.",
-          key, kMaxSize));
+          key, kMaxEncoderSize));
     }
   }
   if (config.width % (4 * config.heads) != 0 ||

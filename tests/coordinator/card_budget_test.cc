@@ -19,7 +19,7 @@
 namespace motley {
 namespace {
 
-constexpr Range kLayers = {0, 2};
+constexpr Range kStageLayers = {0, 2};
 constexpr Capacity kRoom = {1, kSlotPages, 0, 100, 12};
 
 size_t FreeOnCard() {
@@ -130,25 +130,26 @@ class BorrowerTest : public testing::Test {
     c.set_pages(kRoom.pages);
     c.set_sequence_tokens(kRoom.sequence_tokens);
     c.set_step_rows(kRoom.step_rows);
-    return DeviceBytes(CardBudget(TakeShare(model_, kLayers, shares_[0]),
-                                  kLayers, c, RoleOf(shares_, 0))) +
+    return DeviceBytes(CardBudget(TakeShare(model_, kStageLayers, shares_[0]),
+                                  kStageLayers, c, RoleOf(shares_, 0))) +
            LoanScratchBytes(shares_[0], model_.experts());
   }
 
   void Load(int index, Member& member) {
     member.stores.push_back(
-        ExpertStore::Open(store_.get(), model_, kLayers, shares_[1]).value());
+        ExpertStore::Open(store_.get(), model_, kStageLayers, shares_[1])
+            .value());
     member.group = OpenSharedGroup(board_.get(), index, false).value();
-    const Stage::Setup setup = {.layers = kLayers,
+    const Stage::Setup setup = {.layers = kStageLayers,
                                 .capacity = kRoom,
                                 .role = RoleOf(shares_, index),
                                 .group = member.group.get(),
                                 .loans = {shares_[index], kRoom.step_rows,
                                           absl::MakeSpan(member.stores)}};
-    member.stage =
-        Stage::Load(*member.backend, TakeShare(model_, kLayers, shares_[index]),
-                    setup, [](const WeightSource&) {})
-            .value();
+    member.stage = Stage::Load(*member.backend,
+                               TakeShare(model_, kStageLayers, shares_[index]),
+                               setup, [](const WeightSource&) {})
+                       .value();
   }
 
   virtual_gpu::Counts Run(Range part) {
@@ -162,7 +163,8 @@ class BorrowerTest : public testing::Test {
 
   const GgufFile file_ = WriteAndOpen(TinyModel()).value();
   const ModelSpec model_ = ReadModelSpec(file_).value();
-  std::vector<Share> shares_ = Divide(model_, kLayers, {{1}, 1, kLayers.end});
+  std::vector<Share> shares_ =
+      Divide(model_, kStageLayers, {{1}, 1, kStageLayers.end});
   const FileDescriptor store_ = CreateSharedMemory("experts", 0).value();
   const FileDescriptor board_ =
       CreateSharedGroup(2, int64_t{kRoom.step_rows} * kTinyWidth).value();

@@ -25,7 +25,7 @@ using ::testing::IsEmpty;
 const Machine kHost = {.cores = 4, .memory_bytes = 16 * kGiB};
 
 // Such as "cpu=3 cuda:0=9": the workers and their numbers of layers.
-std::string Summary(const internal::Plan& plan) {
+std::string LayerCounts(const internal::Plan& plan) {
   std::vector<std::string> parts;
   for (const internal::Stage& stage : plan.stages()) {
     parts.push_back(
@@ -160,7 +160,7 @@ TEST(CardPlannerTest, PlacesLayersAndSaysWhatItDrops) {
     if (options.split_mode == "auto") options.split_mode = "layer";
     ASSERT_OK_AND_ASSIGN(const Planned planned,
                          MakePlan(model, kHost, Cards(c.cards), options));
-    EXPECT_EQ(Summary(planned.plan), c.want);
+    EXPECT_EQ(LayerCounts(planned.plan), c.want);
     std::vector<testing::Matcher<std::string>> notices;
     notices.reserve(c.notices.size());
     for (const char* notice : c.notices) notices.push_back(HasSubstr(notice));
@@ -189,7 +189,7 @@ TEST(CardPlannerTest, WeightsOnCardsNeedNoRam) {
   ASSERT_OK_AND_ASSIGN(
       const Planned planned,
       MakePlan(model, kHost, Cards({16000, 16000}), {.split_mode = "layer"}));
-  EXPECT_EQ(Summary(planned.plan), "cuda:0=94 cuda:1=94");
+  EXPECT_EQ(LayerCounts(planned.plan), "cuda:0=94 cuda:1=94");
   EXPECT_THAT(planned.notices, IsEmpty());
   // The 8 GiB that are left hold 11,000 tokens.
   EXPECT_EQ(planned.plan.capacity().sequence_tokens(), 8192);

@@ -33,7 +33,7 @@ Offer Lending(Offer offer, std::vector<std::string> devices, int threads) {
 
 // Such as "a/cpu@1 0-4 t3s": its machine, layers and threads, and whether it
 // spins or waits its turn.
-std::string Summary(const internal::Plan& plan) {
+std::string Placement(const internal::Plan& plan) {
   std::vector<std::string> parts;
   for (const internal::WorkerPlan& w : plan.workers()) {
     std::string& part = parts.emplace_back(
@@ -94,7 +94,7 @@ TEST(HostPlannerTest, BudgetsEachDeviceAgainstItsOwnMachine) {
     ASSERT_OK_AND_ASSIGN(
         const Planned planned,
         MakePlan(MoeModel(12, 16), Own(), {}, c.options, c.others));
-    EXPECT_EQ(Summary(planned.plan), c.want);
+    EXPECT_EQ(Placement(planned.plan), c.want);
     EXPECT_THAT(absl::StrJoin(planned.notices, "\n"), HasSubstr(c.notice));
   }
 }

@@ -9,21 +9,21 @@ namespace motley {
 namespace {
 
 constexpr int kMembers = 3;
-constexpr int kRows = 5;
-constexpr int kCols = 2051;  // More values than the kernels have threads.
+constexpr int kSumRows = 5;
+constexpr int kSumCols = 2051;  // More values than the kernels have threads.
 constexpr int kRounds = 3;
 
 class CombineTest : public CardTest {};
 MOTLEY_ON_EACH_CARD(CombineTest);
 
 Values PartOf(int member, int round, int cols) {
-  return RandomFloats(kRows * cols, 10 * member + round);
+  return RandomFloats(kSumRows * cols, 10 * member + round);
 }
 
 // Returns the sum, and then what is left in the member's last part.
 Values RunMember(Harness& h, int member, Range cols) {
-  const Matrix sum = h.Put(Values(kRows * kCols, 1), kCols);
-  const Matrix part = h.Blank(kRows, cols.size());
+  const Matrix sum = h.Put(Values(kSumRows * kSumCols, 1), kSumCols);
+  const Matrix part = h.Blank(kSumRows, cols.size());
   const auto combine = [&] { h->Combine({part, cols.begin}, sum); };
   const std::unique_ptr<Recording> recording = h->Record(combine);
   for (int round = 0; round < kRounds; ++round) {
@@ -42,20 +42,22 @@ Values RunMember(Harness& h, int member, Range cols) {
 }
 
 TEST_P(CombineTest, EveryMemberGetsTheSumInOrderAndAClearedPart) {
-  constexpr Range kColsOf[kMembers] = {{0, kCols}, {7, 2000}, {1500, kCols}};
-  Values want(kRows * kCols, 1);
+  constexpr Range kColsOf[kMembers] = {
+      {0, kSumCols}, {7, 2000}, {1500, kSumCols}};
+  Values want(kSumRows * kSumCols, 1);
   for (int round = 0; round < kRounds; ++round) {
     for (int m = 0; m < kMembers; ++m) {
       const Range cols = kColsOf[m];
       const Values part = PartOf(m, round, cols.size());
       for (int i = 0; i < std::ssize(part); ++i) {
-        want[i / cols.size() * kCols + cols.begin + i % cols.size()] += part[i];
+        want[i / cols.size() * kSumCols + cols.begin + i % cols.size()] +=
+            part[i];
       }
     }
   }
 
   const FileDescriptor board =
-      CreateSharedGroup(kMembers, kRows * kCols).value();
+      CreateSharedGroup(kMembers, kSumRows * kSumCols).value();
   std::vector<std::jthread> threads;
   threads.reserve(kMembers);
   for (int m = 0; m < kMembers; ++m) {
@@ -64,7 +66,7 @@ TEST_P(CombineTest, EveryMemberGetsTheSumInOrderAndAClearedPart) {
       Harness h = m == 1 ? Card() : Reference();
       ASSERT_EQ(h->Join(*group), absl::OkStatus());
       Values own = want;
-      own.resize(want.size() + kRows * kColsOf[m].size());
+      own.resize(want.size() + kSumRows * kColsOf[m].size());
       EXPECT_TRUE(RunMember(h, m, kColsOf[m]) == own) << "member " << m;
     });
   }

@@ -16,14 +16,14 @@ class FerryTest : public CardTest {};
 MOTLEY_ON_EACH_CARD(FerryTest);
 
 constexpr int kExperts = 3;
-constexpr int kRows = 21;
+constexpr int kExpertRows = 21;
 
 // A tensor as four hosts would have it, cut by rows and by columns.
 struct Hosted {
   explicit Hosted(const WeightSource& whole)
-      : weights{{whole.type, nullptr, kExperts, kRows, whole.cols}} {
+      : weights{{whole.type, nullptr, kExperts, kExpertRows, whole.cols}} {
     const int cut = InfoOf(whole.type).block_weights;
-    for (const Range rows : {Range{0, 18}, Range{18, kRows}}) {
+    for (const Range rows : {Range{0, 18}, Range{18, kExpertRows}}) {
       for (const Range cols : {Range{0, cut}, Range{cut, whole.cols}}) {
         Add(whole, rows, cols);
       }
@@ -62,9 +62,9 @@ TEST_P(FerryTest, BringsTheBytesThatLoadingWould) {
   for (const TypeInfo& type : AllTypes()) {
     SCOPED_TRACE(type.name);
     const int cols = RoundUp(288, type.block_weights);
-    const Stored stored(type.type, kExperts, kRows, cols);
+    const Stored stored(type.type, kExperts, kExpertRows, cols);
     const Hosted hosted(stored.source);
-    const int64_t bytes = CardMatrixBytes(type.type, kRows, cols);
+    const int64_t bytes = CardMatrixBytes(type.type, kExpertRows, cols);
 
     Harness h = Card();
     const Weights loaded = h.Load(stored);

@@ -14,7 +14,7 @@ using enum TensorType;
 
 constexpr int kWidth = 256;
 constexpr int kSlots = 3;
-constexpr int kRows = 5;
+constexpr int kStepRows = 5;
 constexpr int kPairs = 4;
 
 class FusedTest : public CardTest {
@@ -23,7 +23,7 @@ class FusedTest : public CardTest {
 
   static void CheckLayer(double tolerance, const MakeBody& make) {
     const Values together =
-        Check(tolerance, [&](Harness& h) { return Run(h, make, kRows); });
+        Check(tolerance, [&](Harness& h) { return Run(h, make, kStepRows); });
     Harness card = Card();
     EXPECT_EQ(Run(card, make, 1), together);
   }
@@ -32,12 +32,13 @@ class FusedTest : public CardTest {
   // Returns what the layer adds to the rows of two sequences.
   static Values Run(Harness& h, const MakeBody& make, int step_rows) {
     const HalfLayer layer = {h.Put(RandomFloats(kWidth, 1)), make(h)};
-    const Values before = RandomFloats(kRows * kWidth, 2, 0.1F);
+    const Values before = RandomFloats(kStepRows * kWidth, 2, 0.1F);
     const Matrix stream = h.Put(before, kWidth);
-    const Matrix turns = h.Put(RandomFloats(kRows * 2 * kPairs, 3), 2 * kPairs);
+    const Matrix turns =
+        h.Put(RandomFloats(kStepRows * 2 * kPairs, 3), 2 * kPairs);
     const Matrix scratch = h.Blank(1, 1 << 15);
     const int32_t* page_tables = h.Put<int32_t>({1, 2, 0});
-    InSteps(kRows, step_rows, [&](Range rows) {
+    InSteps(kStepRows, step_rows, [&](Range rows) {
       std::vector<SequenceRows> sequences;
       for (const auto& [all, slot] : {std::pair(Range{0, 3}, 2), {{3, 5}, 0}}) {
         const int begin = std::max(all.begin, rows.begin);

@@ -1,3 +1,5 @@
+set(CMAKE_UNITY_BUILD OFF)  # As in kernels/.
+
 find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS context)
 
 # The stand-in for CUDA. It finds out at run time whether there is a sanitizer.

@@ -149,7 +149,7 @@ Value ReplaceMethod(const Call& call) {
                  call.String(1, "new").text(), call.Int(2, "count", -1));
 }
 
-Value Join(const Call& call) {
+Value JoinWithSubject(const Call& call) {
   const Value items = Iterate(call.budget, call.Required(0, "iterable"));
   Text out(call.budget);
   for (size_t i = 0; i < items.list().size(); ++i) {
@@ -226,7 +226,7 @@ constexpr NamedBuiltin kStringMethods[] = {
     {"islower", IsCased<Casing::kLower>},
     {"isspace", ConsistsOf<IsSpace>},
     {"isupper", IsCased<Casing::kUpper>},
-    {"join", Join},
+    {"join", JoinWithSubject},
     {"ljust", PadMethod<Side::kRight>},
     {"lower", RecaseMethod<Casing::kLower>},
     {"lstrip", StripMethod<Side::kLeft>},

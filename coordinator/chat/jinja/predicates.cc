@@ -24,7 +24,7 @@ Value Compares(const Call& call) {
 }
 
 template <Casing kCasing>
-Value IsCased(const Call& call) {
+Value PrintsCased(const Call& call) {
   const Value text = ToString(call.budget, call.subject);
   return Value::Bool(call.budget.SpendOnReading(text.text().size()) &&
                      HasCasing(text.text().bytes(), kCasing));
@@ -74,8 +74,8 @@ constexpr NamedBuiltin kTests[] = {
     {"even", [](const Call& call) { return Leaves(call, Value::Int(2), 0); }},
     {"odd", [](const Call& call) { return Leaves(call, Value::Int(2), 1); }},
     {"divisibleby", IsDivisibleBy},
-    {"lower", IsCased<Casing::kLower>},
-    {"upper", IsCased<Casing::kUpper>},
+    {"lower", PrintsCased<Casing::kLower>},
+    {"upper", PrintsCased<Casing::kUpper>},
     {"sameas", IsSameAs},
     {"in", Compares<Operator::kIn>},
     {"==", Compares<Operator::kEqual>},

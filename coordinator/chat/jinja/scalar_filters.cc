@@ -211,7 +211,7 @@ Value Round(const Call& call) {
 
 Value Escape(const Call& call) { return EscapeHtml(call.budget, call.subject); }
 
-constexpr NamedBuiltin kFilters[] = {
+constexpr NamedBuiltin kScalarFilters[] = {
     {"abs", Abs},
     {"capitalize", RecaseFilter<Casing::kCapitalized>},
     {"center", Center},
@@ -237,7 +237,7 @@ constexpr NamedBuiltin kFilters[] = {
 }  // namespace
 
 Builtin FindScalarFilter(absl::string_view name) {
-  return FindIn(kFilters, name);
+  return FindIn(kScalarFilters, name);
 }
 
 }  // namespace motley::jinja

@@ -246,7 +246,7 @@ Value Count(const Call& call) {
   return Value::Int(Length(call.budget, call.subject));
 }
 
-constexpr NamedBuiltin kFilters[] = {
+constexpr NamedBuiltin kSequenceFilters[] = {
     {"count", Count},
     {"dictsort", DictSort},
     {"first", End<Side::kLeft>},
@@ -271,7 +271,7 @@ constexpr NamedBuiltin kFilters[] = {
 }  // namespace
 
 Builtin FindSequenceFilter(absl::string_view name) {
-  return FindIn(kFilters, name);
+  return FindIn(kSequenceFilters, name);
 }
 
 }  // namespace motley::jinja

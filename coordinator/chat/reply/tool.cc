@@ -19,7 +19,7 @@ namespace {
 
 constexpr int kNumber = LooseJson::kInteger | LooseJson::kFraction;
 // References can form circles, and fan out.
-constexpr int kMaxDepth = 16;
+constexpr int kMaxReferenceDepth = 16;
 constexpr size_t kStepsPerByte = 64;
 
 // With Python's names, which tools made from annotations have.
@@ -87,7 +87,8 @@ class ParameterReader {
   // `binding` is false inside one of several alternatives.
   void AddParameters(const LooseJson& schema, const std::string& pointer,
                      bool binding, int depth) {
-    if (depth > kMaxDepth || !Spend(schema.items.size() + pointer.size()))
+    if (depth > kMaxReferenceDepth ||
+        !Spend(schema.items.size() + pointer.size()))
       return;
     for (const LooseJson& property : ItemsOf(schema, "properties")) {
       Add(property, pointer, binding);
@@ -180,7 +181,7 @@ class ParameterReader {
 
   ValueRange RangeOf(const LooseJson& schema, int depth) {
     ValueRange range;
-    if (depth > kMaxDepth || !Spend(schema.items.size())) return range;
+    if (depth > kMaxReferenceDepth || !Spend(schema.items.size())) return range;
     const auto inner = [&](const LooseJson& part) {
       return RangeOf(part, depth + 1);
     };
