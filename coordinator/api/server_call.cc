@@ -22,7 +22,7 @@ std::string ModelInQuery(absl::string_view query) {
 
 absl::Status ReadKeepAlive(const Json& body, ModelWish& wish) {
   const Json* value = FindField(body, "keep_alive");
-  if (value == nullptr || *value == "") return absl::OkStatus();
+  if (value == nullptr || *value == Json("")) return absl::OkStatus();
   wish.keep_alive = ParseKeepAlive(
       value->is_string() ? value->get<std::string>() : DumpJson(*value));
   if (wish.keep_alive) return absl::OkStatus();

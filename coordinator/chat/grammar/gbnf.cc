@@ -251,7 +251,7 @@ class Parser {
       // As in llama.cpp, a reversed range such as that of [+-*] is empty.
       if (low <= high) set.push_back({low, high});
     }
-    return builder_.OneOf(negated ? Complement(std::move(set)) : set);
+    return builder_.OneOf(negated ? Complement(set) : set);
   }
 
   absl::StatusOr<Piece> Token() {

@@ -52,8 +52,7 @@ bool Only(char digit, absl::string_view digits) {
 
 std::string AnyDigits(int count, int decimals) {
   if (count < decimals) return "[0-9]" + GbnfCount(0, count);
-  const std::string whole =
-      "[0-9]" + GbnfCount(count - decimals, count - decimals);
+  std::string whole = "[0-9]" + GbnfCount(count - decimals, count - decimals);
   if (decimals == 0) return whole;
   return absl::StrCat(whole, R"( ("." [0-9])", GbnfCount(1, decimals), ")?");
 }

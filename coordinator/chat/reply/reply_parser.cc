@@ -42,7 +42,7 @@ std::optional<CallReading> ReadCallInClosedThought(absl::string_view text,
 }  // namespace
 
 ReplyParser::ReplyParser(const ReplyRules& rules)
-    : rules_(rules), place_(Place::kStart), has_text_(!rules.written.empty()) {
+    : rules_(rules), has_text_(!rules.written.empty()) {
   if (rules.thought == Thought::kNever) {
     place_ = has_text_ ? Place::kText : Place::kTextStart;
   } else if (rules.thought == Thought::kOpened) {

@@ -79,7 +79,7 @@ class ReplyParser {
   void EmitTag(absl::string_view tag);
 
   const ReplyRules& rules_;
-  Place place_;
+  Place place_ = Place::kStart;
   Intent intent_ = Intent::kUnknown;
   bool has_text_ = false;
   bool finishing_ = false;
