@@ -67,6 +67,7 @@ def serve(binary: Path, gguf: Path, *flags: str) -> Iterator[httpx.Client]:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [str(binary), "serve", str(gguf), "--port", str(port), "-c", "2048", *flags]
+    command += ["--cache-ram", "0"]  # Drafts would stop short of an answer's checkpoints.
     with (
         subprocess.Popen(command, stdout=sys.stderr) as process,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False) as client,

@@ -35,9 +35,12 @@ def assert_drafts_are_the_references(got, model, prompt=PROMPT):
     size, checked, accepted = len(prompt) + 1, 0, 0
     # So many are asked for as would still be of use if all in the same step were right.
     depth = DEPTH
+    # A checkpoint follows 64 tokens after the prompt's last whole page, and no draft reaches it.
+    checkpoint = (len(prompt) - 1) // 32 * 32 + 64
     while size < len(tokens):
         left = len(tokens) - size - 1
         guesses = reference.drafts(model, tokens[:size], known, min(depth, left), FEW)
+        guesses = guesses[: (checkpoint - size - 1) % 64]
         right = next((i for i, g in enumerate(guesses) if g != tokens[size + i]), len(guesses))
         checked, accepted, size = checked + len(guesses), accepted + right, size + right + 1
         depth = min(DEPTH, left - len(guesses))
