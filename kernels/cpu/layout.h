@@ -17,7 +17,7 @@
 #include <type_traits>
 
 #include "base/units.h"
-#include "kernels/quant/format.h"
+#include "kernels/quant/formats.h"
 
 namespace motley::cpu {
 
@@ -37,10 +37,19 @@ template <Quantised Format>
 struct PackedBlock {
   struct Absent {};
 
+  // Group scales and top bits, which a kernel needs from the first run on, move
+  // before the codes: memory is fastest when it is read strictly in order. A
+  // block with a grid is unpacked all at once.
+  static constexpr int PlaceOf(int word) {
+    constexpr int kCodes =
+        Gridded<Format> ? Format::kWords : Format::kRuns * Format::kRunWords;
+    return word < kCodes ? word + Format::kWords - kCodes : word - kCodes;
+  }
+
   typename Format::Scale scale[kPanelRows];
   [[no_unique_address]] std::conditional_t<Format::kHasMins, Half[kPanelRows],
                                            Absent> min_scale;
-  uint32_t words[Format::kWords][kPanelRows];
+  uint32_t words[Format::kWords][kPanelRows];  // By PlaceOf().
 };
 
 // How many activations share a scale, for weights in blocks of so many.

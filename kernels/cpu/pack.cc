@@ -17,7 +17,9 @@ void PackBlock(const typename Format::Block& block, int row,
   const auto packed = Format::Pack(Format::Unpack(block));
   out.scale[row] = packed.scale;
   if constexpr (Format::kHasMins) out.min_scale[row] = packed.min_scale;
-  for (int i = 0; i < Format::kWords; ++i) out.words[i][row] = packed.words[i];
+  for (int i = 0; i < Format::kWords; ++i) {
+    out.words[PackedBlock<Format>::PlaceOf(i)][row] = packed.words[i];
+  }
 }
 
 template <typename Format>

@@ -18,8 +18,9 @@ __device__ __forceinline__ auto RowOf(const std::byte* panel_block, int row) {
   packed.scale = block.scale[row];
   if constexpr (Format::kHasMins) packed.min_scale = block.min_scale[row];
 #pragma unroll
-  for (int i = 0; i < Format::kWords; ++i)
-    packed.words[i] = block.words[i][row];
+  for (int i = 0; i < Format::kWords; ++i) {
+    packed.words[i] = block.words[cpu::PackedBlock<Format>::PlaceOf(i)][row];
+  }
   return packed;
 }
 

@@ -18,6 +18,15 @@ inline constexpr int kLineBytes = 64;
 // core's own prefetcher has too few lines under way to cover memory's delay.
 inline constexpr int kAheadBytes = 8192;
 
+// The bands that are read side by side for so few inputs that memory sets the
+// pace. Cores with AVX-512 (measured on Zen 5) read fastest from one panel.
+// Older ones (Zen 3) do from two, each prefetched by only `kNearBytes`.
+constexpr int BandsFor(int inputs) {
+  if (kLanes == kPanelRows) return inputs == 1 ? 1 : 2;
+  return inputs <= 2 ? 4 : 2;
+}
+inline constexpr int kNearBytes = 1024;
+
 // The panel that has `row`. Past the end of the tile it is the last one again,
 // whose sums are then dropped.
 template <typename Element>
@@ -27,7 +36,7 @@ MOTLEY_INLINE const Element* PanelWith(const Tile& tile, int row) {
                                           panel * tile.panel_bytes);
 }
 
-// Reads the words of one band, as kernels/quant/format.h asks.
+// Reads successive words of one band.
 struct BandWords {
   using Word = Words;
 
@@ -40,10 +49,6 @@ struct BandWords {
   }
   BandWords From(int64_t index) const { return {first + index * kPanelRows}; }
 
-  template <int kCount>
-  BandWords Take(int64_t index) const {
-    return From(index);
-  }
   template <typename Levels>
   static Words Translate(Words nibbles, int high) {
     static constexpr auto kTable = [] {
@@ -66,6 +71,29 @@ struct BandWords {
   const uint32_t* first;
 };
 
+// Reads a band's block, as kernels/quant/format.h asks.
+template <Quantised Format>
+struct BlockWords : BandWords {
+  template <int kCount>
+  BandWords Take(int index) const {
+    return From(PackedBlock<Format>::PlaceOf(index));
+  }
+};
+
+// A tile is cut into a part for each panel of the `kBands` bands that are read
+// side by side, since memory serves long streams better than neighbours.
+template <int kBands>
+MOTLEY_INLINE int PartRows(const Tile& tile) {
+  return DivideRoundingUp(tile.rows, kBands * kLanes) * kPanelRows;
+}
+
+// Where a band starts, if its panel is at `row` of its part.
+template <int kBands>
+MOTLEY_INLINE int RowOfBand(const Tile& tile, int row, int band) {
+  return band * kLanes / kPanelRows * PartRows<kBands>(tile) + row +
+         band * kLanes % kPanelRows;
+}
+
 // One block of each row of `kBands` bands, which are whole panels.
 template <Quantised Format, int kBands>
 class PackedBands {
@@ -73,49 +101,44 @@ class PackedBands {
   using Block = PackedBlock<Format>;
   static constexpr int kPanels = kBands * kLanes / kPanelRows;
 
-  // Starts at the first block of the bands from `row` on.
-  PackedBands(const Tile& tile, int row)
-      : panel_bytes_(tile.panel_bytes), bytes_left_(tile.panel_bytes) {
+  // Starts at the first block of the panels at `row` of each part.
+  PackedBands(const Tile& tile, int row) {
     for (int p = 0; p < kPanels; ++p) {
-      blocks_[p] = PanelWith<Block>(tile, row + p * kPanelRows);
+      blocks_[p] = PanelWith<Block>(tile, p * PartRows<kBands>(tile) + row);
     }
   }
 
   void Advance() {
     for (auto& block : blocks_) ++block;
-    bytes_left_ -= sizeof(Block);
   }
 
   const Block& BlockOf(int band) const {
     return *blocks_[band * kLanes / kPanelRows];
   }
   static int FirstRowOf(int band) { return band * kLanes % kPanelRows; }
-  BandWords WordsOf(int band) const {
-    return {&BlockOf(band).words[0][FirstRowOf(band)]};
+  BlockWords<Format> WordsOf(int band) const {
+    return {{&BlockOf(band).words[0][FirstRowOf(band)]}};
   }
 
   // Asks for one run's share of later blocks. Unless it is inlined at once, GCC
   // takes it for a function with no effect, and drops the call.
   MOTLEY_INLINE void Prefetch(int64_t run) const {
     constexpr int kRunBytes = sizeof(Block) / Format::kRuns;
-    constexpr int kBytes = RoundUp<int>(kAheadBytes / kPanels, sizeof(Block));
-    // The panels that lie right behind one are being read beside it.
-    const int64_t skip =
-        bytes_left_ <= kBytes ? (kPanels - 1) * panel_bytes_ : 0;
+    constexpr int kBytes =
+        kBands > 2 ? kNearBytes
+                   : RoundUp<int>(kAheadBytes / kPanels, sizeof(Block));
     MOTLEY_UNROLL
     for (const Block* block : blocks_) {
       MOTLEY_UNROLL
       for (int at = 0; at < kRunBytes; at += kLineBytes) {
-        __builtin_prefetch(reinterpret_cast<const std::byte*>(block) + skip +
-                           kBytes + run * kRunBytes + at);
+        __builtin_prefetch(reinterpret_cast<const std::byte*>(block) + kBytes +
+                           run * kRunBytes + at);
       }
     }
   }
 
  private:
   const Block* blocks_[kPanels];
-  int64_t panel_bytes_;
-  int64_t bytes_left_;
 };
 
 }  // namespace motley::cpu::MOTLEY_ISA

@@ -83,7 +83,9 @@ struct Scales {
         min_scale[h] = -Load(&block.min_scale[row]);
       }
       if constexpr (kGrouped) {
-        const BandWords words = packed.WordsOf(h).From(Format::kFirstGroupWord);
+        const BandWords words =
+            packed.WordsOf(h).template Take<Format::kGroupWords>(
+                Format::kFirstGroupWord);
         constexpr int kFirstOffset = Format::kHasMins ? kGroups / 4 : 0;
         MOTLEY_UNROLL
         for (int g = 0; g < kGroups; ++g) {
@@ -146,17 +148,18 @@ struct Scales {
   Shorts offsets[(kGroups + 1) / 2][kBands];
 };
 
-// Adds the products of one run and `kInputs` inputs to `dots`. `run` is counted
-// within the inputs' blocks, and `codes` are those of the first and last band.
+// Adds the products of one run and `kInputs` inputs to `dots`, for band `first`
+// and the next if there is one. `run` is counted within the inputs' blocks.
 template <Quantised Format, int kInputs, int kBands, typename Codes,
           typename Input>
 void AddRun(const Codes (&codes)[2], const Scales<Format, kBands>& scales,
-            const Input* const (&inputs)[kInputs], int64_t run,
+            const Input* const (&inputs)[kInputs], int64_t run, int first,
             Ints (&dots)[kInputs][kBands]) {
+  constexpr int kPair = std::min(kBands, 2);
   // So many quads' products add up without overflowing.
   constexpr int kChain =
       std::clamp(kLongChains ? 8 : 128 >> Format::kBits, 1, Format::kGroup / 4);
-  Chain chains[kInputs][kBands];
+  Chain chains[kInputs][kPair];
   MOTLEY_UNROLL
   for (int quad = 0; quad < 8; ++quad) {
     const Words weights[] = {codes[0](quad), codes[1](quad)};
@@ -167,15 +170,16 @@ void AddRun(const Codes (&codes)[2], const Scales<Format, kBands>& scales,
       const Words input =
           SplatWord(&inputs[n]->values[run * kRunWeights + quad * 4]);
       MOTLEY_UNROLL
-      for (int h = 0; h < kBands; ++h) {
+      for (int h = 0; h < kPair; ++h) {
         Chain chain = AddDotBytes<kSigned<Format>>(
             quad % kChain == 0 ? Chain{} : chains[n][h], weights[h], input);
         KeepInRegister(chain);
         chains[n][h] = chain;
         if ((quad + 1) % kChain != 0) continue;
-        Ints total = dots[n][h] + scales.Scaled(chain, group, h);
+        Ints total =
+            dots[n][first + h] + scales.Scaled(chain, group, first + h);
         KeepInRegister(total);
-        dots[n][h] = total;
+        dots[n][first + h] = total;
       }
     }
   }
@@ -205,9 +209,13 @@ void AddBlock(const PackedBands<Format, kBands>& packed, const Source& source,
       if constexpr (std::is_same_v<Source, PackedBands<Format, kBands>>) {
         packed.Prefetch(at);
       }
-      const decltype(CodesOf(source, 0, 0)) codes[] = {
-          CodesOf(source, at, 0), CodesOf(source, at, kBands - 1)};
-      AddRun(codes, scales, own, run, dots);
+      MOTLEY_UNROLL
+      for (int h = 0; h < kBands; h += 2) {
+        const decltype(CodesOf(source, 0, 0)) codes[] = {
+            CodesOf(source, at, h),
+            CodesOf(source, at, std::min(h + 1, kBands - 1))};
+        AddRun(codes, scales, own, run, h, dots);
+      }
     }
     MOTLEY_UNROLL
     for (int n = 0; n < kInputs; ++n) {
@@ -220,11 +228,11 @@ void AddBlock(const PackedBands<Format, kBands>& packed, const Source& source,
 }
 
 template <int kBands>
-[[gnu::noinline]] void StoreBands(const Tile& tile, int first_row,
+[[gnu::noinline]] void StoreBands(const Tile& tile, int part_row,
                                   const Floats (*sums)[kBands]) {
   for (int n = 0; n < tile.count; ++n) {
     for (int h = 0; h < kBands; ++h) {
-      const int row = first_row + h * kLanes;
+      const int row = RowOfBand<kBands>(tile, part_row, h);
       float* out = tile.outputs[n] + tile.first_output + row;
       const int count = tile.rows - row;
       Store(tile.accumulate ? sums[n][h] + Load(out, count) : sums[n][h], out,
@@ -236,9 +244,8 @@ template <int kBands>
 // A few inputs: memory sets the pace, and codes are unpacked in registers.
 template <Quantised Format, int kInputs>
 [[gnu::flatten]] void MultiplyFew(const Tile& tile) {
-  // Memory serves one stream a little faster than two.
-  constexpr int kBands = kInputs == 1 ? kPanelRows / kLanes : 2;
-  for (int row = 0; row < tile.rows; row += kBands * kLanes) {
+  constexpr int kBands = BandsFor(kInputs);
+  for (int row = 0; row < PartRows<kBands>(tile); row += kPanelRows) {
     Floats sums[kInputs][kBands] = {};
     PackedBands<Format, kBands> packed(tile, row);
     for (int b = 0; b < tile.cols / Format::kWeights; ++b, packed.Advance()) {
@@ -278,14 +285,15 @@ void AddBlockToAll(const PackedBands<Format, kBands>& packed,
 template <Quantised Format>
 [[gnu::flatten]] void MultiplyMany(const Tile& tile) {
   constexpr int kBands = 2;
-  for (int row = 0; row < tile.rows; row += kBands * kLanes) {
+  for (int row = 0; row < PartRows<kBands>(tile); row += kPanelRows) {
     Floats sums[kMaxTileInputs][kBands];
     for (int n = 0; n < tile.count; ++n) {
       for (int h = 0; h < kBands; ++h) {
         sums[n][h] = Floats{};
         // Each input's output is in a page of its own.
-        __builtin_prefetch(
-            tile.outputs[n] + tile.first_output + row + h * kLanes, 1);
+        __builtin_prefetch(tile.outputs[n] + tile.first_output +
+                               RowOfBand<kBands>(tile, row, h),
+                           1);
       }
     }
     PackedBands<Format, kBands> packed(tile, row);
