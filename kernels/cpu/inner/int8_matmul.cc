@@ -227,6 +227,18 @@ void AddBlock(const PackedBands<Format, kBands>& packed, const Source& source,
   }
 }
 
+// Another core has mostly read the outputs last, and each is in its own page.
+template <int kBands>
+MOTLEY_INLINE void PrefetchOutputs(const Tile& tile, int part_row) {
+  for (int n = 0; n < tile.count; ++n) {
+    for (int h = 0; h < kBands; ++h) {
+      __builtin_prefetch(tile.outputs[n] + tile.first_output +
+                             RowOfBand<kBands>(tile, part_row, h),
+                         1);
+    }
+  }
+}
+
 template <int kBands>
 [[gnu::noinline]] void StoreBands(const Tile& tile, int part_row,
                                   const Floats (*sums)[kBands]) {
@@ -247,6 +259,7 @@ template <Quantised Format, int kInputs>
   constexpr int kBands = BandsFor(kInputs);
   for (int row = 0; row < PartRows<kBands>(tile); row += kPanelRows) {
     Floats sums[kInputs][kBands] = {};
+    PrefetchOutputs<kBands>(tile, row);
     PackedBands<Format, kBands> packed(tile, row);
     for (int b = 0; b < tile.cols / Format::kWeights; ++b, packed.Advance()) {
       AddBlock<Format, kInputs>(packed, packed, Scales(packed), tile.inputs, b,
@@ -288,14 +301,9 @@ template <Quantised Format>
   for (int row = 0; row < PartRows<kBands>(tile); row += kPanelRows) {
     Floats sums[kMaxTileInputs][kBands];
     for (int n = 0; n < tile.count; ++n) {
-      for (int h = 0; h < kBands; ++h) {
-        sums[n][h] = Floats{};
-        // Each input's output is in a page of its own.
-        __builtin_prefetch(tile.outputs[n] + tile.first_output +
-                               RowOfBand<kBands>(tile, row, h),
-                           1);
-      }
+      for (int h = 0; h < kBands; ++h) sums[n][h] = Floats{};
     }
+    PrefetchOutputs<kBands>(tile, row);
     PackedBands<Format, kBands> packed(tile, row);
     for (int b = 0; b < tile.cols / Format::kWeights; ++b, packed.Advance()) {
       AddBlockToAll(packed, WideBands(packed), Scales(packed), tile.inputs,
