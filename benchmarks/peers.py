@@ -15,6 +15,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -26,7 +27,12 @@ from support.peers import serve_peer
 from support.programs import ROOT, Json, Motley, Server
 
 PROMPT_TOKENS, NEW_TOKENS, CLIENTS = 512, 48, 4
-PEER_FLAGS = {"ik_llama.cpp": ("-rtr",), "llama.cpp": ()}
+DICTATED = 300
+# The fastest that were found: weights repacked, merged and in huge pages, and no saved states.
+PEER_FLAGS = {
+    "ik_llama.cpp": "-rtr -thp -mqkv -muge --ctx-checkpoints 0 -cram 0",
+    "llama.cpp": "--ctx-checkpoints 0 -cram 0",
+}
 
 
 @dataclass(frozen=True)
@@ -54,16 +60,9 @@ def tokens(seed: int, count: int) -> list[int]:
     return random.Random(seed).choices(range(300, 20000), k=count)
 
 
-def complete(server: Server, prompt: list[int], new_tokens: int, cached: bool = False) -> Json:
-    reply = server.post(
-        "/completion",
-        prompt=prompt,
-        n_predict=new_tokens,
-        seed=1,
-        temperature=1,
-        ignore_eos=True,
-        cache_prompt=cached,
-    )
+def complete(server: Server, prompt: list[int], new_tokens: int, **fields: object) -> Json:
+    defaults = {"seed": 1, "temperature": 1, "ignore_eos": True, "cache_prompt": False}
+    reply = server.post("/completion", prompt=prompt, n_predict=new_tokens, **(defaults | fields))
     if reply["tokens_predicted"] != new_tokens:
         sys.exit(f"{reply['tokens_predicted']} tokens came instead of {new_tokens}.")
     timings: Json = reply["timings"]
@@ -83,7 +82,7 @@ def generation_rate(server: Server, turn: int, clients: int) -> float:
     return clients * NEW_TOKENS / (whole - seconds(server, prompts, 1))
 
 
-def tests_of(case: Case, rounds: int) -> dict[str, Callable[[Server, int], float]]:
+def tests_of(case: Case) -> dict[str, Callable[[Server, int], float]]:
     if case.depth == 0:
         return {
             "prefill": lambda s, turn: PROMPT_TOKENS / seconds(s, [tokens(turn, PROMPT_TOKENS)], 1),
@@ -91,23 +90,27 @@ def tests_of(case: Case, rounds: int) -> dict[str, Callable[[Server, int], float
             "four clients": lambda s, turn: generation_rate(s, turn, CLIENTS),
         }
 
-    # One prompt grows past the depth, since any server can go on from the end of its last.
-    def prompt(turn: int) -> list[int]:
-        return tokens(0, case.depth + (turn - rounds // 2) * PROMPT_TOKENS)
+    # One prompt grows, since any server can go on from the end of its last. So that the prompt
+    # can repeat them, the answers are dictated.
+    prompts: defaultdict[int, list[int]] = defaultdict(lambda: tokens(0, case.depth))
 
-    def prefill(server: Server, turn: int) -> float:
-        if turn == 0:
-            complete(server, prompt(0), 1, cached=True)
-        timings = complete(server, prompt(turn + 1), 1, cached=True)
-        if timings["prompt_n"] > 2 * PROMPT_TOKENS:
+    def go_on(server: Server, more: list[int], new_tokens: int) -> Json:
+        begun = server.pid in prompts
+        prompt = prompts[server.pid] + more
+        timings = complete(
+            server, prompt, new_tokens, cache_prompt=True, logit_bias=[[DICTATED, 1000]]
+        )
+        if begun and timings["prompt_n"] > len(more) + PROMPT_TOKENS:
             sys.exit("A server read the whole prompt again, so its speed is not that at depth.")
-        return float(timings["prompt_per_second"])
+        prompts[server.pid] = prompt + [DICTATED] * new_tokens
+        return timings
 
-    def decode(server: Server, _turn: int) -> float:
-        timings = complete(server, prompt(rounds // 2), NEW_TOKENS, cached=True)
-        return float(timings["predicted_per_second"])
-
-    return {"prefill": prefill, "decode": decode}
+    return {
+        "decode": lambda s, _: float(go_on(s, [], NEW_TOKENS)["predicted_per_second"]),
+        "prefill": lambda s, turn: float(
+            go_on(s, tokens(turn, PROMPT_TOKENS), 1)["prompt_per_second"]
+        ),
+    }
 
 
 def race(case: Case, model: Path, peers: dict[str, Path], threads: int, rounds: int) -> Results:
@@ -118,12 +121,12 @@ def race(case: Case, model: Path, peers: dict[str, Path], threads: int, rounds: 
     with contextlib.ExitStack() as stack:
         servers = {"motley": stack.enter_context(Motley()).serve(model, *flags)}
         for name, program in peers.items():
-            peer = serve_peer(program, model, *flags, *PEER_FLAGS[name])
+            peer = serve_peer(program, model, *flags, *PEER_FLAGS[name].split())
             servers[name] = stack.enter_context(peer)
         for server in servers.values():
             server.wait_until_ready()
             complete(server, tokens(0, 128), 4)
-        for test, measure in tests_of(case, rounds).items():
+        for test, measure in tests_of(case).items():
             rates: Rates = {name: [] for name in servers}
             for turn in range(rounds):
                 for name, server in servers.items():
