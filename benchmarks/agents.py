@@ -90,7 +90,10 @@ def take_turn(server: Server, messages: list[Json], number: int, answer_tokens: 
         "stream": True,
         "stream_options": {"include_usage": True},
     }
-    with server.http.stream("POST", "/v1/chat/completions", json=request, timeout=None) as response:
+    # llama-server closes a connection after a stream without saying so.
+    with server.http.stream(
+        "POST", "/v1/chat/completions", json=request, headers={"Connection": "close"}, timeout=None
+    ) as response:
         for line in response.raise_for_status().iter_lines():
             if not line.startswith("data: {"):
                 continue
