@@ -89,6 +89,7 @@ absl::StatusOr<DeviceRates> ProbeCores(absl::Span<const CpuCore> cores) {
   ASSIGN_OR_RETURN(rates.bytes_per_second, probe.Rate("bytes"));
   ASSIGN_OR_RETURN(rates.fp32_ops_per_second, probe.Rate("fp32"));
   ASSIGN_OR_RETURN(rates.int8_ops_per_second, probe.Rate("int8"));
+  ASSIGN_OR_RETURN(rates.byte_code_cost, probe.Rate("byte_code_cost"));
   return rates;
 }
 

@@ -35,6 +35,9 @@ struct DeviceRates {
   double fp16_ops_per_second = 0;
   double int8_ops_per_second = 0;    // With dp4a.
   double tensor_ops_per_second = 0;  // Of fp16.
+  // How many times as long as Q4_K a type with 8-bit codes takes on many rows.
+  // Without VNNI a CPU needs twice the instructions for those.
+  double byte_code_cost = 1;
 
   bool operator==(const DeviceRates&) const = default;
 };

@@ -87,18 +87,23 @@ Pace CpuPace(const Device& cpu, int threads, double alone) {
   const double busy = std::min<double>(cores, usable);
   fp32 *= busy / cores;
   int8 *= busy / cores;
-  return {.origin = nodes.front().rates.origin,
-          .bytes = 0.85 * std::min(alone * bytes,
-                                   busy * nodes.front().core_bytes_per_second),
-          .unpacked_weights = int8 / 2,
-          .quantised_ops = int8,
-          .expert_ops = int8,
-          .float_ops = fp32,
-          .attention_ops = 0.7 * fp32,
-          .loose_ops = 0.4 * fp32,
-          .link_bytes = kCoreCopyBytesPerSecond,
-          .launch_seconds = 3e-6 + 0.25e-6 * busy,
-          .step_seconds = 50e-6};
+  const DeviceRates& first = nodes.front().rates;
+  // What was measured is a product's own speed, and not the memory's.
+  const double reached = first.origin == RateOrigin::kMeasured ? 0.95 : 0.85;
+  return {
+      .origin = first.origin,
+      .bytes = reached * std::min(alone * bytes,
+                                  busy * nodes.front().core_bytes_per_second),
+      .unpacked_weights = int8 / 2,
+      .quantised_ops = int8,
+      .expert_ops = int8,
+      .byte_code_cost = first.byte_code_cost,
+      .float_ops = fp32,
+      .attention_ops = 0.7 * fp32,
+      .loose_ops = 0.4 * fp32,
+      .link_bytes = kCoreCopyBytesPerSecond,
+      .launch_seconds = 3e-6 + 0.25e-6 * busy,
+      .step_seconds = 50e-6};
 }
 
 Time TimeOf(const Effort& effort, const Pace& pace, const StepShape& shape) {
@@ -112,9 +117,10 @@ Time TimeOf(const Effort& effort, const Pace& pace, const StepShape& shape) {
   const double touched = 1 - Power(1 - effort.used, shape.rows);
   const double rows = shape.rows * effort.used +
                       (shape.rows > kDecodeRows ? touched * pace.idle_rows : 0);
+  const double codes = effort.quantised_weights +
+                       (pace.byte_code_cost - 1) * effort.byte_code_weights;
   const double row_seconds =
-      2 * (effort.quantised_weights /
-               (routed ? pace.expert_ops : pace.quantised_ops) +
+      2 * (codes / (routed ? pace.expert_ops : pace.quantised_ops) +
            effort.float_weights / pace.float_ops);
   const double weights_seconds = touched * effort.bytes / pace.bytes;
   add_longer(weights_seconds,

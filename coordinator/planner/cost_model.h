@@ -50,6 +50,7 @@ struct Effort {
   // Of all its matrices, of which one row uses the part `used`.
   double bytes = 0;
   double quantised_weights = 0;
+  double byte_code_weights = 0;  // Those of them with 8-bit codes.
   double float_weights = 0;
   double used = 1;
   // For each sequence, and then for each row.
@@ -73,7 +74,8 @@ struct Pace {
   double bytes = 0;
   double unpacked_weights = 0;
   double quantised_ops = 0;
-  double expert_ops = 0;  // Their rows are gathered and scattered.
+  double expert_ops = 0;      // Their rows are gathered and scattered.
+  double byte_code_cost = 1;  // As in DeviceRates.
   double float_ops = 0;
   double attention_ops = 0;
   double loose_ops = 0;

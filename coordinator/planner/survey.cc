@@ -18,9 +18,11 @@ Effort Products(std::initializer_list<const WeightSource*> matrices) {
   Effort effort = {.launches = kLaunchesPerHalfLayer};
   for (const WeightSource* w : matrices) {
     effort.bytes += static_cast<double>(w->bytes());
-    (InfoOf(w->type).block_weights > 1 ? effort.quantised_weights
-                                       : effort.float_weights) +=
+    const int bits = InfoOf(w->type).code_bits;
+    const double weights =
         static_cast<double>(w->rows()) * w->cols * w->matrices;
+    (bits > 0 ? effort.quantised_weights : effort.float_weights) += weights;
+    if (bits == 8) effort.byte_code_weights += weights;
     effort.loose_ops += kLooseOpsPerValue * (w->rows() + w->cols);
   }
   return effort;

@@ -48,6 +48,7 @@ template <TensorType type, typename Element>
 struct FloatFormat {
   static constexpr TensorType kType = type;
   static constexpr int kWeights = 1;
+  static constexpr int kBits = 0;
   static constexpr int kPackedBytes = sizeof(Element);
   using Block = Element;
 };

@@ -13,7 +13,8 @@ std::span<const TypeInfo> AllTypes() {
     auto* list = new std::vector<TypeInfo>;
     AllFormats::ForEach([&]<typename Format>(Format) {
       list->push_back({Format::kType, Format::kName, Format::kWeights,
-                       sizeof(typename Format::Block), Format::kPackedBytes});
+                       sizeof(typename Format::Block), Format::kPackedBytes,
+                       Format::kBits});
     });
     return list;
   }();

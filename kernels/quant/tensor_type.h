@@ -49,6 +49,7 @@ struct TypeInfo {
   int block_weights;
   int block_bytes;
   int packed_bytes;  // Of a block in a worker's memory.
+  int code_bits;     // That kernels multiply; 0 for floats.
 };
 
 std::span<const TypeInfo> AllTypes();

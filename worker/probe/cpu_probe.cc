@@ -89,10 +89,13 @@ absl::Status Probe(int argc, char** argv) {
                    TimeProduct(threads, TensorType::kF16, kPromptRows, 1));
   ASSIGN_OR_RETURN(const double int8_seconds,
                    TimeProduct(threads, TensorType::kQ4_K, kPromptRows, 1));
+  ASSIGN_OR_RETURN(const double byte_code_seconds,
+                   TimeProduct(threads, TensorType::kQ8_0, kPromptRows, 1));
   constexpr double kOperations = 2.0 * kPromptRows * kInputs * kOutputs;
   std::cout << "bytes " << bytes / read_seconds << "\nfp32 "
             << kOperations / fp32_seconds << "\nint8 "
-            << kOperations / int8_seconds << "\n";
+            << kOperations / int8_seconds << "\nbyte_code_cost "
+            << byte_code_seconds / int8_seconds << "\n";
   return absl::OkStatus();
 }
 
