@@ -147,6 +147,22 @@ def pretend_slow_memory(motley):
     motley.env["MOTLEY_PROFILE"] = str(profile)
 
 
+def test_only_8_bit_codes_pay_their_measured_cost(motley, header, tmp_path):
+    topology = json.loads(motley.run("topology", "--json").stdout)
+
+    def prefill(tensor_type, cost):
+        for node in topology["numa_nodes"]:
+            node["rates"].pop("byte_code_cost", None)
+            node["rates"] |= cost
+        (tmp_path / "rig.json").write_text(json.dumps(topology))
+        model = header("7b", tensor_type, layers=1)
+        found = plan(motley, model, f"--from {tmp_path}/rig.json -ub 512")
+        return found["predicted"]["prefill_tokens_per_second"]
+
+    for tensor_type, low, high in [("Q8_0", 1.7, 2), ("IQ4_XS", 1.7, 2), ("Q4_K", 1, 1)]:
+        assert low <= prefill(tensor_type, {}) / prefill(tensor_type, {"byte_code_cost": 2}) <= high
+
+
 def test_a_pipeline_of_tensor_groups_runs(rig, tiny_model):
     motley, model = rig("p100,v100,p100,v100"), tiny_model("qwen35moe", mtp=True)
     pretend_slow_memory(motley)

@@ -61,6 +61,7 @@ def test_measured_rates_are_kept_for_the_same_hardware(rig):
     [node] = [each for each in measured["numa_nodes"] if each["cores"]]
     assert [core["cpus"] for core in node["cores"]] == [[max(mask)]]
     assert {each["rates"]["origin"] for each in [node, *measured["gpus"]]} == {"measured"}
+    assert node["rates"]["byte_code_cost"] not in (0, 1)
     assert measured["links"][0]["measured"]
 
     motley.rig = "p100,v100"
