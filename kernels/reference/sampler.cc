@@ -1,7 +1,7 @@
 #include "kernels/reference/sampler.h"
 
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <cmath>
 #include <functional>
 
@@ -22,20 +22,22 @@ double LogSumExp(absl::Span<const float> logits, float largest) {
 // Copies the logits that `mask` allows, and bans the rest.
 void CopyMasked(absl::Span<const float> logits, absl::Span<const uint32_t> mask,
                 std::vector<float>& out) {
-  out.resize(logits.size());
-  for (size_t first = 0; first < logits.size(); first += 32) {
-    const size_t count = std::min<size_t>(32, logits.size() - first);
-    const uint32_t word = mask[first / 32];
-    if (word == 0) {
-      std::fill_n(&out[first], count, kBanned);
-      continue;
-    }
-    std::copy_n(&logits[first], count, &out[first]);
-    for (uint32_t bans = ~word & ~0U >> (32 - count); bans != 0;
-         bans &= bans - 1) {
-      out[first + std::countr_zero(bans)] = kBanned;
-    }
+  // Compilers vectorise a lookup in this, and not a shift by the index.
+  static constexpr auto kBits = [] {
+    std::array<uint32_t, 32> bits = {};
+    for (int i = 0; i < 32; ++i) bits[i] = 1U << i;
+    return bits;
+  }();
+  const size_t words = (logits.size() + 31) / 32;
+  out.resize(words * 32);
+  std::ranges::copy(logits, out.begin());
+  for (size_t w = 0; w < words; ++w) {
+    const uint32_t word = mask[w];
+    float* run = &out[32 * w];
+    for (size_t i = 0; i < 32; ++i)
+      run[i] = (word & kBits[i]) != 0 ? run[i] : kBanned;
   }
+  out.resize(logits.size());
 }
 
 }  // namespace

@@ -17,10 +17,11 @@ constexpr int kLongestInChars = 24;
 constexpr size_t kMostStates = 64;
 constexpr int64_t kMostWork = Automaton::kWorkOfTask / 10;
 
-// Each holds the one before. The last leaves out what ends a JSON string, a
-// line, or the text before a tag.
+// Each holds the one before. The first serves names and addresses. The last
+// leaves out what ends a JSON string, a line, or the text before a tag.
 std::vector<CharSet> Alphabets() {
-  return {{{' ', ' '}, {'A', 'Z'}, {'a', 'z'}},
+  return {{{'A', 'Z'}, {'a', 'z'}},
+          {{' ', ' '}, {'A', 'Z'}, {'a', 'z'}},
           {{' ', ' '}, {'A', 'Z'}, {'a', 'z'}, {0x80, kLastChar}},
           Complement(
               {{0, 0x1F}, {'"', '"'}, {'<', '<'}, {'\\', '\\'}, {0x7F, 0x7F}})};
