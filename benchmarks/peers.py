@@ -181,7 +181,10 @@ def chart(results: Results, peer: str) -> Iterator[str]:
 def write_docs(text: str, drawing: str) -> None:
     page = ROOT / "docs" / "performance.md"
     old_table = re.compile(r"^\| model \| test \| motley .*\n(\|.*\n)*", re.MULTILINE)
-    page.write_text(old_table.sub(lambda _: text + "\n", page.read_text(), count=1))
+    written, found = old_table.subn(lambda _: text + "\n", page.read_text(), count=1)
+    if not found:
+        sys.exit(f"{page} has no table to replace. Paste the one above.")
+    page.write_text(written)
     page.with_name("speed.svg").write_text(drawing + "\n")
 
 
