@@ -22,12 +22,15 @@ from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
+from support import tiny_vocabulary
 from support.large_models import write_large_model
 from support.peers import serve_peer
 from support.programs import ROOT, Json, Motley, Server
 
 PROMPT_TOKENS, NEW_TOKENS, CLIENTS = 512, 48, 4
-DICTATED = 300
+DICTATED = 1000
+# ik_llama.cpp fails a request whose answer is not UTF-8.
+NO_BROKEN_CHARACTERS = [[token, -1000] for token in range(128, tiny_vocabulary.SIZE)]
 # The fastest that were found: weights repacked, merged and in huge pages, and no saved states.
 PEER_FLAGS = {
     "ik_llama.cpp": "-rtr -thp -mqkv -muge --ctx-checkpoints 0 -cram 0",
@@ -62,7 +65,8 @@ def tokens(seed: int, count: int) -> list[int]:
 
 def complete(server: Server, prompt: list[int], new_tokens: int, **fields: object) -> Json:
     defaults = {"seed": 1, "temperature": 1, "ignore_eos": True, "cache_prompt": False}
-    reply = server.post("/completion", prompt=prompt, n_predict=new_tokens, **(defaults | fields))
+    fields = defaults | {"logit_bias": NO_BROKEN_CHARACTERS} | fields
+    reply = server.post("/completion", prompt=prompt, n_predict=new_tokens, **fields)
     if reply["tokens_predicted"] != new_tokens:
         sys.exit(f"{reply['tokens_predicted']} tokens came instead of {new_tokens}.")
     timings: Json = reply["timings"]
