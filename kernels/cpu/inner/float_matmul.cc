@@ -79,9 +79,10 @@ void Multiply(const Tile& tile) {
          row += 4 * kPanelRows) {
       MultiplyInRegisters<Element, 4, 1>(tile, row, 0);
     }
-    for (; tile.count == 2 && row + kPanelRows < tile.rows;
+    for (; tile.count <= 2 && row + kPanelRows < tile.rows;
          row += 2 * kPanelRows) {
-      MultiplyInRegisters<Element, 2, 2>(tile, row, 0);
+      (tile.count == 1 ? MultiplyInRegisters<Element, 2, 1>
+                       : MultiplyInRegisters<Element, 2, 2>)(tile, row, 0);
     }
   }
 
