@@ -34,8 +34,9 @@ void CopyMasked(absl::Span<const float> logits, absl::Span<const uint32_t> mask,
   for (size_t w = 0; w < words; ++w) {
     const uint32_t word = mask[w];
     float* run = &out[32 * w];
-    for (size_t i = 0; i < 32; ++i)
+    for (size_t i = 0; i < 32; ++i) {
       run[i] = (word & kBits[i]) != 0 ? run[i] : kBanned;
+    }
   }
   out.resize(logits.size());
 }

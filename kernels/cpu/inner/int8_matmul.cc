@@ -227,7 +227,7 @@ void AddBlock(const PackedBands<Format, kBands>& packed, const Source& source,
   }
 }
 
-// Another core has mostly read the outputs last, and each is in its own page.
+// Each input's output is in a page of its own, and often in another's cache.
 template <int kBands>
 MOTLEY_INLINE void PrefetchOutputs(const Tile& tile, int part_row) {
   for (int n = 0; n < tile.count; ++n) {
