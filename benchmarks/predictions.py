@@ -4,7 +4,7 @@
 
 Without models it writes three of a few layers, in published shapes. The first model is also
 served with other flags, to see whether any of them beats the plan. A shared machine's speed
-drifts, so each round measures the machine anew, and all figures are medians over the rounds.
+drifts, so it is measured anew before each model, and all figures are medians over the rounds.
 """
 
 import argparse
@@ -106,8 +106,9 @@ def main() -> None:
         predicted: list[list[Speed]] = [[] for _ in cases]
         measured: list[list[Speed]] = [[] for _ in cases]
         for _ in range(args.rounds):
-            motley.run("topology", "--measure")
             for index, (model, flags) in enumerate(cases):
+                if not flags:
+                    motley.run("topology", "--measure")
                 predicted[index].append(predict(motley, model, *flags))
                 measured[index].append(measure(motley, model, *flags))
 
