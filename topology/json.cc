@@ -49,6 +49,7 @@ void Fields(auto& io, DeviceRates& rates) {
   io("int8_ops_per_second", rates.int8_ops_per_second, kMaxRate);
   io("tensor_ops_per_second", rates.tensor_ops_per_second, kMaxRate);
   io("byte_code_cost", rates.byte_code_cost, 100.0);
+  if (rates.byte_code_cost == 0) io.Refuse("byte_code_cost", "above 0");
 }
 
 void Fields(auto& io, Gpu& gpu) {

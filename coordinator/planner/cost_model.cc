@@ -88,22 +88,19 @@ Pace CpuPace(const Device& cpu, int threads, double alone) {
   fp32 *= busy / cores;
   int8 *= busy / cores;
   const DeviceRates& first = nodes.front().rates;
-  // What was measured is a product's own speed, and not the memory's.
-  const double reached = first.origin == RateOrigin::kMeasured ? 0.95 : 0.85;
-  return {
-      .origin = first.origin,
-      .bytes = reached * std::min(alone * bytes,
-                                  busy * nodes.front().core_bytes_per_second),
-      .unpacked_weights = int8 / 2,
-      .quantised_ops = int8,
-      .expert_ops = int8,
-      .byte_code_cost = first.byte_code_cost,
-      .float_ops = fp32,
-      .attention_ops = 0.7 * fp32,
-      .loose_ops = 0.4 * fp32,
-      .link_bytes = kCoreCopyBytesPerSecond,
-      .launch_seconds = 3e-6 + 0.25e-6 * busy,
-      .step_seconds = 50e-6};
+  return {.origin = first.origin,
+          .bytes = 0.85 * std::min(alone * bytes,
+                                   busy * nodes.front().core_bytes_per_second),
+          .unpacked_weights = int8 / 2,
+          .quantised_ops = int8,
+          .expert_ops = int8,
+          .byte_code_cost = first.byte_code_cost,
+          .float_ops = fp32,
+          .attention_ops = 0.7 * fp32,
+          .loose_ops = 0.4 * fp32,
+          .link_bytes = kCoreCopyBytesPerSecond,
+          .launch_seconds = 3e-6 + 0.25e-6 * busy,
+          .step_seconds = 50e-6};
 }
 
 Time TimeOf(const Effort& effort, const Pace& pace, const StepShape& shape) {
