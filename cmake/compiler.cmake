@@ -34,7 +34,8 @@ add_compile_options(-ffp-contract=off)
 
 if(MOTLEY_SANITIZE)
   add_compile_options(-fsanitize=${MOTLEY_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer -g1)
+                      -fno-omit-frame-pointer -g1 -O1)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${MOTLEY_SANITIZE})
 endif()
 add_link_options(LINKER:--as-needed)

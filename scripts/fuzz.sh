@@ -22,7 +22,7 @@ prepare_seeds() {
 
 prepare_fuzzer() {
   printf '%s\n' "clang-$LLVM" "libclang-rt-$LLVM-dev" "llvm-$LLVM" | install_packages
-  MOTLEY_CUDA_TARGETS=none configure_tests MOTLEY_FUZZ=ON \
+  MOTLEY_CUDA_TARGETS=none configure_tests MOTLEY_SANITIZE=fuzzer-no-link,address,undefined \
     "CMAKE_CXX_COMPILER=$(command -v "clang++-$LLVM")"
   build motley-fuzz
 }
