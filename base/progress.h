@@ -4,6 +4,7 @@
 #define MOTLEY_BASE_PROGRESS_H_
 
 #include <atomic>
+#include <cstdint>
 
 namespace motley {
 namespace progress_internal {
@@ -17,8 +18,27 @@ inline void NoteProgress() {
   progress_internal::noted.store(true, std::memory_order_relaxed);
 }
 
-// Whether any has been since the last call.
-inline bool TakeProgress() { return progress_internal::noted.exchange(false); }
+// A card says the same by setting the first word of this to 1. It is a whole
+// page, so that it can be pinned by itself.
+class alignas(4096) ProgressPage {
+ public:
+  ProgressPage();
+  ProgressPage(const ProgressPage&) = delete;
+  ProgressPage& operator=(const ProgressPage&) = delete;
+  ~ProgressPage();
+
+  // Whether any page has been set since the last call.
+  static bool TakeAll();
+
+ private:
+  std::atomic<uint32_t> word_ = 0;
+};
+
+// Whether there has been progress of either kind since the last call.
+inline bool TakeProgress() {
+  const bool on_a_card = ProgressPage::TakeAll();
+  return progress_internal::noted.exchange(false) || on_a_card;
+}
 
 }  // namespace motley
 

@@ -9,6 +9,7 @@
 #include <atomic>
 #include <csignal>
 #include <cstring>
+#include <fstream>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -160,6 +161,16 @@ void ChildProcess::Kill() const {
   watch_->killed_nanoseconds.compare_exchange_strong(
       never, absl::GetCurrentTimeNanos());
   kill(pid_, SIGKILL);
+}
+
+bool ChildProcess::IsBusy() const {
+  std::ifstream status(absl::StrCat("/proc/", pid_, "/status"));
+  for (std::string line; std::getline(status, line);) {
+    if (absl::StartsWith(line, "State:\tR") ||
+        absl::StartsWith(line, "State:\tD"))
+      return true;
+  }
+  return false;
 }
 
 absl::Status RunToEnd(Invocation invocation, absl::Duration timeout) {

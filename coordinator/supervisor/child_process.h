@@ -51,6 +51,9 @@ class ChildProcess {
   // Any thread may call, also after the process has ended.
   void Kill() const;
 
+  // Whether its first thread is running, or waiting for a core or a disk.
+  bool IsBusy() const;
+
  private:
   struct Watch;
 

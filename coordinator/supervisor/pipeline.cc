@@ -47,7 +47,7 @@ Pipeline::Pipeline(Setup& setup, uint32_t epoch)
       epoch_(epoch),
       reports_(plan_, setup.machine_bytes),
       answered_(plan_.workers_size()),
-      watchdog_(plan_, setup.patience, setup.pace) {}
+      watchdog_(plan_, setup.patience) {}
 
 Pipeline::~Pipeline() {
   Stop();
@@ -251,6 +251,12 @@ void Pipeline::Watch() {
     const absl::MutexLock lock(&mutex_);
     const absl::MutexLock watchdog_lock(&watchdog_mutex_);
     ++pulse_;
+    for (const auto& worker : workers_) {
+      const auto& process = worker->launched.process;
+      if (answered_[worker->index()] == 0 && process && process->IsBusy()) {
+        watchdog_.NoteStarting(worker->index());
+      }
+    }
     hang = watchdog_.Tick();
   }
   const Worker* worker = hang->worker ? workers_[*hang->worker].get() : nullptr;
@@ -263,7 +269,7 @@ void Pipeline::Watch() {
 void Pipeline::Send(const Step& step) {
   {
     const absl::MutexLock lock(&watchdog_mutex_);
-    watchdog_.NoteSent(step, absl::Now());
+    watchdog_.NoteSent();
   }
   for (const std::unique_ptr<Channel>& ring : steps_) {
     const absl::Status status = motley::Send(*ring, step, absl::InfinitePast());
@@ -281,7 +287,7 @@ absl::StatusOr<StepResult> Pipeline::Receive() {
     return fault().reason;
   }
   const absl::MutexLock lock(&watchdog_mutex_);
-  watchdog_.NoteResult(absl::Now());
+  watchdog_.NoteResult();
   return result;
 }
 

@@ -42,7 +42,6 @@ class Pipeline {
     OtherMachines* machines = nullptr;  // If the plan has workers elsewhere.
     std::optional<Trace> trace;
     Patience patience;
-    StepPace pace;
   };
 
   // Starts the processes. `setup` and the calling thread must outlive the

@@ -10,11 +10,6 @@ namespace {
 
 using Symptom = Fault::Symptom;
 
-bool ShowsProgress(const internal::WorkerPlan& worker) {
-  return worker.has_cpu() && worker.cpu().kernels() != "reference" &&
-         worker.machine() == 0;
-}
-
 bool RunsSteps(const internal::WorkerPlan& worker) {
   return worker.part() != internal::WorkerPlan::IMAGES;
 }
@@ -26,12 +21,8 @@ std::string StuckIn(absl::string_view work, absl::Duration allowance) {
 
 }  // namespace
 
-Watchdog::Watchdog(const internal::Plan& plan, const Patience& patience,
-                   StepPace& pace)
-    : plan_(plan),
-      patience_(patience),
-      pace_(pace),
-      workers_(plan.workers_size()) {}
+Watchdog::Watchdog(const internal::Plan& plan, const Patience& patience)
+    : plan_(plan), patience_(patience), workers_(plan.workers_size()) {}
 
 void Watchdog::SetDuty(int worker, Duty duty) {
   workers_[worker].duty = duty;
@@ -47,15 +38,17 @@ void Watchdog::NotePulse(int worker, const internal::Statistics& report) {
   if (RunsSteps(plan_.workers(worker))) steps_idle_ = absl::ZeroDuration();
 }
 
-void Watchdog::NoteSent(const Step& step, absl::Time now) {
-  if (in_flight_.empty()) steps_idle_ = absl::ZeroDuration();
-  in_flight_.push_back({StepPace::WorkOf(step), now});
+void Watchdog::NoteStarting(int worker) {
+  Worker& own = workers_[worker];
+  if (own.idle <= patience_.step) own.silent = absl::ZeroDuration();
 }
 
-void Watchdog::NoteResult(absl::Time now) {
-  if (in_flight_.empty()) return;
-  pace_.NoteFinished(in_flight_.front().work, now - in_flight_.front().sent);
-  in_flight_.pop_front();
+void Watchdog::NoteSent() {
+  if (steps_in_flight_++ == 0) steps_idle_ = absl::ZeroDuration();
+}
+
+void Watchdog::NoteResult() {
+  steps_in_flight_ = std::max(steps_in_flight_ - 1, 0);
   steps_idle_ = absl::ZeroDuration();
 }
 
@@ -93,28 +86,27 @@ std::optional<Watchdog::Hang> Watchdog::CheckLoad() const {
 std::optional<Watchdog::Hang> Watchdog::CheckImage() const {
   const int index = plan_.encoder().worker();
   const Worker& worker = workers_[index];
-  const absl::Duration allowance =
-      ShowsProgress(plan_.workers(index)) ? patience_.hang : patience_.step;
-  if (worker.duty != Duty::kEncoding || worker.idle <= allowance) {
+  if (worker.duty != Duty::kEncoding || worker.idle <= patience_.hang) {
     return std::nullopt;
   }
-  return Hang{Symptom::kStuck, index, StuckIn("an image", allowance)};
+  return Hang{Symptom::kStuck, index, StuckIn("an image", patience_.hang)};
 }
 
-std::optional<Watchdog::Hang> Watchdog::CheckSteps() {
-  if (in_flight_.empty() || steps_idle_ <= patience_.hang) return std::nullopt;
-  const std::optional<int> holder = FindHolder();
-  absl::Duration allowance = patience_.hang;
-  if (!std::ranges::all_of(plan_.workers(), [](const auto& worker) {
-        return ShowsProgress(worker) || !RunsSteps(worker);
-      })) {
-    // The oldest may be waiting for a card that has begun a later one.
-    const int64_t work = std::ranges::max(in_flight_, {}, &Flight::work).work;
-    allowance = pace_.Allowance(work, patience_);
-    if (steps_idle_ <= allowance) return std::nullopt;
-    pace_.NoteGivenUp(work, allowance);
-  }
-  return Hang{Symptom::kStuck, holder, StuckIn("a step", allowance)};
+std::optional<Watchdog::Hang> Watchdog::CheckSteps() const {
+  if (steps_in_flight_ == 0) return std::nullopt;
+  const absl::Duration allowance =
+      IsCrossingNetwork() ? patience_.step : patience_.hang;
+  if (steps_idle_ <= allowance) return std::nullopt;
+  return Hang{Symptom::kStuck, FindHolder(), StuckIn("a step", allowance)};
+}
+
+// A slow network shows no progress, and a dead one silences its workers.
+bool Watchdog::IsCrossingNetwork() const {
+  const auto computes = [](const Worker& worker) {
+    return std::ranges::any_of(worker.seats, &internal::SeatReport::computing);
+  };
+  return std::ranges::any_of(plan_.workers(), &internal::WorkerPlan::machine) &&
+         std::ranges::none_of(workers_, computes);
 }
 
 // Of the seats that compute, all others wait for the one with the oldest step,

@@ -2,7 +2,6 @@
 #define MOTLEY_COORDINATOR_SUPERVISOR_WATCHDOG_H_
 
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,8 +19,8 @@ namespace motley {
 // machine that was suspended. One thread at a time may call.
 //
 // Workers wait for each other, so a step or a load is stuck only if none of
-// them gets anything done. A CPU worker reports each tile that it computes, and
-// so is never taken for stuck while it works. Others get a StepPace's time.
+// them gets anything done. They report each small piece of work, and so are
+// never taken for stuck, however long a step is.
 class Watchdog {
  public:
   // What a worker is doing besides steps.
@@ -40,15 +39,16 @@ class Watchdog {
     std::string how;  // Such as "stopped answering".
   };
 
-  // `plan` and `pace` must outlive it.
-  Watchdog(const internal::Plan& plan, const Patience& patience,
-           StepPace& pace);
+  // `plan` must outlive it.
+  Watchdog(const internal::Plan& plan, const Patience& patience);
 
   Duty duty(int worker) const { return workers_[worker].duty; }
   void SetDuty(int worker, Duty duty);
   void NotePulse(int worker, const internal::Statistics& report);
-  void NoteSent(const Step& step, absl::Time now);
-  void NoteResult(absl::Time now);
+  // It cannot answer yet, but is seen to be reading its program.
+  void NoteStarting(int worker);
+  void NoteSent();
+  void NoteResult();
 
   // Says that Patience::tick() has passed.
   std::optional<Hang> Tick();
@@ -61,21 +61,16 @@ class Watchdog {
     std::vector<internal::SeatReport> seats;
   };
 
-  struct Flight {
-    int64_t work = 0;
-    absl::Time sent;
-  };
-
   std::optional<Hang> CheckLoad() const;
   std::optional<Hang> CheckImage() const;
-  std::optional<Hang> CheckSteps();
+  std::optional<Hang> CheckSteps() const;
+  bool IsCrossingNetwork() const;
   std::optional<int> FindHolder() const;
 
   const internal::Plan& plan_;
   const Patience patience_;
-  StepPace& pace_;
   std::vector<Worker> workers_;
-  std::deque<Flight> in_flight_;
+  int steps_in_flight_ = 0;
   absl::Duration steps_idle_;
 };
 

@@ -5,6 +5,7 @@ set(sources
   attention_rows.cu
   attention_tensor.cu
   attention_tiles.cu
+  beat.cu
   card_ferry.cc
   card_sampler.cc
   cards.cc

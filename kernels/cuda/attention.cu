@@ -25,6 +25,7 @@ void Attend(Device& device, const Batch& batch, ConstMatrix queries,
   job.gate = gate.cols > 0 ? gate.data : nullptr;
   job.out = out.data;
   job.counters = device.counters;
+  if (job.rows > kDecodeRows) job.progress = device.progress;
 
   const auto give_records = [&](int64_t bytes) {
     const int64_t floats = bytes / sizeof(float);

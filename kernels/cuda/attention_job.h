@@ -48,6 +48,7 @@ struct AttentionJob {
   float* records = nullptr;
   int record_rows = 0;  // There are so many records for each head.
   uint32_t* counters = nullptr;
+  uint32_t* progress = nullptr;  // Null in a step that is sure to be short.
 };
 
 // Takes the sequences of up to `most_rows` rows, and each row by itself.

@@ -254,6 +254,7 @@ __device__ void JoinTeams(const float (&sums)[kHeads][kPieceCols], int teams,
 template <int kHeads>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     AttendRowsKernel(AttentionJob job, Plan plan) {
+  BeatFromBlock(job.progress);
   Shared& shared = *SharedMemory<Shared>();
   if (Thread() == 0) shared.task = FindTask(job, plan, kHeads);
   __syncthreads();

@@ -266,6 +266,7 @@ template <int kWidth>
 __global__ void __launch_bounds__(kThreads, 1)
     AttendTensorKernel(AttentionJob job) {
   if constexpr (IsTarget(Arch::kSm70)) {
+    BeatFromBlock(job.progress);
     const QueryTile tile(job);
     if (tile.size() == 0) return;
     const Part part = tile.FindPart();

@@ -326,6 +326,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     AttendTilesKernel(AttentionJob job) {
   if constexpr (kPairs ? IsTarget(Arch::kSm60)
                        : IsTarget(Arch::kSm52) || IsTarget(Arch::kSm61)) {
+    BeatFromBlock(job.progress);
     const QueryTile tile(job);
     if (tile.size() == 0) return;
     const Part part = tile.FindPart();

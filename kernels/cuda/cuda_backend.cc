@@ -4,13 +4,17 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "base/progress.h"
 #include "base/status.h"
 #include "base/units.h"
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/beat.h"
 #include "kernels/cuda/card_ferry.h"
 #include "kernels/cuda/card_sampler.h"
 #include "kernels/cuda/combine.h"
@@ -103,6 +107,8 @@ class CudaBackend final : public Backend {
     CheckBlas(cublasCreate(&device_.blas));
     RETURN_IF_ERROR(status());
     CheckBlas(cublasSetStream(device_.blas, device_.stream));
+    device_.progress = static_cast<uint32_t*>(
+        transfers_.Map(std::as_writable_bytes(std::span(progress_.get(), 1))));
     if (arena_bytes > 0) {
       ASSIGN_OR_RETURN(std::byte * arena, Take(arena_bytes));
       arena_ = absl::MakeSpan(arena, arena_bytes);
@@ -351,16 +357,18 @@ class CudaBackend final : public Backend {
             {weights, {in}, out, accumulate ? out.data : nullptr, routes});
       }
       MatVecs(device_, matvecs);
-    } else if (dense) {
-      Gemm(device_, in, products);
     } else {
-      ExpertGemm(device_, in, routes, products);
+      dense ? Gemm(device_, in, products)
+            : ExpertGemm(device_, in, routes, products);
+      Beat(device_);
     }
   }
 
   const int card_;
   std::string card_name_ = "card";
   cuda::Device device_;
+  const std::unique_ptr<ProgressPage> progress_ =
+      std::make_unique<ProgressPage>();
   cuda::Transfers transfers_{device_};
   cuda::CardSampler sampler_{device_, transfers_};
   Board board_;

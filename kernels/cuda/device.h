@@ -56,6 +56,7 @@ struct Device {
   Workspace workspace;
   // kCounters of them, for LastToArrive(). They are 0 between kernels.
   uint32_t* counters = nullptr;
+  uint32_t* progress = nullptr;  // In host memory. See beat.h.
 
   const char* failed_action = nullptr;
   const char* failure = nullptr;

@@ -101,6 +101,14 @@ __device__ __forceinline__ T LoadFromHost(const T* address) {
   return *static_cast<const volatile T*>(address);
 }
 
+// Sets Device::progress, unless it is null. That a block starts shows that
+// earlier ones have ended.
+__device__ __forceinline__ void BeatFromBlock(uint32_t* progress) {
+  if (progress != nullptr && Thread() == 0) {
+    *static_cast<volatile uint32_t*>(progress) = 1;
+  }
+}
+
 // Between two looks at memory that another device is to change.
 __device__ __forceinline__ void Pause() {
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 700

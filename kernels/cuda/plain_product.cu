@@ -1,5 +1,6 @@
 #include "kernels/cuda/plain_product.h"
 
+#include "kernels/cuda/intrinsics.h"
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/packed.h"
 
@@ -8,7 +9,8 @@ namespace {
 
 template <typename Format>
 __global__ void PlainProductKernel(ConstMatrix in, const Route* routes,
-                                   Product product) {
+                                   Product product, uint32_t* progress) {
+  BeatFromBlock(progress);
   const auto& [weights, out, accumulate] = product;
   if (Item() >= out.size()) return;
   const int output = Item() / out.cols;
@@ -33,7 +35,7 @@ void PlainProduct(Device& device, ConstMatrix in, Routes routes,
                   const Product& product) {
   WithFormat(product.weights.type, [&]<typename Format>(Format) {
     Launch(device, PlainProductKernel<Format>, GridFor(product.out.size()), in,
-           routes.data, product);
+           routes.data, product, device.progress);
   });
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/progress.h"
 #include "kernels/reference/reference_backend.h"
 #include "kernels/reference/scalar_math.h"
 
@@ -52,6 +53,7 @@ void Advance(const DeltaInputs& in, int row, int n, const DeltaChange& change,
     out[i] = static_cast<float>(Dot(memory.row(i), q.data(), size) /
                                 std::sqrt(size));
   }
+  NoteProgress();
 }
 
 }  // namespace

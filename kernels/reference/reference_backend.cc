@@ -6,6 +6,7 @@
 #include <numeric>
 #include <span>
 
+#include "base/progress.h"
 #include "base/status.h"
 #include "base/units.h"
 #include "kernels/cache_block.h"
@@ -31,6 +32,7 @@ void ForEachRow(const Batch& batch, Visitor visit) {
   for (const auto& s : std::span(batch.sequences, batch.sequence_count)) {
     for (int i = 0; i < s.rows.size(); ++i) {
       visit(s.slot, s.rows.begin + i, s.first_index + i);
+      NoteProgress();
     }
   }
 }
@@ -47,6 +49,7 @@ void Multiply(ConstMatrix in, const Product& product, int matrix, Matrix out) {
       out.row(t)[r] =
           static_cast<float>(start + Dot(in.row(t), weights.data(), w.cols));
     }
+    NoteProgress();
   }
 }
 

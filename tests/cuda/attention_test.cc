@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/progress.h"
 #include "tests/cuda/card_test.h"
 
 namespace motley {
@@ -186,6 +187,15 @@ class AttentionTest : public CardTest {
     }
   }
 };
+
+TEST_P(AttentionTest, OnlyAPromptShowsTheHostItsProgress) {
+  Harness card = Card();
+  for (const int rows : {kDecodeRows + 1, kDecodeRows}) {
+    Scene scene(card, {2, 1, 32}, {{0, rows}});
+    scene.Attend(scene.Queries());
+    EXPECT_EQ(ProgressPage::TakeAll(), rows > kDecodeRows);
+  }
+}
 
 TEST_P(AttentionTest, TurnsStayAccurateFarIntoAContext) {
   const std::vector<Position> positions = {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "base/progress.h"
 #include "gtest/gtest.h"
 #include "kernels/quant/quantize.h"
 #include "kernels/quant/tensor_type.h"
@@ -94,6 +95,12 @@ class GemmTest : public CardTest {
   std::optional<Harness> card_;
   std::optional<Harness> reference_;
 };
+
+TEST_P(GemmTest, ShowsTheHostItsProgress) {
+  EXPECT_FALSE(ProgressPage::TakeAll());
+  Multiply(*card_, Stored(kQ8_0, 1, 16, 64), WholeRows(kDecodeRows + 1, 64));
+  EXPECT_TRUE(ProgressPage::TakeAll());
+}
 
 TEST_P(GemmTest, EveryTypeAtAwkwardSizes) {
   const struct {

@@ -151,14 +151,20 @@ def test_a_nan_is_traced_to_its_stage(motley, tiny_model, layer):
     assert restarts(server) == 0
 
 
+def wrap_worker(folder, monkeypatch, first):
+    """Makes each CPU worker begin with a line of shell."""
+    worker = folder / "motley-worker-cpu"
+    real = programs.BINARY.with_name(worker.name)
+    worker.write_text(f'#!/bin/bash\n{first}\nexec "{real}" "$@"\n')
+    worker.chmod(0o700)
+    monkeypatch.setattr(programs, "BINARY", shutil.copy(programs.BINARY, folder))
+
+
 def test_without_a_device_requests_are_refused_until_it_is_back(
     motley, tiny_model, tmp_path, monkeypatch
 ):
-    broken, worker = tmp_path / "broken", tmp_path / "motley-worker-cpu"
-    real = programs.BINARY.with_name(worker.name)
-    worker.write_text(f'#!/bin/sh\n[ -e "{broken}" ] && . "{broken}"\nexec "{real}" "$@"\n')
-    worker.chmod(0o700)
-    monkeypatch.setattr(programs, "BINARY", shutil.copy(programs.BINARY, tmp_path))
+    broken = tmp_path / "broken"
+    wrap_worker(tmp_path, monkeypatch, f'[ -e "{broken}" ] && . "{broken}"')
     server = motley.serve(tiny_model().path, env={"MOTLEY_HANG_SECONDS": "1"})
     want = complete(server, PROMPT, 2)
 
@@ -186,6 +192,14 @@ def test_without_a_device_requests_are_refused_until_it_is_back(
     resource.prlimit(server.pid, resource.RLIMIT_NOFILE, files)
     server.wait_until_ready()
     assert_identical(complete(server, PROMPT, 2), want)
+
+
+def test_a_worker_that_starts_slowly_is_not_taken_for_hung(
+    motley, tiny_model, tmp_path, monkeypatch
+):
+    wrap_worker(tmp_path, monkeypatch, "while ((SECONDS < 3)); do :; done")
+    server = motley.serve(tiny_model().path, env={"MOTLEY_HANG_SECONDS": "1"})
+    assert "stopped answering" not in server.log()
 
 
 def test_the_trace_has_every_step_and_every_fault(motley, tiny_model):

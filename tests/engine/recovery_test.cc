@@ -26,22 +26,18 @@ constexpr absl::Time kStart = absl::UnixEpoch();
 constexpr Patience kPatience = {Seconds(8), Seconds(120)};
 
 // Each list is a stage's workers, numbered from 0 on.
-internal::Plan PlanOf(const std::vector<std::vector<int>>& stages, bool cards) {
+internal::Plan PlanOf(const std::vector<std::vector<int>>& stages) {
   internal::Plan plan;
   plan.set_width(10);
   for (const std::vector<int>& members : stages) {
     internal::Stage& stage = *plan.add_stages();
     for (const int member : members) {
       stage.add_members()->set_worker(member);
-      internal::WorkerPlan& worker = *plan.add_workers();
-      worker.mutable_cpu();
-      if (cards) worker.mutable_cuda();
+      plan.add_workers();
     }
   }
   return plan;
 }
-
-Step StepOf(int rows) { return {.sequences = {{.rows = rows}}}; }
 
 internal::Statistics Pulse(int stage, int64_t steps, bool computing,
                            uint32_t round = 0) {
@@ -71,13 +67,12 @@ struct Watched {
   }
 
   internal::Plan plan;
-  StepPace pace;
-  Watchdog watchdog{plan, kPatience, pace};
+  Watchdog watchdog{plan, kPatience};
   std::optional<Watchdog::Hang> hang;
 };
 
 TEST(WatchdogTest, WaitsForIdleWorkersButNotForSilentOnes) {
-  Watched w = {PlanOf({{0}, {1}}, /*cards=*/false)};
+  Watched w = {PlanOf({{0}, {1}})};
   EXPECT_EQ(w.Run({Pulse(0, 0, false), Pulse(1, 0, false)}), 0);
   EXPECT_EQ(w.Run({Pulse(0, 0, false), std::nullopt}), 8);
   EXPECT_THAT(*w.hang,
@@ -85,8 +80,8 @@ TEST(WatchdogTest, WaitsForIdleWorkersButNotForSilentOnes) {
 }
 
 TEST(WatchdogTest, AStepThatAdvancesMayTakeAnyTime) {
-  Watched w = {PlanOf({{0}, {1}}, /*cards=*/false)};
-  w.watchdog.NoteSent(StepOf(1), kStart);
+  Watched w = {PlanOf({{0}, {1}})};
+  w.watchdog.NoteSent();
   internal::Statistics working = Pulse(1, 0, true);
   working.set_progressed(true);
   EXPECT_EQ(w.Run({Pulse(0, 1, false), working}), 0);
@@ -109,42 +104,35 @@ TEST(WatchdogTest, BlamesTheWorkerThatTheOthersWaitFor) {
   };
   for (const auto& c : kCases) {
     SCOPED_TRACE(c.name);
-    Watched w = {PlanOf({{0}, {1}}, /*cards=*/false)};
-    w.watchdog.NoteSent(StepOf(1), kStart);
+    Watched w = {PlanOf({{0}, {1}})};
+    w.watchdog.NoteSent();
     ASSERT_EQ(w.Run(c.pulses), 8.5);
     EXPECT_EQ(w.hang->worker, c.want);
   }
 }
 
-TEST(WatchdogTest, ACardGetsTimeByWhatItsStepsHaveTaken) {
-  const struct {
-    const char* name;
-    int known_rows;
-    absl::Duration taken;
-    int rows;
-    double want_seconds;
-  } kCases[] = {
-      {"a token", 1, Milliseconds(30), 1, 8.5},
-      {"a token after a prompt", 512, Milliseconds(900), 1, 8.5},
-      {"a slow prompt", 512, Seconds(5), 512, 40.5},
-      {"the first prompt", 1, Milliseconds(30), 512, 120.5},
-      {"slower than any limit", 512, Seconds(60), 512, 480.5},
-  };
-  for (const auto& c : kCases) {
-    SCOPED_TRACE(c.name);
-    Watched w = {PlanOf({{0}, {1}}, /*cards=*/true)};
-    w.watchdog.NoteSent(StepOf(c.known_rows), kStart);
-    w.watchdog.NoteResult(kStart + c.taken);
-    w.watchdog.NoteSent(StepOf(c.rows), kStart + c.taken);
-    EXPECT_EQ(w.Run({Pulse(0, 1, true), Pulse(1, 1, false)}), c.want_seconds);
-    // It may only have been slow.
-    EXPECT_EQ(w.pace.Allowance(StepPace::WorkOf(StepOf(c.rows)), kPatience),
-              2 * Seconds(c.want_seconds - 0.5));
+TEST(WatchdogTest, OnlyAStepOnItsWayToAnotherHostGetsLonger) {
+  for (const bool computing : {true, false}) {
+    Watched w = {PlanOf({{0}, {1}})};
+    w.plan.mutable_workers(1)->set_machine(1);
+    w.watchdog.NoteSent();
+    EXPECT_EQ(w.Run({Pulse(0, 1, false), Pulse(1, 0, computing)}),
+              computing ? 8.5 : 120.5);
   }
 }
 
+TEST(WatchdogTest, AWorkerMayStartSlowlyButNotForEver) {
+  Watched w = {PlanOf({{0}})};
+  absl::Duration waited;
+  for (; !w.hang && waited < absl::Hours(1); waited += kPatience.tick()) {
+    w.watchdog.NoteStarting(0);
+    w.hang = w.watchdog.Tick();
+  }
+  EXPECT_EQ(waited, Seconds(128.5));
+}
+
 TEST(WatchdogTest, ALoadIsStuckOnlyIfNoWorkerAdvances) {
-  Watched w = {PlanOf({{0, 1}}, /*cards=*/false)};
+  Watched w = {PlanOf({{0, 1}})};
   w.watchdog.SetDuty(0, Watchdog::Duty::kLoading);
   w.watchdog.SetDuty(1, Watchdog::Duty::kAwaitingShare);
   const internal::Statistics still;
@@ -155,7 +143,7 @@ TEST(WatchdogTest, ALoadIsStuckOnlyIfNoWorkerAdvances) {
 }
 
 TEST(WatchdogTest, AnImageMustAdvanceToo) {
-  Watched w = {PlanOf({{0}, {1}}, /*cards=*/false)};
+  Watched w = {PlanOf({{0}, {1}})};
   w.plan.mutable_encoder()->set_worker(1);
   w.watchdog.SetDuty(1, Watchdog::Duty::kEncoding);
   EXPECT_EQ(w.Run({Pulse(0, 0, false), Pulse(1, 0, false)}), 8.5);
@@ -163,7 +151,7 @@ TEST(WatchdogTest, AnImageMustAdvanceToo) {
 }
 
 TEST(ReportsTest, CountsTrafficAndBusyTime) {
-  const internal::Plan plan = PlanOf({{0}, {1, 2}}, /*cards=*/false);
+  const internal::Plan plan = PlanOf({{0}, {1, 2}});
   Reports reports(plan, {64 * kGiB});
   const auto report = [&](int worker, int stage, int milliseconds, int busy) {
     internal::Statistics pulse = Pulse(stage, 3, false);

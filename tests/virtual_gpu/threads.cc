@@ -5,6 +5,7 @@
 #include <boost/context/protected_fixedsize_stack.hpp>
 #include <span>
 
+#include "base/progress.h"
 #include "base/units.h"
 #include "tests/virtual_gpu/cards.h"
 #include "tests/virtual_gpu/fault.h"
@@ -264,6 +265,7 @@ void RunGrid(const cudaLaunchConfig_t& config, const Call& call,
                           index / gridDim.x / gridDim.y);
     memset(shared.data(), kPoison, shared.size());
     block.Run();
+    NoteProgress();  // What takes a card a moment may take seconds here.
   }
   blockDim = 0;
 
