@@ -64,8 +64,14 @@ def tokens(seed: int, count: int) -> list[int]:
 
 
 def complete(server: Server, prompt: list[int], new_tokens: int, **fields: object) -> Json:
-    defaults = {"seed": 1, "temperature": 1, "ignore_eos": True, "cache_prompt": False}
-    fields = defaults | {"logit_bias": NO_BROKEN_CHARACTERS} | fields
+    fields = {
+        "seed": 1,
+        "temperature": 1,
+        "ignore_eos": True,
+        "cache_prompt": False,
+        "logit_bias": NO_BROKEN_CHARACTERS,
+        **fields,
+    }
     reply = server.post("/completion", prompt=prompt, n_predict=new_tokens, **fields)
     if reply["tokens_predicted"] != new_tokens:
         sys.exit(f"{reply['tokens_predicted']} tokens came instead of {new_tokens}.")

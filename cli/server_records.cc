@@ -27,8 +27,7 @@ namespace {
 constexpr char kExtension[] = ".server";
 
 std::string ValueOfVariable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
+  return std::string(absl::NullSafeStringView(std::getenv(name)));
 }
 
 std::string FolderName() {

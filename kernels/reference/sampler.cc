@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/units.h"
 #include "kernels/reference/sampling_rules.h"
 #include "kernels/scans.h"
 
@@ -28,7 +29,7 @@ void CopyMasked(absl::Span<const float> logits, absl::Span<const uint32_t> mask,
     for (int i = 0; i < 32; ++i) bits[i] = 1U << i;
     return bits;
   }();
-  const size_t words = (logits.size() + 31) / 32;
+  const size_t words = DivideRoundingUp(logits.size(), 32);
   out.resize(words * 32);
   std::ranges::copy(logits, out.begin());
   for (size_t w = 0; w < words; ++w) {

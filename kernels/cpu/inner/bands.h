@@ -87,11 +87,14 @@ MOTLEY_INLINE int PartRows(const Tile& tile) {
   return DivideRoundingUp(tile.rows, kBands * kLanes) * kPanelRows;
 }
 
+// Where a band starts in its panel.
+constexpr int FirstRowOf(int band) { return band * kLanes % kPanelRows; }
+
 // Where a band starts, if its panel is at `row` of its part.
 template <int kBands>
 MOTLEY_INLINE int RowOfBand(const Tile& tile, int row, int band) {
   return band * kLanes / kPanelRows * PartRows<kBands>(tile) + row +
-         band * kLanes % kPanelRows;
+         FirstRowOf(band);
 }
 
 // One block of each row of `kBands` bands, which are whole panels.
@@ -115,7 +118,6 @@ class PackedBands {
   const Block& BlockOf(int band) const {
     return *blocks_[band * kLanes / kPanelRows];
   }
-  static int FirstRowOf(int band) { return band * kLanes % kPanelRows; }
   BlockWords<Format> WordsOf(int band) const {
     return {{&BlockOf(band).words[0][FirstRowOf(band)]}};
   }

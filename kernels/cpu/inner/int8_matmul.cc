@@ -77,7 +77,7 @@ struct Scales {
     MOTLEY_UNROLL
     for (int h = 0; h < kBands; ++h) {
       const PackedBlock<Format>& block = packed.BlockOf(h);
-      const int row = packed.FirstRowOf(h);
+      const int row = FirstRowOf(h);
       scale[h] = Load(&block.scale[row]) * Format::kUnit;
       if constexpr (Format::kHasMins) {
         min_scale[h] = -Load(&block.min_scale[row]);
