@@ -206,11 +206,11 @@ void AddBlock(const PackedBands<Format, kBands>& packed, const Source& source,
 #pragma GCC unroll 1
     for (int run = 0; run < kRuns; ++run) {
       const int at = part * kRuns + run;
-      if constexpr (std::is_same_v<Source, PackedBands<Format, kBands>>) {
-        packed.Prefetch(at);
-      }
       MOTLEY_UNROLL
       for (int h = 0; h < kBands; h += 2) {
+        if constexpr (std::is_same_v<Source, PackedBands<Format, kBands>>) {
+          packed.Prefetch(at, h);
+        }
         const decltype(CodesOf(source, 0, 0)) codes[] = {
             CodesOf(source, at, h),
             CodesOf(source, at, std::min(h + 1, kBands - 1))};
