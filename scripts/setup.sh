@@ -181,3 +181,19 @@ prepare_tests() {
   make_venv
   build all
 }
+
+# run_pytest [ARGUMENT...]
+run_pytest() {
+  cd "$ROOT" || return
+  # NumPy's own threads would spin on the cores that the servers need.
+  OPENBLAS_NUM_THREADS=1 MOTLEY_BUILD_DIR=$BUILD_DIR "$BUILD_DIR/venv/bin/python" -m pytest "$@"
+}
+
+run_suite() {
+  local failed=()
+  ctest --test-dir "$BUILD_DIR" --parallel "$(nproc)" --progress --output-on-failure \
+    --no-tests=error || failed+=(ctest)
+  run_pytest || failed+=(pytest)
+  ((${#failed[@]} == 0)) || fail "Failed: ${failed[*]}"
+  say "All tests passed."
+}

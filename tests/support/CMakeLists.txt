@@ -1,1 +1,10 @@
 motley_library(tiny_model SOURCES tiny_model.cc DEPS motley_gguf)
+
+if(MOTLEY_SANITIZE STREQUAL thread)
+  add_library(motley_tsan_abseil OBJECT tsan_abseil.cc)
+  target_link_libraries(motley_tsan_abseil PUBLIC absl::synchronization)
+  foreach(program IN ITEMS motley motley-worker-cpu)
+    target_link_libraries(${program} PRIVATE motley_tsan_abseil)
+    set_property(TARGET ${program} PROPERTY ENABLE_EXPORTS ON)
+  endforeach()
+endif()

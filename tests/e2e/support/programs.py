@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -33,6 +34,12 @@ def wait_until(condition: Callable[[], object], what: str, seconds: float = 60.0
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds:g} s for {what}")
         time.sleep(0.02)
+
+
+def check_sanitizers(output: str) -> None:
+    """A server outlives its workers, so no test would otherwise notice what ended one."""
+    report = re.search(r"(ERROR|WARNING): \w+Sanitizer|:\d+: runtime error: |: Assertion '", output)
+    assert report is None, output[max(report.start() - 500, 0) :][:10_000]
 
 
 def free_ports(count: int) -> list[int]:
@@ -166,8 +173,13 @@ class Motley:
     def __exit__(self, *_: object) -> None:
         with contextlib.ExitStack() as stack:
             stack.callback(shutil.rmtree, self.home)
+            stack.callback(self._check_logs)
             for server in self._servers:
                 stack.callback(server.stop)
+
+    def _check_logs(self) -> None:
+        for log in self.home.glob("*.log"):
+            check_sanitizers(log.read_text(errors="replace"))
 
     def command(self, *args: Argument) -> list[str]:
         """Returns the argument list, for tests that need their own Popen (pass `env` too)."""
@@ -197,6 +209,7 @@ class Motley:
             check=False,
         )
         stdout, stderr = raw.stdout.decode(errors="replace"), raw.stderr.decode(errors="replace")
+        check_sanitizers(stderr)
         assert not check or raw.returncode == 0, f"{raw.args} gave {raw.returncode}:\n{stderr}"
         return subprocess.CompletedProcess(raw.args, raw.returncode, stdout, stderr)
 
