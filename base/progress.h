@@ -18,9 +18,9 @@ inline void NoteProgress() {
   progress_internal::noted.store(true, std::memory_order_relaxed);
 }
 
-// A card says the same by setting the first word of this to 1. It is a whole
-// page, so that it can be pinned by itself.
-class alignas(4096) ProgressPage {
+// A card says the same by setting the first word of this to 1. It fills the
+// largest kind of page, so that it can be pinned by itself.
+class alignas(65536) ProgressPage {
  public:
   ProgressPage();
   ProgressPage(const ProgressPage&) = delete;

@@ -35,10 +35,10 @@ constexpr char kVersionKey[] = "motley-version";
 constexpr char kVersion[] = MOTLEY_VERSION " (protocol " MOTLEY_PROTOCOL ")";
 constexpr int kMaxCalls = 1024;
 
-// Both ends ping, so that each notices within 12 s when the other falls silent.
+// Both ends ping, so that each notices within 10 s when the other falls silent.
 constexpr std::pair<const char*, int> kArguments[] = {
     {GRPC_ARG_KEEPALIVE_TIME_MS, 2000},
-    {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10000},
+    {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 7500},
     {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
     {GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 0},
     {GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0},

@@ -1,7 +1,7 @@
 #include "coordinator/supervisor/watchdog.h"
 
 #include <algorithm>
-#include <tuple>
+#include <utility>
 
 #include "absl/strings/str_format.h"
 
@@ -10,8 +10,8 @@ namespace {
 
 using Symptom = Fault::Symptom;
 
-bool RunsSteps(const internal::WorkerPlan& worker) {
-  return worker.part() != internal::WorkerPlan::IMAGES;
+bool HasOtherHosts(const internal::Plan& plan) {
+  return std::ranges::any_of(plan.workers(), &internal::WorkerPlan::machine);
 }
 
 std::string StuckIn(absl::string_view work, absl::Duration allowance) {
@@ -33,9 +33,11 @@ void Watchdog::NotePulse(int worker, const internal::Statistics& report) {
   Worker& own = workers_[worker];
   own.silent = absl::ZeroDuration();
   own.seats.assign(report.seats().begin(), report.seats().end());
-  if (!report.progressed()) return;
-  own.idle = absl::ZeroDuration();
-  if (RunsSteps(plan_.workers(worker))) steps_idle_ = absl::ZeroDuration();
+  if (report.progressed()) own.idle = absl::ZeroDuration();
+  const std::optional<Place> before = std::exchange(hindmost_, FindHindmost());
+  if (hindmost_ != before || (report.progressed() && MayHoldUpHindmost(own))) {
+    steps_idle_ = absl::ZeroDuration();
+  }
 }
 
 void Watchdog::NoteStarting(int worker) {
@@ -94,37 +96,56 @@ std::optional<Watchdog::Hang> Watchdog::CheckImage() const {
 
 std::optional<Watchdog::Hang> Watchdog::CheckSteps() const {
   if (steps_in_flight_ == 0) return std::nullopt;
+  // A slow network shows no progress. A dead one fails its connections' pings.
+  const bool is_crossing = !hindmost_ && HasOtherHosts(plan_);
   const absl::Duration allowance =
-      IsCrossingNetwork() ? patience_.step : patience_.hang;
+      is_crossing ? patience_.step : patience_.hang;
   if (steps_idle_ <= allowance) return std::nullopt;
-  return Hang{Symptom::kStuck, FindHolder(), StuckIn("a step", allowance)};
+  std::string how = StuckIn("a step", allowance);
+  if (HasOtherHosts(plan_)) how += " (on a slow network, lower -ub)";
+  return Hang{Symptom::kStuck, FindHolder(), std::move(how)};
 }
 
-// A slow network shows no progress, and a dead one silences its workers.
-bool Watchdog::IsCrossingNetwork() const {
-  const auto computes = [](const Worker& worker) {
-    return std::ranges::any_of(worker.seats, &internal::SeatReport::computing);
-  };
-  return std::ranges::any_of(plan_.workers(), &internal::WorkerPlan::machine) &&
-         std::ranges::none_of(workers_, computes);
-}
-
-// Of the seats that compute, all others wait for the one with the oldest step,
-// in the earliest stage, that has not arrived where its group has. Members that
-// add up through NCCL have no rounds, and cannot be told apart.
-std::optional<int> Watchdog::FindHolder() const {
-  using Place = std::tuple<int64_t, int, uint32_t>;
+std::optional<Watchdog::Place> Watchdog::FindHindmost() const {
   std::optional<Place> hindmost;
-  std::optional<int> holder;
-  for (int index = 0; index < std::ssize(workers_); ++index) {
-    for (const internal::SeatReport& seat : workers_[index].seats) {
-      const Place place = {seat.steps(), seat.stage(), seat.round()};
-      if (!seat.computing() || (hindmost && place > *hindmost)) continue;
-      holder = place == hindmost ? std::nullopt : std::optional(index);
-      hindmost = place;
+  for (const Worker& worker : workers_) {
+    for (const internal::SeatReport& seat : worker.seats) {
+      if (!seat.computing() || (hindmost && *hindmost < Place::Of(seat)))
+        continue;
+      hindmost = Place::Of(seat);
     }
   }
-  return holder;
+  return hindmost;
+}
+
+// Earlier stages may go on for long with later steps. That says nothing, unless
+// a member of the hindmost one has yet to begin, and may be waiting for a turn.
+bool Watchdog::MayHoldUpHindmost(const Worker& worker) const {
+  if (worker.seats.empty()) return false;
+  if (!hindmost_) return true;
+  const auto is_member = [&](const internal::SeatReport& seat) {
+    return seat.stage() == hindmost_->stage;
+  };
+  const auto has_not_begun = [&](const internal::SeatReport& seat) {
+    return is_member(seat) && !seat.computing() &&
+           seat.steps() <= hindmost_->step;
+  };
+  return std::ranges::any_of(worker.seats, is_member) ||
+         std::ranges::any_of(workers_, [&](const Worker& each) {
+           return std::ranges::any_of(each.seats, has_not_begun);
+         });
+}
+
+// Members that add up through NCCL have no rounds, and cannot be told apart.
+std::optional<int> Watchdog::FindHolder() const {
+  std::vector<int> holders;
+  for (int index = 0; index < std::ssize(workers_); ++index) {
+    for (const internal::SeatReport& seat : workers_[index].seats) {
+      if (seat.computing() && Place::Of(seat) == hindmost_)
+        holders.push_back(index);
+    }
+  }
+  return holders.size() == 1 ? std::optional(holders.front()) : std::nullopt;
 }
 
 }  // namespace motley

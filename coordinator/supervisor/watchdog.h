@@ -18,9 +18,8 @@ namespace motley {
 // has no thread and reads no clock: counting ticks, not seconds, forgives a
 // machine that was suspended. One thread at a time may call.
 //
-// Workers wait for each other, so a step or a load is stuck only if none of
-// them gets anything done. They report each small piece of work, and so are
-// never taken for stuck, however long a step is.
+// Workers report each small piece of work. They wait for each other, so a step
+// or a load is stuck only if none of those that have it gets anything done.
 class Watchdog {
  public:
   // What a worker is doing besides steps.
@@ -61,17 +60,31 @@ class Watchdog {
     std::vector<internal::SeatReport> seats;
   };
 
+  // Where a seat is. Others wait for the least of those that compute.
+  struct Place {
+    static Place Of(const internal::SeatReport& seat) {
+      return {seat.steps(), seat.stage(), seat.round()};
+    }
+    auto operator<=>(const Place&) const = default;
+
+    int64_t step;
+    int stage;
+    uint32_t round;
+  };
+
   std::optional<Hang> CheckLoad() const;
   std::optional<Hang> CheckImage() const;
   std::optional<Hang> CheckSteps() const;
-  bool IsCrossingNetwork() const;
+  std::optional<Place> FindHindmost() const;
+  bool MayHoldUpHindmost(const Worker& worker) const;
   std::optional<int> FindHolder() const;
 
   const internal::Plan& plan_;
   const Patience patience_;
   std::vector<Worker> workers_;
   int steps_in_flight_ = 0;
-  absl::Duration steps_idle_;
+  std::optional<Place> hindmost_;
+  absl::Duration steps_idle_;  // Since that moved, or was worked on.
 };
 
 }  // namespace motley

@@ -30,6 +30,9 @@
 namespace motley {
 namespace {
 
+// A step may restore many checkpoints, over a single lane.
+constexpr int64_t kLongCopyBytes = kMiB;
+
 // Room for weights on their way, and for a step's input and output.
 int64_t PinnedBytes(const WorkBounds& bounds) {
   return std::clamp(bounds.matrix_weights, kMiB, 8 * kMiB) +
@@ -187,10 +190,12 @@ class CudaBackend final : public Backend {
   void Upload(const void* host, int64_t bytes, void* device) override {
     MakeCurrent();
     transfers_.Upload(host, bytes, device);
+    if (bytes >= kLongCopyBytes) Beat(device_);
   }
 
   void Download(const void* device, int64_t bytes, void* host) override {
     transfers_.Download(device, bytes, host);
+    if (bytes >= kLongCopyBytes) Beat(device_);
   }
 
   void GatherRows(ConstMatrix in, const int32_t* rows, Matrix out) override {

@@ -106,6 +106,7 @@ __device__ __forceinline__ T LoadFromHost(const T* address) {
 __device__ __forceinline__ void BeatFromBlock(uint32_t* progress) {
   if (progress != nullptr && Thread() == 0) {
     *static_cast<volatile uint32_t*>(progress) = 1;
+    __threadfence_system();
   }
 }
 

@@ -2,10 +2,12 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <memory>
 #include <string>
 
 #include "base/input.h"
 #include "base/mapped_memory.h"
+#include "base/progress.h"
 #include "base/units.h"
 #include "tests/support/status_matchers.h"
 
@@ -22,6 +24,14 @@ TEST(FormatBytesTest, PicksTheUnitThatKeepsTheNumberShort) {
                {1536, "1.5 KiB"},       {kMiB - 1, "1.0 MiB"},
                {20 * kGiB, "20.0 GiB"}, {2048 * kGiB, "2.0 TiB"}};
   for (const auto& c : cases) EXPECT_EQ(FormatBytes(c.bytes), c.want);
+}
+
+TEST(ProgressTest, WhatACardWritesCountsOnce) {
+  const auto page = std::make_unique<ProgressPage>();
+  EXPECT_FALSE(TakeProgress());
+  *reinterpret_cast<volatile uint32_t*>(page.get()) = 1;
+  EXPECT_TRUE(TakeProgress());
+  EXPECT_FALSE(TakeProgress());
 }
 
 TEST(ParseBytesTest, ReadsSizesAsPeopleWriteThem) {

@@ -100,6 +100,9 @@ TEST_P(GemmTest, ShowsTheHostItsProgress) {
   EXPECT_FALSE(ProgressPage::TakeAll());
   Multiply(*card_, Stored(kQ8_0, 1, 16, 64), WholeRows(kDecodeRows + 1, 64));
   EXPECT_TRUE(ProgressPage::TakeAll());
+  card_->Put(std::vector<std::byte>(kMiB));
+  card_->Finish();
+  EXPECT_TRUE(ProgressPage::TakeAll());
 }
 
 TEST_P(GemmTest, EveryTypeAtAwkwardSizes) {

@@ -54,9 +54,9 @@ internal::Statistics Pulse(int stage, int64_t steps, bool computing,
 struct Watched {
   using Pulses = std::vector<std::optional<internal::Statistics>>;
 
-  // Returns how many seconds it takes to find a hang, or 0 for an hour without.
-  double Run(const Pulses& pulses) {
-    for (int ticks = 1; ticks <= 7200; ++ticks) {
+  // Returns how many seconds it takes to find a hang, or 0 if none is found.
+  double Run(const Pulses& pulses, int most_ticks = 7200) {
+    for (int ticks = 1; ticks <= most_ticks; ++ticks) {
       for (int worker = 0; worker < 2; ++worker) {
         if (pulses[worker]) watchdog.NotePulse(worker, *pulses[worker]);
       }
@@ -119,6 +119,28 @@ TEST(WatchdogTest, OnlyAStepOnItsWayToAnotherHostGetsLonger) {
     EXPECT_EQ(w.Run({Pulse(0, 1, false), Pulse(1, 0, computing)}),
               computing ? 8.5 : 120.5);
   }
+}
+
+TEST(WatchdogTest, AStepThatArrivesLateHasAllItsTime) {
+  Watched w = {PlanOf({{0}, {1}})};
+  w.plan.mutable_workers(1)->set_machine(1);
+  w.watchdog.NoteSent();
+  ASSERT_EQ(w.Run({Pulse(0, 1, false), Pulse(1, 0, false)}, 40), 0);
+  EXPECT_EQ(w.Run({Pulse(0, 1, false), Pulse(1, 0, true)}), 8.5);
+}
+
+TEST(WatchdogTest, AnEarlierStagesProgressHidesNoHang) {
+  internal::Statistics working = Pulse(0, 1, true);
+  working.set_progressed(true);
+  Watched w = {PlanOf({{0}, {1}})};
+  w.watchdog.NoteSent();
+  EXPECT_EQ(w.Run({working, Pulse(1, 0, true)}), 8.5);
+  EXPECT_EQ(w.hang->worker, 1);
+
+  // But it may have the cores that a member of the later one waits for.
+  internal::Statistics later = Pulse(1, 0, true);
+  *later.add_seats() = Pulse(1, 0, false).seats(0);
+  EXPECT_EQ(w.Run({working, later}), 0);
 }
 
 TEST(WatchdogTest, AWorkerMayStartSlowlyButNotForEver) {
