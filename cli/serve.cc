@@ -1,4 +1,5 @@
 #include <csignal>
+#include <cstdlib>
 #include <memory>
 
 #include "absl/time/clock.h"
@@ -15,6 +16,8 @@ namespace motley {
 
 absl::Status Execute(const ServeCommand& command) {
   if (command.pulls && !FindModel(command.model).ok()) {
+    // There is nothing to drain yet, and the next pull goes on from here.
+    std::signal(SIGTERM, [](int) { std::_Exit(EXIT_SUCCESS); });
     RETURN_IF_ERROR(
         PullModel({command.model, ProgressDisplay().reporter()}).status());
   }

@@ -80,9 +80,9 @@ def assert_needs_no_network(motley, hub, *name):
     assert not hub.requests
 
 
-def start_and_hang(motley, hub, store):
+def start_and_hang(motley, hub, store, command=("pull",)):
     hub.faults = ["hang"]
-    process = subprocess.Popen(motley.command("pull", "a/b"), env=motley.env)
+    process = subprocess.Popen(motley.command(*command, "a/b"), env=motley.env)
     wait_until(lambda: [p.stat().st_size for p in store.rglob("*.partial")] == [HALF], "a half")
     return process
 
@@ -338,6 +338,14 @@ def test_resumes_after_being_killed(motley, hub, store, data, offsets):
     hub.repositories["a/b"][FILE] = data
     assert pull(motley, "a/b").read_bytes() == data
     assert hub.downloads() == [(FILE, offset) for offset in offsets]
+
+
+def test_a_server_that_is_still_downloading_stops_cleanly(motley, hub, store):
+    process = start_and_hang(motley, hub, store, ("serve", "-hf"))
+    process.terminate()
+    assert process.wait() == 0
+    assert pull(motley, "a/b").read_bytes() == DATA
+    assert hub.downloads() == [(FILE, 0), (FILE, HALF)]
 
 
 @pytest.mark.parametrize("killed", [False, True])
