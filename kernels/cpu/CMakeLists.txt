@@ -10,7 +10,10 @@ function(motley_inner_loops isa)
   target_compile_definitions(motley_cpu_${isa}
     PRIVATE MOTLEY_ISA=${isa} MOTLEY_ISA_${upper})
   target_compile_options(motley_cpu_${isa}
-    PRIVATE -O2 -fno-math-errno -Wno-psabi ${arg_OPTIONS})
+    PRIVATE -fno-math-errno -Wno-psabi ${arg_OPTIONS})
+  if(NOT MOTLEY_SANITIZE)  # Those builds have -O1.
+    target_compile_options(motley_cpu_${isa} PRIVATE -O2)
+  endif()
   target_sources(motley_cpu PRIVATE $<TARGET_OBJECTS:motley_cpu_${isa}>)
   target_compile_definitions(motley_cpu PRIVATE MOTLEY_HAS_${upper})
 endfunction()

@@ -11,7 +11,11 @@
 #include <cstring>
 
 // The loops over a register tile must vanish, or its sums live in memory.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define MOTLEY_UNROLL  // With a check on each access, that takes GCC too long.
+#else
 #define MOTLEY_UNROLL _Pragma("GCC unroll 16")
+#endif
 #define MOTLEY_INLINE [[gnu::always_inline]] inline
 
 namespace motley::cpu::MOTLEY_ISA {
