@@ -33,7 +33,7 @@ internal::Plan PlanOf(const std::vector<std::vector<int>>& stages) {
     internal::Stage& stage = *plan.add_stages();
     for (const int member : members) {
       stage.add_members()->set_worker(member);
-      plan.add_workers();
+      plan.add_workers()->mutable_cpu();
     }
   }
   return plan;
@@ -140,7 +140,9 @@ TEST(WatchdogTest, AnEarlierStagesProgressHidesNoHang) {
   // But it may have the cores that a member of the later one waits for.
   internal::Statistics later = Pulse(1, 0, true);
   *later.add_seats() = Pulse(1, 0, false).seats(0);
-  EXPECT_EQ(w.Run({working, later}), 0);
+  Watched waiting = {PlanOf({{0}, {1}})};
+  waiting.watchdog.NoteSent();
+  EXPECT_EQ(waiting.Run({working, later}), 0);
 }
 
 TEST(WatchdogTest, AWorkerMayStartSlowlyButNotForEver) {

@@ -18,6 +18,7 @@ import httpx
 ROOT = Path(__file__).resolve().parents[3]
 BUILD_DIR = Path(os.environ.get("MOTLEY_BUILD_DIR") or ROOT / "build").resolve()
 BINARY = BUILD_DIR / "bin" / "motley"
+LEAKS = Path(__file__).with_name("leaks.txt")
 
 TRAINED_REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -160,6 +161,7 @@ class Motley:
         self.env |= {"MOTLEY_OLLAMA_REGISTRY": "none", "OLLAMA_MODELS": str(self.home / "ollama")}
         # Many tests end with a request that never would.
         self.env["MOTLEY_DRAIN_TIMEOUT"] = "0"
+        self.env["LSAN_OPTIONS"] = f"suppressions={LEAKS}:print_suppressions=0"
         if not rig:
             self.env["CUDA_VISIBLE_DEVICES"] = ""
         for name, folder in (("XDG_RUNTIME_DIR", "run"), ("TMPDIR", "tmp")):
