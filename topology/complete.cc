@@ -42,7 +42,7 @@ void CompleteNodes(Topology& topology) {
   for (NumaNode& node : nodes) {
     std::ranges::stable_sort(node.cores, {}, &CpuCore::kind);
     cores += node.cores.size();
-    memory_bytes += node.memory_bytes;
+    memory_bytes = std::min(memory_bytes + node.memory_bytes, kMaxMemoryBytes);
     const bool whole = IsWhole(node.rates) &&
                        node.rates.int8_ops_per_second > 0 &&
                        node.core_bytes_per_second > 0;

@@ -27,7 +27,6 @@ using Names = absl::Span<const char* const>;
 constexpr int kVersion = 1;
 constexpr int kMaxDepth = 32;
 constexpr double kMaxCount = 1e6;
-constexpr double kMaxBytes = 1e15;
 constexpr double kMaxRate = 1e18;
 constexpr const char* kOrigins[] = {"guessed", "catalogue", "measured"};
 constexpr const char* kCoreKinds[] = {"performance", "efficiency", "low-power"};
@@ -58,7 +57,7 @@ void Fields(auto& io, Gpu& gpu) {
   io("bus_id", gpu.bus_id);
   io("sm", gpu.sm, kMaxCount);
   io("multiprocessors", gpu.multiprocessors, kMaxCount);
-  io("memory_bytes", gpu.memory_bytes, kMaxBytes);
+  io("memory_bytes", gpu.memory_bytes, kMaxMemoryBytes);
   io("pcie", gpu.pcie);
   io.Index("numa_node", gpu.numa_node);
   io("cpus", gpu.cpus, kMaxCpu);
@@ -92,7 +91,7 @@ void Fields(auto& io, NumaNode& node) {
   io("sockets", node.sockets, kMaxCpu);
   if (node.sockets == 0) io.Refuse("sockets", "above 0");
   io("cpu_name", node.cpu_name);
-  io("memory_bytes", node.memory_bytes, kMaxBytes);
+  io("memory_bytes", node.memory_bytes, kMaxMemoryBytes);
   io("cores", node.cores);
   io("rates", node.rates);
   io("core_bytes_per_second", node.core_bytes_per_second, kMaxRate);
@@ -103,8 +102,8 @@ void Fields(auto& io, Topology& topology) {
   io("links", topology.links);
   io("numa_nodes", topology.nodes);
   io("usable_cores", topology.usable_cores, kMaxCount);
-  io("memory_bytes", topology.memory_bytes, kMaxBytes);
-  io("swap_bytes", topology.swap_bytes, kMaxBytes);
+  io("memory_bytes", topology.memory_bytes, kMaxMemoryBytes);
+  io("swap_bytes", topology.swap_bytes, kMaxMemoryBytes);
   io("notes", topology.notes);
 }
 

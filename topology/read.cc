@@ -58,7 +58,12 @@ absl::StatusOr<Topology> ParseAnyFormat(std::string text) {
     return ParseJsonAtStart(text);
   }
   if (absl::StrContains(text, "<topology")) {
-    return ParseHwlocXml(std::move(text));
+    ASSIGN_OR_RETURN(Topology topology, ParseHwlocXml(std::move(text)));
+    // hwloc takes any numbers, so they are held to the limits of the JSON's.
+    RETURN_IF_ERROR(WithContext(
+        TopologyFromJson(TopologyToJson(topology)).status(),
+        "The hwloc XML is damaged; export it again with `lstopo FILE.xml`"));
+    return topology;
   }
   if (absl::StrContains(text, "<system version=")) {
     return absl::UnimplementedError(absl::StrCat(

@@ -226,6 +226,7 @@ TEST(FilesTest, SaysWhatIsWrong) {
       {with(Xml(), "\"2.0\"", "\"3.0\""), "format 3.0"},
       {Xml().substr(0, 900), "cut short"},
       {with(Xml(), " cpuset", " set"), "hwloc cannot read"},
+      {with(Xml(), "8589934592", "18000000000000000000"), "XML is damaged"},
       {"<system version=\"1\"></system>", "NCCL"},
       {R"({"gpus": [{"sm": -1}]})", "`gpus[0].sm` must be a whole number"},
       {R"({"gpus": [{}], "links": [{"a": 0, "b": 1}]})", "two of the 1 cards"},
