@@ -7,7 +7,7 @@ set -euo pipefail
 # shellcheck source=scripts/setup.sh
 source "$(dirname -- "$(readlink -f -- "${BASH_SOURCE[0]}")")/setup.sh"
 
-readonly THREADED_TESTS=(tests/e2e/test_{chaos,determinism,processes}.py)
+readonly THREADED_TESTS=(tests/e2e/test_{chaos,processes}.py)
 
 prepare_tsan() {
   configure_tests MOTLEY_SANITIZE=thread

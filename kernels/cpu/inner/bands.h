@@ -5,8 +5,6 @@
 #ifndef MOTLEY_KERNELS_CPU_INNER_BANDS_H_
 #define MOTLEY_KERNELS_CPU_INNER_BANDS_H_
 
-#include <algorithm>
-
 #include "base/units.h"
 #include "kernels/cpu/inner/simd.h"
 #include "kernels/cpu/kernel_set.h"
@@ -128,13 +126,13 @@ class PackedBands {
   // Asking for more in one burst stalls Zen 3. Unless this is inlined at once,
   // GCC takes it for a function with no effect, and drops the call.
   MOTLEY_INLINE void Prefetch(int64_t run, int first = 0) const {
+    constexpr int kPair = kBands == 1 ? 1 : 2;
     constexpr int kRunBytes = sizeof(Block) / Format::kRuns;
     constexpr int kBytes =
         kBands > 2 ? kNearBytes
                    : RoundUp<int>(kAheadBytes / kPanels, sizeof(Block));
     MOTLEY_UNROLL
-    for (int band = 0; band < std::min(kBands, 2);
-         band += kPanelRows / kLanes) {
+    for (int band = 0; band < kPair; band += kPanelRows / kLanes) {
       const Block* block = &BlockOf(first + band);
       MOTLEY_UNROLL
       for (int at = 0; at < kRunBytes; at += kLineBytes) {
