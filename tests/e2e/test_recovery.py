@@ -176,11 +176,10 @@ def test_without_a_device_requests_are_refused_until_it_is_back(
         assert reply.status_code == 503, reply.text
         assert "cannot hold the model" in reply.text and "exited with status 7" in reply.text
     assert "Left out is cpu." in server.http.get("/health").text
-    model = motley.model()
-    [left_out] = model["left_out"]
-    assert left_out["device"] == "cpu" and model["restarts"] > 0
-    text = motley.run("status").stdout
-    assert "Restarts  " in text and "Left out  cpu: " in text
+    assert motley.model()["restarts"] > 0 and "Restarts  " in motley.run("status").stdout
+    # While it is being tried again, it is not left out.
+    wait_until(lambda: [x["device"] for x in motley.model()["left_out"]] == ["cpu"], "the JSON")
+    wait_until(lambda: "Left out  cpu: " in motley.run("status").stdout, "the text")
 
     # A plan can also fail with every device in, here for lack of file descriptors.
     files = resource.prlimit(server.pid, resource.RLIMIT_NOFILE)
