@@ -8,7 +8,7 @@ motley_library(hosts
 # Between releases the version stays the same while the protocol changes, so
 # machines also compare a digest of the files that define it.
 file(GLOB protocol_files "${PROJECT_SOURCE_DIR}/proto/motley/internal/*.proto")
-foreach(file IN ITEMS coordinator/hosts/relay.cc
+foreach(file IN ITEMS base/progress.h coordinator/hosts/relay.cc
                       coordinator/hosts/share_transfer.cc
                       coordinator/hosts/wires.cc kernels/sampling.h
                       model/architectures/share.cc transport/step.cc

@@ -166,9 +166,8 @@ void ChildProcess::Kill() const {
 bool ChildProcess::IsBusy() const {
   std::ifstream status(absl::StrCat("/proc/", pid_, "/status"));
   for (std::string line; std::getline(status, line);) {
-    if (absl::StartsWith(line, "State:\tR") ||
-        absl::StartsWith(line, "State:\tD"))
-      return true;
+    if (!line.starts_with("State:")) continue;
+    return line.starts_with("State:\tR") || line.starts_with("State:\tD");
   }
   return false;
 }

@@ -110,9 +110,9 @@ std::optional<Watchdog::Place> Watchdog::FindHindmost() const {
   std::optional<Place> hindmost;
   for (const Worker& worker : workers_) {
     for (const internal::SeatReport& seat : worker.seats) {
-      if (!seat.computing() || (hindmost && *hindmost < Place::Of(seat)))
-        continue;
-      hindmost = Place::Of(seat);
+      const Place place = Place::Of(seat);
+      if (seat.computing())
+        hindmost = std::min(place, hindmost.value_or(place));
     }
   }
   return hindmost;
@@ -141,8 +141,9 @@ std::optional<int> Watchdog::FindHolder() const {
   std::vector<int> holders;
   for (int index = 0; index < std::ssize(workers_); ++index) {
     for (const internal::SeatReport& seat : workers_[index].seats) {
-      if (seat.computing() && Place::Of(seat) == hindmost_)
+      if (seat.computing() && Place::Of(seat) == hindmost_) {
         holders.push_back(index);
+      }
     }
   }
   return holders.size() == 1 ? std::optional(holders.front()) : std::nullopt;

@@ -362,9 +362,11 @@ class CudaBackend final : public Backend {
             {weights, {in}, out, accumulate ? out.data : nullptr, routes});
       }
       MatVecs(device_, matvecs);
+    } else if (dense) {
+      Gemm(device_, in, products);
+      Beat(device_);
     } else {
-      dense ? Gemm(device_, in, products)
-            : ExpertGemm(device_, in, routes, products);
+      ExpertGemm(device_, in, routes, products);
       Beat(device_);
     }
   }
