@@ -5,6 +5,7 @@
 Without models it writes three of a few layers, in published shapes. The first model is also
 served with other flags, to see whether any of them beats the plan. A shared machine's speed
 drifts, so it is measured anew before each model, and all figures are medians over the rounds.
+Other flags are judged against the plan of the same round, and dropped once they are far behind.
 """
 
 import argparse
@@ -21,6 +22,8 @@ from support.programs import Motley
 # The request that the planner optimises for.
 PROMPT_TOKENS, NEW_TOKENS = 2048, 256
 COMMON = ("-c", "4096", "--spec-type", "none")
+# Flags that take so many times as long as the plan are not timed again.
+FAR_BEHIND = 1.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,8 +36,8 @@ class Speed:
         return PROMPT_TOKENS / self.prefill + NEW_TOKENS / self.decode
 
 
-def predict(motley: Motley, model: Path, *flags: str) -> Speed:
-    found = json.loads(motley.run("plan", model, "--json", *COMMON, *flags).stdout)["predicted"]
+def predict(motley: Motley, model: Path) -> Speed:
+    found = json.loads(motley.run("plan", model, "--json", *COMMON).stdout)["predicted"]
     return Speed(found["prefill_tokens_per_second"], found["decode_tokens_per_second"])
 
 
@@ -71,7 +74,7 @@ def row(name: str, predicted: Speed, measured: Speed) -> str:
     return f"{name:36} {cells[0]}   {cells[1]}   {measured.seconds:6.2f} s"
 
 
-def sweep(cores: int) -> list[tuple[str, ...]]:
+def other_flags(cores: int) -> list[tuple[str, ...]]:
     half = str(max(cores // 2, 1))
     return [
         ("-ub", "128"),
@@ -90,35 +93,51 @@ def write_models(folder: Path) -> list[Path]:
     ]
 
 
+def compare_predictions(motley: Motley, models: list[Path], rounds: int) -> None:
+    predicted: dict[Path, list[Speed]] = {model: [] for model in models}
+    measured: dict[Path, list[Speed]] = {model: [] for model in models}
+    for model in models * rounds:
+        motley.run("topology", "--measure")
+        predicted[model].append(predict(motley, model))
+        measured[model].append(measure(motley, model))
+    print(f"{'tokens/s: predicted, measured':36} {'prefill':^23}   {'decode':^23}    request")
+    for model in models:
+        print(row(model.name, median_of(predicted[model]), median_of(measured[model])), flush=True)
+
+
+def sweep(motley: Motley, model: Path, rounds: int) -> None:
+    workers = json.loads(motley.run("plan", model, "--json").stdout)["workers"]
+    others = other_flags(sum(worker["threads"] for worker in workers))
+    ratios: dict[tuple[str, ...], list[float]] = {flags: [] for flags in others}
+    rng = random.Random(0)
+    for _ in range(rounds):
+        order = rng.sample([(), *others], 1 + len(others))
+        seconds = {flags: measure(motley, model, *flags).seconds for flags in order}
+        for flags in others:
+            ratios[flags].append(seconds[flags] / seconds[()])
+        others = [flags for flags in others if min(ratios[flags]) < FAR_BEHIND]
+    print("\nTime against the plan's, and its range:")
+    for flags, each in ratios.items():
+        print(
+            f"{' '.join(flags):36} {statistics.median(each):.3f}  {min(each):.2f}-{max(each):.2f}"
+        )
+    best = min(1.0, *map(statistics.median, ratios.values()))
+    print(f"The plan takes {1 / best - 1:.1%} longer than the best of all.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", type=Path, metavar="MODEL.gguf")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--sweep-rounds", type=int, default=9)
     parser.add_argument("--no-sweep", action="store_true")
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder, Motley() as motley:
         models = [model.resolve() for model in args.models] or write_models(Path(folder))
-        cases: list[tuple[Path, tuple[str, ...]]] = [(model, ()) for model in models]
+        compare_predictions(motley, models, args.rounds)
         if not args.no_sweep:
-            workers = json.loads(motley.run("plan", models[0], "--json").stdout)["workers"]
-            cases += [(models[0], flags) for flags in sweep(sum(w["threads"] for w in workers))]
-        predicted: list[list[Speed]] = [[] for _ in cases]
-        measured: list[list[Speed]] = [[] for _ in cases]
-        for _ in range(args.rounds):
-            for index, (model, flags) in enumerate(cases):
-                if not flags:
-                    motley.run("topology", "--measure")
-                predicted[index].append(predict(motley, model, *flags))
-                measured[index].append(measure(motley, model, *flags))
-
-    print(f"{'tokens/s: predicted, measured':36} {'prefill':^23}   {'decode':^23}    request")
-    speeds = [median_of(each) for each in measured]
-    for (model, flags), guesses, speed in zip(cases, predicted, speeds, strict=True):
-        print(row(" ".join(flags) or model.name, median_of(guesses), speed))
-    if not args.no_sweep:
-        best = min(speed.seconds for speed in (speeds[0], *speeds[len(models) :]))
-        print(f"\nThe plan takes {speeds[0].seconds / best - 1:.1%} longer than the best of all.")
+            sweep(motley, models[0], args.sweep_rounds)
 
 
 if __name__ == "__main__":

@@ -88,9 +88,11 @@ Pace CpuPace(const Device& cpu, int threads, double alone) {
   fp32 *= busy / cores;
   int8 *= busy / cores;
   const DeviceRates& first = nodes.front().rates;
+  // The probe times motley's own products, so it has their losses already.
+  const double share = first.origin == RateOrigin::kMeasured ? 1 : 0.85;
   return {.origin = first.origin,
-          .bytes = 0.85 * std::min(alone * bytes,
-                                   busy * nodes.front().core_bytes_per_second),
+          .bytes = share * std::min(alone * bytes,
+                                    busy * nodes.front().core_bytes_per_second),
           .unpacked_weights = int8 / 2,
           .quantised_ops = int8,
           .expert_ops = int8,
