@@ -182,7 +182,7 @@ prepare_tests() {
   build all
 }
 
-# run_pytest [ARGUMENT...]
+# run_pytest ARGUMENT...
 run_pytest() {
   cd "$ROOT" || return
   # NumPy's own threads would spin on the cores that the servers need.
@@ -193,7 +193,7 @@ run_suite() {
   local failed=()
   ctest --test-dir "$BUILD_DIR" --parallel "$(nproc)" --progress --output-on-failure \
     --no-tests=error || failed+=(ctest)
-  run_pytest || failed+=(pytest)
+  run_pytest tests/e2e || failed+=(pytest)
   ((${#failed[@]} == 0)) || fail "Failed: ${failed[*]}"
   say "All tests passed."
 }
