@@ -55,10 +55,11 @@ def test_long_prompts_stream_through_the_wider_link(rig, tiny_model, flags, want
     assert_agrees(server, model, 31, 2)
     reported(motley, 1, "streamed_bytes")
     reported(motley, 0, "expert_lookups")
-    narrow, wide, _ = workers = motley.workers()
+    narrow, _, _ = workers = motley.workers()
     assert [each["part"] for each in workers] == want
     assert narrow["streamed_bytes"] == 0
-    assert wide["streamed_bytes"] % expert_bytes(model) == 0
+    # The status may be half a second old, and so from the middle of a prompt.
+    wait_until(lambda: motley.workers()[1]["streamed_bytes"] % expert_bytes(model) == 0, "it all")
 
 
 def test_host_memory_holds_each_expert_once(rig, tiny_model):
